@@ -1,0 +1,36 @@
+"""Builds the C core. Everything else about the package is in pyproject.toml."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import numpy
+from setuptools import Extension, setup
+
+if sys.platform != "linux" and "sdist" not in sys.argv:
+    sys.exit("shmreplay runs only on Linux, whose robust mutexes let it survive a killed process.")
+
+CORE = Path("shmreplay/core")
+# Unlike CFLAGS, these come after Python's own flags, so test builds can override any of them.
+extra_flags = shlex.split(os.environ.get("SHMREPLAY_CFLAGS", ""))
+
+setup(
+    ext_modules=[
+        Extension(
+            "shmreplay._core",
+            sources=sorted(map(str, CORE.rglob("*.c"))),
+            depends=sorted(map(str, CORE.rglob("*.h"))),
+            define_macros=[("Py_LIMITED_API", "0x030A0000"), ("_GNU_SOURCE", "1")],
+            extra_compile_args=[
+                *("-std=c11", "-O3", "-fvisibility=hidden", "-fno-math-errno"),
+                *("-Wall", "-Wextra", "-Wshadow", "-isystem", numpy.get_include()),
+                *extra_flags,
+            ],
+            extra_link_args=["-pthread", *extra_flags],
+            libraries=["m"],
+            py_limited_api=True,
+        )
+    ],
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+)

@@ -1,0 +1,133 @@
+/* Entering and leaving the core: the GIL, signals, and turning a Status into an exception. */
+#include "binding.h"
+
+#include <math.h>
+
+PyObject *raise_error(const char *name, const char *format, ...) {
+    PyObject *errors = PyImport_ImportModule("shmreplay._errors");
+    PyObject *type = errors ? PyObject_GetAttrString(errors, name) : NULL;
+    if (type) {
+        va_list arguments;
+        va_start(arguments, format);
+        PyErr_FormatV(type, format, arguments);
+        va_end(arguments);
+    }
+    Py_XDECREF(type);
+    Py_XDECREF(errors);
+    return NULL;
+}
+
+bool check_usable(const Core *core, bool sampling) {
+    if (!core->memory) raise_error("BufferClosed", "this handle is closed; attach a new one");
+    else if (sampling && core->failure) raise_error("WorkerError", "%S", core->failure);
+    else return true;
+    return false;
+}
+
+bool begin(HostCall *host, Core *core, PyObject *timeout) {
+    double seconds = INFINITY;
+    if (timeout != Py_None && !((seconds = PyFloat_AsDouble(timeout)) >= 0)) {
+        PyObject *type = PyErr_Occurred() ? PyExc_TypeError : PyExc_ValueError;
+        PyErr_Clear();
+        PyErr_Format(type, "timeout must be None or at least 0 seconds, not %R", timeout);
+        return false;
+    }
+    if (!check_usable(core, false)) return false;
+    *host = (HostCall){
+        .call = {.buffer = &core->buffer, .timeout = seconds},
+        .core = core,
+        .memory = Py_NewRef(core->memory),
+    };
+    return true;
+}
+
+void host_release(Call *call) {
+    HostCall *host = (HostCall *)call;
+    if (!host->thread) host->thread = PyEval_SaveThread();
+}
+
+static void retake_gil(HostCall *host) {
+    if (host->thread) PyEval_RestoreThread(host->thread);
+    host->thread = NULL;
+}
+
+bool host_interrupted(Call *call) {
+    HostCall *host = (HostCall *)call;
+    retake_gil(host);
+    if (PyErr_CheckSignals() < 0 || !check_usable(host->core, host->sampling)) return true;
+    host_release(call);
+    return false;
+}
+
+static void raise_status(Status status, long long detail) {
+    switch (status) {
+    case OK:
+    case INTERRUPTED: break;
+    case LOCK_STUCK:
+        raise_error("LockTimeout",
+                    detail ? "process %lld holds the buffer's lock and made no progress within "
+                             "lock_timeout; if it is stopped, continue it or kill it"
+                           : "a process holds the buffer's lock and made no progress within "
+                             "lock_timeout; if one is stopped, continue it or kill it",
+                    detail);
+        break;
+    case PAUSED:
+        raise_error("LockTimeout", "process %lld kept writers paused past this call's timeout",
+                    detail);
+        break;
+    case PAUSED_BY_CALLER:
+        PyErr_SetString(PyExc_RuntimeError,
+                        "this thread is inside paused(), so its write would wait forever; "
+                        "write after the block");
+        break;
+    case RATE_LIMITED:
+        raise_error("RateLimited", "the rate limit held this call back past its timeout; check "
+                                   "that both writers and a learner are running");
+        break;
+    case TOO_FEW_ROWS:
+        raise_error("NotEnoughData",
+                    "the buffer holds %lld rows, fewer than this call needs; add more, or give a "
+                    "(longer) timeout to wait for them",
+                    detail);
+        break;
+    case NO_START:
+        raise_error("NotEnoughData",
+                    "too few of the buffer's %lld rows suit this call, which needs a window that "
+                    "fits, earlier frames, a complete episode or a row in each member's resample; "
+                    "add more, or give a (longer) timeout to wait for them",
+                    detail);
+        break;
+    case STALE_KEY:
+        raise_error("StaleKeyError",
+                    "key %lld is not in the buffer, or the earlier frames that it needs are not",
+                    detail);
+        break;
+    case FULL:
+        raise_error("BufferFull", "the buffer has no room for this call's rows, and stored none; "
+                                  "clear() it, or create it with on_full=\"overwrite\"");
+        break;
+    case DAMAGED:
+        raise_error("FormatError", "the buffer's lock or cursors are damaged; remove the buffer");
+        break;
+    case NO_MEMORY: PyErr_NoMemory(); break;
+    }
+}
+
+bool finish(HostCall *host, Status status) {
+    retake_gil(host);
+    Py_DECREF(host->memory);
+    raise_status(status, host->call.detail);
+    return status == OK;
+}
+
+/* Between these two the GIL may be gone, and no Python may run. */
+bool begin_locked(HostCall *host, Core *core) {
+    if (!begin(host, core, Py_None)) return false;
+    Status status = lock(&host->call);
+    return status == OK || finish(host, status);
+}
+
+bool finish_locked(HostCall *host) {
+    unlock(&host->call);
+    return finish(host, OK);
+}

@@ -1,0 +1,96 @@
+/* shmreplay._core: its constants, and mapping a segment. */
+#define DEFINE_NUMPY_API
+#include "binding.h"
+
+#include "../read.h"
+
+PyObject *core_type;
+
+static void unmap(PyObject *capsule) {
+    os_unmap(PyCapsule_GetPointer(capsule, NULL), (size_t)PyCapsule_GetContext(capsule));
+}
+
+/* The mapping lasts for as long as the array or any view of it. */
+static PyObject *map_file(PyObject *Py_UNUSED(module), PyObject *args) {
+    int fd;
+    npy_intp size;
+    if (!PyArg_ParseTuple(args, "in", &fd, &size)) return NULL;
+    void *memory = os_map(fd, (size_t)size);
+    if (!memory) return PyErr_SetFromErrno(PyExc_OSError);
+    PyObject *owner = PyCapsule_New(memory, NULL, unmap);
+    if (!owner) {
+        os_unmap(memory, (size_t)size);
+        return NULL;
+    }
+    PyCapsule_SetContext(owner, (void *)size);
+    PyObject *array = PyArray_SimpleNewFromData(1, &size, NPY_UINT8, memory);
+    if (!array) Py_DECREF(owner);
+    else if (PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0) Py_CLEAR(array);
+    return array;
+}
+
+static PyObject *use_huge_pages(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyArrayObject *memory;
+    if (!PyArg_ParseTuple(args, "O!", &PyArray_Type, &memory)) return NULL;
+    return PyBool_FromLong(os_use_huge_pages(PyArray_DATA(memory), (size_t)PyArray_SIZE(memory)));
+}
+
+static PyMethodDef functions[] = {
+    METHOD("map_file", map_file, METH_VARARGS),
+    METHOD("use_huge_pages", use_huge_pages, METH_VARARGS),
+    {0},
+};
+
+#ifdef __GLIBC__
+#define C_LIBRARY "glibc"
+#else
+#define C_LIBRARY "musl"
+#endif
+
+#define CONSTANT(name) {#name, (long)name}
+
+static const struct {
+    const char *name;
+    long value;
+} constants[] = {
+    // clang-format off
+    CONSTANT(LAYOUT_VERSION), CONSTANT(HUGE_PAGE), CONSTANT(MAX_KEY), CONSTANT(MAX_CAPACITY),
+    CONSTANT(MAX_LEAVES), CONSTANT(MAX_DIMS), CONSTANT(MAX_STACK),
+    CONSTANT(NO_PRIORITY), CONSTANT(RANK), CONSTANT(PROPORTIONAL),
+    CONSTANT(GIVEN), CONSTANT(NEWEST), CONSTANT(UNIFORM), CONSTANT(STRATIFIED), CONSTANT(DISTINCT),
+    CONSTANT(BOOTSTRAP),
+    CONSTANT(BY_STEP), CONSTANT(BY_EPISODE), CONSTANT(BY_COMPLETE_EPISODE),
+    CONSTANT(PAD_ZERO), CONSTANT(PAD_REPEAT), CONSTANT(PAD_ABSORBING), CONSTANT(PAD_NEVER),
+    CONSTANT(FROM_START), CONSTANT(FROM_LAST), CONSTANT(FROM_FOLLOWING), CONSTANT(FROM_OBS),
+    CONSTANT(FROM_NEXT_OBS),
+    CONSTANT(OUT_KEY), CONSTANT(OUT_MASK), CONSTANT(OUT_START_KEY), CONSTANT(OUT_WEIGHT),
+    CONSTANT(OUT_PROBABILITY), CONSTANT(OUT_RETURN), CONSTANT(OUT_DISCOUNT), CONSTANT(OUT_STEPS),
+    CONSTANT(OUT_HAS_NEXT), CONSTANT(OUT_SLOT), CONSTANT(OUT_EPISODE), CONSTANT(OUT_EDITS),
+    // clang-format on
+};
+
+static bool populate(PyObject *module) {
+    for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
+        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
+            return false;
+    if (PyModule_AddStringConstant(module, "C_LIBRARY", C_LIBRARY) < 0) return false;
+    core_type = PyType_FromSpec(&core_spec);
+    if (PyModule_AddObjectRef(module, "Core", core_type) < 0) return false;
+    return PyModule_AddObject(module, "Pause", PyType_FromSpec(&pause_spec)) == 0 &&
+           PyModule_AddObject(module, "Stream", PyType_FromSpec(&stream_spec)) == 0;
+}
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "shmreplay._core",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__core(void) {
+    import_array();
+    os_init();
+    PyObject *module = PyModule_Create(&definition);
+    if (module && !populate(module)) Py_CLEAR(module);
+    return module;
+}

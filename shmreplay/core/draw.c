@@ -1,0 +1,289 @@
+/* Choosing where a sample's items start. All under the lock, and nothing shared is changed
+ * except the heap's order.
+ *
+ * Every method proposes rows from a simple distribution and rejects those that do not suit. When
+ * rejection has cost as much as a scan would, the rest are drawn exactly from one scan. */
+#include <stdlib.h>
+
+#include "priority.h"
+#include "random.h"
+#include "read.h"
+
+typedef struct {
+    const Buffer *b;
+    Read *r;
+    const Index *index; /* NULL if every row is as likely as any other */
+    uint64_t random;
+    uint64_t member_salt;
+    int64_t tries_left;
+} Draw;
+
+/* Which rows may start an item */
+
+static bool history_is_stored(const Buffer *b, const Ring *ring, int64_t key, int64_t steps) {
+    for (; steps && link_of(b, ring, key)->prev; steps--) {
+        if (link_of(b, ring, key)->episode >= ring->tail) return true;
+        if ((key = key_before(b, ring, key)) == NO_KEY) return false;
+    }
+    return true;
+}
+
+static bool span_is_stored(const Buffer *b, const Ring *ring, int64_t key, int64_t steps) {
+    for (; steps > 1 && key != NO_KEY; steps--) key = key_after(b, ring, key);
+    return key != NO_KEY;
+}
+
+/* The steps that may start a window in the episode ending at `key` are stride * (first + i). */
+static int64_t count_episode_starts(const Buffer *b, const Read *r, int64_t key, int64_t *first) {
+    const Query *q = &r->query;
+    const Link *last = link_of(b, &r->ring, key);
+    int64_t earliest = 0, latest = last->step;
+    if (last->episode < r->ring.tail)
+        for (earliest = latest; (key = key_before(b, &r->ring, key)) != NO_KEY;) earliest--;
+    if (q->padding == PAD_NEVER && q->span) latest -= q->span - 1;
+    *first = (earliest + q->stride - 1) / q->stride;
+    return latest < earliest ? 0 : latest / q->stride + 1 - *first;
+}
+
+static bool any_row_can_start(const Query *q) {
+    return q->by == BY_STEP && q->stride == 1 && !q->stacked && q->padding != PAD_NEVER;
+}
+
+/* An episode is drawn through its last row, of which it has exactly one. */
+bool can_start(const Buffer *b, const Read *r, int64_t key) {
+    const Query *q = &r->query;
+    const Ring *ring = &r->ring;
+    if (any_row_can_start(q)) return true;
+    const Link *link = link_of(b, ring, key);
+    int64_t first;
+    if (q->by == BY_EPISODE) return !link->next && count_episode_starts(b, r, key, &first) > 0;
+    if (q->by == BY_COMPLETE_EPISODE)
+        return !link->next && link->episode >= ring->tail &&
+               has_ended(b, record_at(b, slot_of(ring, key)));
+    if (link->step % q->stride) return false;
+    if (q->stacked) return history_is_stored(b, ring, key, q->behind);
+    return q->padding != PAD_NEVER || span_is_stored(b, ring, key, q->span);
+}
+
+static int64_t start_within_episode(Draw *d, int64_t key) {
+    const Link *last = link_of(d->b, &d->r->ring, key);
+    if (d->r->query.by == BY_COMPLETE_EPISODE) return last->episode;
+    int64_t first, starts = count_episode_starts(d->b, d->r, key, &first);
+    int64_t step = (first + random_below(&d->random, starts)) * d->r->query.stride;
+    for (int64_t back = last->step - step; back > 0; back--)
+        key = key_before(d->b, &d->r->ring, key);
+    return key;
+}
+
+/* The bootstrap. Saved files keep only the salt, so these definitions are part of their format. */
+
+#define MAX_COPIES 8
+#define SCALED(probability) ((uint64_t)((probability) * 0x1p64))
+
+/* P(X <= n) for X ~ Poisson(1). A member holds more than n copies of a row if its hash is above. */
+static const uint64_t poisson_cdf[MAX_COPIES] = {
+    SCALED(0.36787944117144233), SCALED(0.7357588823428847), SCALED(0.9196986029286058),
+    SCALED(0.9810118431238462),  SCALED(0.9963401531726563), SCALED(0.9994058151824183),
+    SCALED(0.999916758850712),   SCALED(0.9999897508033253),
+};
+
+static bool holds_more_than(const Draw *d, int64_t key, uint64_t copies) {
+    return mix_bits(d->member_salt + (uint64_t)key * GOLDEN_GAMMA) >= poisson_cdf[copies];
+}
+
+/* Drawing */
+
+/* A row's probability, up to a constant. */
+static double chance_of(const Draw *d, int64_t key) {
+    double chance = 1;
+    if (d->r->query.method == BOOTSTRAP) {
+        uint64_t copies = 0;
+        while (copies < MAX_COPIES && holds_more_than(d, key, copies)) copies++;
+        chance = (double)copies;
+    }
+    if (!chance || !can_start(d->b, d->r, key)) return 0;
+    return d->index ? d->index->mass(d->b, slot_of(&d->r->ring, key)) : chance;
+}
+
+static int64_t any_key(Draw *d) {
+    return d->r->ring.tail + random_below(&d->random, ring_size(&d->r->ring));
+}
+
+/* Always from the whole distribution: a redraw within a stratum would falsify the weights. */
+static bool draw_by_rejection(Draw *d, int64_t item) {
+    Read *r = d->r;
+    while (d->tries_left-- > 0) {
+        int64_t key;
+        if (d->index) {
+            r->masses[item] = random_fraction(&d->random) * r->total_mass;
+            d->index->locate(d->b, &r->masses[item], &key, 1);
+            key = key_at(&r->ring, key);
+        } else {
+            key = any_key(d);
+        }
+        if (r->query.method == BOOTSTRAP &&
+            !holds_more_than(d, key, random_bits(&d->random) % MAX_COPIES))
+            continue;
+        heartbeat(d->b);
+        if (!can_start(d->b, r, key)) continue;
+        r->starts[item] = key;
+        return true;
+    }
+    return false;
+}
+
+static int compare_doubles(const void *x, const void *y) {
+    return (*(const double *)x > *(const double *)y) - (*(const double *)x < *(const double *)y);
+}
+
+/* Give a start to each item of [first, end) that has none. */
+static bool draw_by_scan(Draw *d, int64_t first, int64_t end) {
+    Read *r = d->r;
+    double total = 0, *points = (double *)r->scratch;
+    int64_t last = NO_KEY, count = 0;
+    for (int64_t key = r->ring.tail; key < r->ring.head; key++) {
+        double chance = chance_of(d, key);
+        if (chance) total += chance, last = key;
+        heartbeat(d->b);
+    }
+    if (last == NO_KEY) return false;
+    for (int64_t item = first; item < end; item++)
+        if (r->starts[item] == NO_KEY) points[count++] = random_fraction(&d->random) * total;
+    qsort(points, (size_t)count, sizeof *points, compare_doubles);
+
+    int64_t key = r->ring.tail - 1;
+    double reached = 0, chance = 0;
+    for (int64_t item = first; item < end; item++) {
+        if (r->starts[item] != NO_KEY) continue;
+        for (; reached <= *points && key < last; heartbeat(d->b))
+            reached += chance = chance_of(d, ++key);
+        r->starts[item] = key;
+        r->masses[item] = chance;
+        points++;
+    }
+    return true;
+}
+
+static void shuffle(Draw *d, int64_t first, int64_t end) {
+    Read *r = d->r;
+    for (int64_t i = end - 1; i > first; i--) {
+        int64_t j = first + random_below(&d->random, i - first + 1), start = r->starts[i];
+        r->starts[i] = r->starts[j];
+        r->starts[j] = start;
+        if (!d->index) continue;
+        double mass = r->masses[i];
+        r->masses[i] = r->masses[j];
+        r->masses[j] = mass;
+    }
+}
+
+/* Keep the proposed starts of [first, end) that suit, and draw the others anew. */
+static bool complete(Call *call, Draw *d, int64_t first, int64_t end) {
+    Read *r = d->r;
+    bool scan = false;
+    d->tries_left = 16 * (end - first) + ring_size(&r->ring) / 2;
+    for (int64_t item = first; item < end; item++) {
+        if (r->starts[item] != NO_KEY && can_start(d->b, r, r->starts[item])) continue;
+        r->starts[item] = NO_KEY;
+        scan |= !draw_by_rejection(d, item);
+    }
+    if (!scan) return true;
+    host_release(call);
+    if (!draw_by_scan(d, first, end)) return false;
+    shuffle(d, first, end);
+    return true;
+}
+
+static void propose_stratified(Draw *d) {
+    Read *r = d->r;
+    int64_t size = ring_size(&r->ring);
+    double stratum = (d->index ? r->total_mass : (double)size) / (double)r->count;
+    for (int64_t i = 0; i < r->count; i++)
+        r->masses[i] = ((double)i + random_fraction(&d->random)) * stratum;
+    if (d->index) d->index->locate(d->b, r->masses, r->starts, r->count);
+    for (int64_t i = 0; i < r->count; i++) {
+        if (d->index) r->starts[i] = key_at(&r->ring, r->starts[i]);
+        else r->starts[i] = r->ring.tail + (r->masses[i] < size ? (int64_t)r->masses[i] : size - 1);
+    }
+    shuffle(d, 0, r->count);
+}
+
+size_t distinct_set_size(int64_t count) { return 2 * (size_t)count + 1; }
+
+/* Add a key to an open-addressed set. False if it was there. */
+static bool remember(int64_t *set, size_t size, int64_t key) {
+    size_t at = mix_bits((uint64_t)key) % size;
+    for (; set[at] != NO_KEY; at = at + 1 < size ? at + 1 : 0)
+        if (set[at] == key) return false;
+    set[at] = key;
+    return true;
+}
+
+static bool draw_distinct(Draw *d) {
+    Read *r = d->r;
+    size_t set_size = distinct_set_size(r->count);
+    for (size_t i = 0; i < set_size; i++) r->scratch[i] = NO_KEY;
+    int64_t found = 0, suitable = 0;
+    d->tries_left = 2 * r->count + ring_size(&r->ring) / 2;
+    while (found < r->count && draw_by_rejection(d, found))
+        found += remember(r->scratch, set_size, r->starts[found]);
+    if (found == r->count) return true;
+
+    /* Nearly every row is wanted. Start again with a reservoir. */
+    for (int64_t key = r->ring.tail; key < r->ring.head; key++, heartbeat(d->b)) {
+        if (!can_start(d->b, r, key)) continue;
+        int64_t place = suitable < r->count ? suitable : random_below(&d->random, suitable + 1);
+        if (place < r->count) r->starts[place] = key;
+        suitable++;
+    }
+    if (suitable < r->count) return false;
+    shuffle(d, 0, r->count);
+    return true;
+}
+
+static bool draw_bootstrap(Call *call, Draw *d) {
+    Read *r = d->r;
+    int64_t share = r->count / r->members;
+    for (int64_t i = 0; i < r->count; i++) r->starts[i] = NO_KEY;
+    for (int64_t member = 0; member < r->members; member++) {
+        d->member_salt = mix_bits(d->b->salt + (uint64_t)member * GOLDEN_GAMMA);
+        if (!complete(call, d, member * share, (member + 1) * share)) return false;
+    }
+    return true;
+}
+
+static void use_priorities(Call *call, Draw *d) {
+    Buffer *b = call->buffer;
+    if (b->priority == RANK && heap_sort_is_due(b)) {
+        host_release(call);
+        heap_sort(b);
+    }
+    /* If every mass is zero, the draw is uniform: the limit as epsilon goes to zero. */
+    d->r->total_mass = index_of(b)->total_mass(b);
+    if (d->r->total_mass > 0) d->index = index_of(b);
+}
+
+bool draw_starts(Call *call, Read *r) {
+    Buffer *b = call->buffer;
+    if (b->random_forks != os_forks) {
+        b->random_forks = os_forks;
+        b->random = os_entropy();
+    }
+    Draw d = {.b = b, .r = r, .random = random_bits(&b->random)};
+    if (r->query.method == DISTINCT) return draw_distinct(&d);
+    if (r->query.method == BOOTSTRAP) return draw_bootstrap(call, &d);
+    if (r->query.method == STRATIFIED) {
+        if (b->priority) use_priorities(call, &d);
+        propose_stratified(&d);
+    } else {
+        for (int64_t i = 0; i < r->count; i++) r->starts[i] = any_key(&d);
+    }
+    if (any_row_can_start(&r->query)) return true;
+
+    for (int64_t i = 0; i < r->count; i++) __builtin_prefetch(link_of(b, &r->ring, r->starts[i]));
+    if (!complete(call, &d, 0, r->count)) return false;
+    if (r->query.by != BY_STEP)
+        for (int64_t i = 0; i < r->count; i++, heartbeat(b))
+            r->starts[i] = start_within_episode(&d, r->starts[i]);
+    return true;
+}

@@ -1,0 +1,49 @@
+/* Every call that the core makes to the operating system. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MICROSECOND ((int64_t)1000)
+#define MILLISECOND ((int64_t)1000000)
+#define SECOND ((int64_t)1000000000)
+#define HUGE_PAGE ((size_t)2 << 20)
+
+extern int32_t os_pid;
+extern unsigned os_forks; /* changes in a forked child, which must not continue its parent */
+
+void os_init(void);
+int32_t os_thread_id(void);
+uint64_t os_entropy(void);
+size_t os_physical_memory(void);
+
+int64_t os_now(void); /* monotonic nanoseconds */
+void os_sleep(int64_t nanoseconds);
+void os_yield(void);
+
+/* Robust, process-shared mutexes: locking gives EOWNERDEAD if the last holder died. */
+void os_mutex_init(pthread_mutex_t *mutex);
+bool os_mutex_is_ours(const pthread_mutex_t *mutex);
+int os_mutex_lock_within(pthread_mutex_t *mutex, int64_t nanoseconds);
+
+void *os_map(int fd, size_t size); /* NULL, with errno, on failure */
+void os_unmap(void *memory, size_t size);
+bool os_use_huge_pages(void *memory, size_t size);
+
+static inline void cpu_relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+/* A test build dies here on request. Release builds contain nothing of it. */
+#ifdef SHMREPLAY_CRASH_POINTS
+void os_crash_point(const char *name);
+#define CRASH_POINT(name) os_crash_point(name)
+#else
+#define CRASH_POINT(name) ((void)0)
+#endif
