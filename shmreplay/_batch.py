@@ -1,0 +1,200 @@
+"""`TransitionBatch`: named arrays that share their leading axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._checks import as_array, real, whole
+from ._tree import Tree, dotted, map_leaves, walk
+
+_PER_WINDOW = ("start_key", "weight")
+
+
+class TransitionBatch:
+    """Transitions as fields that share a leading axis, held as they are given.
+
+    A field is an array, or a dict or tuple of them. `batch.obs` is `batch["obs"]`, and likewise
+    for extras. An int, a slice, an index array or a mask indexes every field. Fields that a call
+    did not produce are `None`.
+    """
+
+    obs: Any
+    action: Any
+    next_obs: Any
+    reward: Any
+    terminated: Any
+    truncated: Any
+    key: Any = None
+    weight: Any = None
+    discount: Any = None
+    n_steps: Any = None
+    has_next: Any = None
+    mask: Any = None
+    start_key: Any = None
+
+    def __init__(
+        self,
+        obs: Any,
+        action: Any,
+        next_obs: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any = None,
+        **extras: Any,
+    ) -> None:
+        for name in extras:
+            if getattr(TransitionBatch, name, None) is not None:
+                raise ValueError(f"{name!r} is a method of TransitionBatch; rename this field")
+        self.obs, self.action, self.next_obs, self.reward = obs, action, next_obs, reward
+        self.terminated, self.truncated = terminated, truncated
+        vars(self).update(extras)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, extra: str) -> Any: ...
+
+    def __len__(self) -> int:
+        for _, array in walk(vars(self)):
+            return len(array)
+        return 0
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, str):
+            return self._map(lambda array: array[index])
+        if index in vars(self) or index in TransitionBatch.__annotations__:
+            return getattr(self, index)
+        raise KeyError(f"{index!r} is not a field; this batch has {list(self.asdict())}")
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and vars(self).get(name) is not None
+
+    def __repr__(self) -> str:
+        def describe(array: Any) -> str:
+            if not hasattr(array, "shape"):
+                return type(array).__name__
+            return f"{array.dtype}{list(array.shape)}"
+
+        fields = ", ".join(f"{dotted(path)}={describe(array)}" for path, array in walk(vars(self)))
+        return f"TransitionBatch({fields})"
+
+    def _map(self, function: Callable[[Any], Any]) -> TransitionBatch:
+        return batch_of(map_leaves(function, vars(self)))
+
+    def astuple(self) -> tuple[Any, Any, Any, Any, Any]:
+        """`(obs, action, next_obs, reward, terminated)`."""
+        return self.obs, self.action, self.next_obs, self.reward, self.terminated
+
+    def asdict(self) -> dict[str, Any]:
+        """The fields that are not `None`, by name."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @staticmethod
+    def stack(batches: Iterable[TransitionBatch]) -> TransitionBatch:
+        """Join along a new first axis. `ValueError` unless fields and shapes match."""
+        return _join(np.stack, list(batches))
+
+    @staticmethod
+    def concatenate(batches: Iterable[TransitionBatch]) -> TransitionBatch:
+        """Join along the first axis. `ValueError` unless fields and their other axes match."""
+        return _join(np.concatenate, list(batches))
+
+    def add_new_batch_dim(self, b: int) -> TransitionBatch:
+        """Reshape `(n, ...)` to `(b, n / b, ...)`. `ValueError` unless `b` divides n."""
+        size, left_over = divmod(len(self), whole("b", b))
+        if left_over:
+            raise ValueError(f"{len(self)} rows do not divide into {b} equal batches")
+        return self._map(lambda array: array.reshape(b, size, *array.shape[1:]))
+
+    def to_torch(self, device: Any = "cpu") -> TransitionBatch:
+        """The same fields as tensors. On the CPU they share the arrays' memory.
+
+        Arrays that a tensor cannot share are copied: read-only, reversed or byte-swapped ones.
+        """
+        import torch
+
+        def to_tensor(array: Any) -> Any:
+            if not isinstance(array, torch.Tensor):
+                array = np.asarray(array)
+                reversed_ = any(stride < 0 for stride in array.strides)
+                if reversed_ or not (array.flags.writeable and array.dtype.isnative):
+                    array = np.array(array, array.dtype.newbyteorder("="), order="C")
+                array = torch.from_numpy(array)
+            return array.to(device)
+
+        return self._map(to_tensor)
+
+    def by_time(self) -> list[TransitionBatch]:
+        """A `(B, T, ...)` batch of windows as T batches of `(B, ...)` views, in order.
+
+        `start_key` and `weight` belong to whole windows, and each step has them as they are.
+        """
+        shared = {
+            name: value
+            for name in _PER_WINDOW
+            if (value := vars(self).get(name)) is not None and value.ndim == 1
+        }
+        steps = batch_of({**vars(self), **dict.fromkeys(shared)})
+        shapes = {tuple(array.shape[:2]) for _, array in walk(vars(steps))}
+        if len(shapes) != 1 or len(shape := shapes.pop()) != 2:
+            raise ValueError("by_time needs (B, T, ...) fields, as sample_windows gives")
+        return [batch_of({**vars(steps[:, t]), **shared}) for t in range(shape[1])]
+
+    def returns(self, gamma: float, last_value: ArrayLike | None = None) -> NDArray[np.float32]:
+        """The discounted return-to-go at each step of an episode `(T,)` or of windows `(B, T)`.
+
+        Where a sequence does not end terminated, `last_value` (one number, or one for each
+        window) is the value of its last `next_obs`; without it, that is a `ValueError`. Padding
+        has a return of 0.
+        """
+        gamma = real("gamma", gamma, 0, 1)
+        if self.reward is None or self.terminated is None or np.ndim(self.reward) == 0:
+            raise ValueError("returns needs the reward and terminated of a sequence of steps")
+        reward, terminated = as_array(self.reward), as_array(self.terminated).astype(bool)
+        real_step = np.ones(reward.shape, bool) if self.mask is None else as_array(self.mask)
+        is_last = real_step.copy()
+        is_last[..., :-1] &= ~real_step[..., 1:]
+        if self.truncated is not None:
+            cut_short = as_array(self.truncated).astype(bool) & ~terminated
+            if (cut_short & real_step & ~is_last).any():
+                raise ValueError(
+                    "returns needs one episode or window, but these steps span several"
+                )
+        if last_value is None and (is_last & ~terminated).any():
+            raise ValueError(
+                "a sequence does not end terminated, so its return is unknown; pass last_value, "
+                "the value of its last next_obs"
+            )
+        future = as_array(0.0 if last_value is None else last_value).astype(np.float64)
+        if future.shape not in ((), reward.shape[:-1], (*reward.shape[:-1], 1)):
+            raise ValueError(
+                f"last_value must have shape () or {reward.shape[:-1]}, not {future.shape}"
+            )
+        future = future.reshape(reward.shape[:-1]) if future.ndim else future
+
+        returns = np.zeros(reward.shape, np.float32)
+        for t in reversed(range(reward.shape[-1])):
+            here = reward[..., t] + gamma * np.where(terminated[..., t], 0, future)
+            returns[..., t] = np.where(real_step[..., t], here, 0)
+            future = np.where(real_step[..., t], here, future)
+        return returns
+
+
+def batch_of(fields: dict[str, Tree]) -> TransitionBatch:
+    """A batch that takes `fields`, which has at least the six standard ones, as its own."""
+    batch = object.__new__(TransitionBatch)
+    batch.__dict__ = fields
+    return batch
+
+
+def _join(join: Callable[[Any], Any], batches: list[TransitionBatch]) -> TransitionBatch:
+    if not batches:
+        raise ValueError("there are no batches to join")
+    paths = [{path for path, _ in walk(vars(batch))} for batch in batches]
+    if odd := set.union(*paths) - set.intersection(*paths):
+        raise ValueError(f"only some of these batches have {sorted(map(dotted, odd))}")
+    joined = map_leaves(lambda *arrays: join(arrays), *(batch.asdict() for batch in batches))
+    return batch_of({**vars(batches[0]), **joined})

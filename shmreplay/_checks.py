@@ -1,0 +1,62 @@
+"""Checks of plain arguments. Each returns the value in the form that the rest of the code uses."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+T = TypeVar("T")
+
+MAX_COUNT = 2**31
+
+
+def whole(name: str, value: Any, low: int = 1, high: int = MAX_COUNT) -> int:
+    if type(value) is not int:
+        if isinstance(value, (bool, np.bool_)) or not hasattr(value, "__index__"):
+            raise TypeError(f"{name} must be an integer, not {value!r}")
+        value = operator.index(value)
+    if not low <= value <= high:
+        raise ValueError(f"{name} must be from {low:,} to {high:,}, not {value:,}")
+    return int(value)
+
+
+def real(name: str, value: Any, low: float = 0, high: float = 1e300) -> float:
+    if type(value) is not float:
+        if getattr(value, "shape", None) == ():  # a NumPy scalar, or an array or tensor of one
+            value = value.item()
+        if not isinstance(value, numbers.Real) or isinstance(value, bool):
+            raise TypeError(f"{name} must be a number, not {value!r}")
+    if not low <= value <= high:
+        raise ValueError(f"{name} must be from {low:g} to {high:g}, not {value!r}")
+    return float(value) if abs(value) <= 1e300 else math.inf
+
+
+def one_of(name: str, value: Any, choices: dict[Any, T]) -> T:
+    if not isinstance(value, (str, type(None))) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return choices[value]
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """As `np.asarray`, also for tensors that track gradients or whose dtype NumPy lacks."""
+    if type(value) is not np.ndarray and hasattr(value, "detach"):
+        value = value.detach()
+        if str(value.dtype).endswith("bfloat16"):
+            value = value.float()
+    return np.asarray(value)
+
+
+def as_keys(keys: Any) -> NDArray[np.int64]:
+    array = as_array(keys)
+    if array.dtype.kind not in "iu" and array.size:
+        raise TypeError(f"keys must be integers, as in batch.key, not {array.dtype}")
+    if array.dtype == np.uint64 and array.size and array.max() >= 2**63:
+        raise ValueError(f"keys must fit in int64, and {array.max()} does not")
+    if array.dtype == np.int64 and array.flags.carray:
+        return array
+    return np.array(array, np.int64, order="C")

@@ -1,0 +1,96 @@
+"""A fixed set of rows, to index, split and iterate over."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._batch import TransitionBatch
+from ._checks import one_of, real
+from ._errors import StaleKeyError
+from ._plans import plan_transitions, plan_with_episodes
+
+if TYPE_CHECKING:
+    from ._sampling import Sampling
+
+Keys = NDArray[np.int64]
+
+
+class LiveRows:
+    """Rows that are still in a buffer."""
+
+    def __init__(self, buffer: Sampling) -> None:
+        self._buffer = buffer
+
+    def take(self, keys: Keys) -> TransitionBatch:
+        return self._read(plan_transitions(self._buffer._store.spec, _core.GIVEN), keys)
+
+    def episodes(self, keys: Keys) -> Keys:
+        plan = plan_with_episodes(self._buffer._store.spec, _core.GIVEN, ())
+        episodes: Keys = self._read(plan, keys)._episode
+        return episodes
+
+    def _read(self, plan: Any, keys: Keys) -> TransitionBatch:
+        try:
+            return self._buffer._read(plan, np.array(keys, order="C"))
+        except StaleKeyError:
+            raise StaleKeyError(
+                "a row of this dataset has been overwritten; use buffer.snapshot() for a copy "
+                "that writers cannot change"
+            ) from None
+
+
+class CopiedRows:
+    """Rows with consecutive keys that have been copied out of a buffer."""
+
+    def __init__(self, rows: TransitionBatch, episodes: Keys) -> None:
+        self._rows, self._episodes = rows, episodes
+        self._first_key = int(rows.key[0]) if len(rows) else 0
+
+    def take(self, keys: Keys) -> TransitionBatch:
+        return self._rows._map(lambda array: np.take(array, keys - self._first_key, axis=0))
+
+    def episodes(self, keys: Keys) -> Keys:
+        return self._episodes[keys - self._first_key]
+
+
+class Dataset:
+    """Rows in a fixed order, oldest first, from `buffer.dataset()` or `buffer.snapshot()`.
+
+    It has `len`, and an int, a slice, an index array or a mask gives a new `TransitionBatch`.
+    """
+
+    def __init__(self, source: LiveRows | CopiedRows, keys: Keys) -> None:
+        self._source, self._keys = source, keys
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, index: Any) -> TransitionBatch:
+        return self._source.take(self._keys[index])
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self):,} rows>"
+
+    def split(
+        self, val_ratio: float, by: Literal["step", "episode"] = "step", seed: int | None = None
+    ) -> tuple[Dataset, Dataset]:
+        """`(train, val)`, where `val` has `floor(count * val_ratio)` random steps or episodes.
+
+        No rows are copied. An unrelated row counts as an episode of its own.
+        """
+        ratio = real("val_ratio", val_ratio, 0, 1)
+        groups = self._keys
+        if one_of("by", by, {"step": False, "episode": True}):
+            episodes = self._source.episodes(self._keys)
+            groups = np.where(episodes < 0, self._keys, episodes)
+        distinct, group_of_row = np.unique(groups, return_inverse=True)
+        count = math.floor(round(len(distinct) * ratio, 6))  # 100 * 0.29 is 28.999999999999996
+        held_out = (np.random.default_rng(seed).permutation(len(distinct)) < count)[group_of_row]
+        return Dataset(self._source, self._keys[~held_out]), Dataset(
+            self._source, self._keys[held_out]
+        )

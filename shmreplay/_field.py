@@ -1,0 +1,105 @@
+"""`Field`, and turning spaces into trees of them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _core
+from ._checks import whole
+from ._errors import SchemaError
+from ._tree import Path, Tree, dotted
+
+MAX_DEPTH = 32
+
+
+@dataclass(frozen=True, init=False)
+class Field:
+    """The shape and dtype of one value in a row.
+
+    `dtype` is bool, an integer, or a float of up to 64 bits; anything else is a `SchemaError`.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    # The least and greatest values of a discrete space: two integers, or two nested lists.
+    _bounds: tuple[Any, Any] | None = field(default=None, compare=False, repr=False)
+
+    def __init__(self, shape: int | Sequence[int] = (), dtype: DTypeLike = "float32") -> None:
+        sizes = shape if isinstance(shape, Sequence) else (shape,)
+        if len(sizes) > _core.MAX_DIMS:
+            raise SchemaError(f"a field has at most {_core.MAX_DIMS} axes, not {len(sizes)}")
+        native = np.dtype(dtype).newbyteorder("=")
+        if native.kind not in "biuf" or native.itemsize > 8:
+            raise SchemaError(
+                f"a field holds bools, integers or floats up to 64 bits, not {native}"
+            )
+        object.__setattr__(self, "shape", tuple(whole("a field's size", n, 0) for n in sizes))
+        object.__setattr__(self, "dtype", np.dtype(native.name))
+
+    def __repr__(self) -> str:
+        return f"Field({self.shape}, {self.dtype.name!r})"
+
+
+def bounded(shape: Sequence[int], dtype: DTypeLike, bounds: Sequence[Any] | None) -> Field:
+    result = Field(shape, dtype)
+    if bounds is not None:
+        low, high = (np.broadcast_to(np.array(limit, result.dtype), shape) for limit in bounds)
+        limits = tuple(
+            x.item(0) if x.size and x.min() == x.max() else x.tolist() for x in (low, high)
+        )
+        object.__setattr__(result, "_bounds", limits)
+    return result
+
+
+def fields_of(space: Any, path: Path) -> Tree:
+    """A space as a tree of `Field`s."""
+    if len(path) > MAX_DEPTH:
+        raise SchemaError(f"{path[0]!r} is nested more than {MAX_DEPTH} deep")
+    if isinstance(space, Field):
+        return space
+    # Whoever has a Gymnasium space has imported Gymnasium, and nobody else should wait for it.
+    if (spaces := sys.modules.get("gymnasium.spaces")) is not None:
+        if isinstance(space, spaces.Box):
+            return Field(space.shape, space.dtype)
+        if isinstance(space, spaces.Discrete):
+            return bounded((), space.dtype, (space.start, int(space.start) + int(space.n) - 1))
+        if isinstance(space, spaces.MultiDiscrete):
+            return bounded(space.shape, space.dtype, (space.start, space.start + (space.nvec - 1)))
+        if isinstance(space, spaces.MultiBinary):
+            return bounded(space.shape, space.dtype, (0, 1))
+        if isinstance(space, (spaces.Dict, spaces.Tuple)):
+            space = space.spaces
+    if isinstance(space, (Mapping, tuple)) and not space:
+        raise SchemaError(f"{dotted(path)!r} is empty; give it at least one field")
+    if isinstance(space, tuple):
+        return tuple(fields_of(part, (*path, i)) for i, part in enumerate(space))
+    if isinstance(space, Mapping):
+        if odd := [key for key in space if not isinstance(key, str) and type(key) is not int]:
+            raise SchemaError(f"{dotted(path)!r} has the key {odd[0]!r}; use strings or integers")
+        return {key: fields_of(part, (*path, key)) for key, part in space.items()}
+    raise SchemaError(
+        f"{dotted(path)!r} is a {type(space).__name__}, which cannot be stored; use a Box, "
+        "Discrete, MultiDiscrete, MultiBinary or Field, or a dict or tuple of them"
+    )
+
+
+def encode_fields(tree: Tree) -> dict[str, Any]:
+    if isinstance(tree, Field):
+        return {"shape": tree.shape, "dtype": tree.dtype.name, "bounds": tree._bounds}
+    if isinstance(tree, tuple):
+        return {"tuple": [encode_fields(branch) for branch in tree]}
+    return {"dict": [[key, encode_fields(branch)] for key, branch in tree.items()]}
+
+
+def decode_fields(node: dict[str, Any]) -> Tree:
+    if "tuple" in node:
+        return tuple(decode_fields(branch) for branch in node["tuple"])
+    if "dict" in node:
+        return {key: decode_fields(branch) for key, branch in node["dict"]}
+    return bounded(tuple(node["shape"]), str(node["dtype"]), node["bounds"])

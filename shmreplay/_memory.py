@@ -1,0 +1,59 @@
+"""How much memory a new segment may take. Going over would be a SIGBUS or a kill, not an error."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ._errors import OutOfSharedMemory
+
+CGROUPS = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def check_room(size: int, folder: Path) -> None:
+    import psutil
+
+    disk = os.statvfs(folder)
+    if disk.f_blocks and size > disk.f_bavail * disk.f_frsize:  # no blocks means no limit
+        raise no_room_in(folder, size)
+    available = min([psutil.virtual_memory().available, *_room_in_cgroups()])
+    if size > available:
+        raise OutOfSharedMemory(
+            f"the buffer needs {size:,} bytes, but this machine or container has {available:,} "
+            "free; lower the capacity, use SharedFrames for pixels, or raise the limit "
+            "(Docker: --memory and --shm-size)"
+        )
+
+
+def no_room_in(folder: Path, size: int) -> OutOfSharedMemory:
+    disk = os.statvfs(folder)
+    return OutOfSharedMemory(
+        f"the buffer needs {size:,} bytes, but {folder} has {disk.f_bavail * disk.f_frsize:,} "
+        f"free; lower the capacity, run `shmreplay clean`, or enlarge {folder} "
+        f"(Docker: --shm-size={size // 2**30 + 1}g)"
+    )
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    lines: list[str] = []
+    with suppress(OSError):
+        lines = OWN_CGROUPS.read_text().splitlines()
+    for line in lines:
+        _, controllers, path = line.split(":", 2)
+        if not controllers:
+            root, files, prefix = CGROUPS, ("memory.max", "memory.current"), ""
+        elif controllers == "memory":
+            root, prefix = CGROUPS / "memory", "total_"
+            files = ("memory.limit_in_bytes", "memory.usage_in_bytes")
+        else:
+            continue
+        own = Path(path.lstrip("/"))
+        for group in (root / part for part in (own, *own.parents)):
+            with suppress(OSError, ValueError, KeyError):  # not mounted, or no limit
+                limit, used = (int((group / name).read_text()) for name in files)
+                stats = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+                cache = sum(int(stats[f"{prefix}{age}_file"]) for age in ("active", "inactive"))
+                yield limit - used + cache

@@ -1,0 +1,223 @@
+"""One process's hold on a buffer: its segment, the core that works on it, and raw views of it."""
+
+from __future__ import annotations
+
+import fcntl
+import math
+import os
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _core, _segment
+from ._checks import real, whole
+from ._errors import BufferClosed, BufferNotFound, FormatError, OutOfSharedMemory
+from ._header import READY, Header, read_flags, read_header
+from ._spec import Spec
+
+# Mirrors Link in core/layout.h.
+LINK = np.dtype(
+    [("key", "i8"), ("episode", "i8"), *((name, "u4") for name in ("step", "prev", "next", "edit"))]
+)
+
+
+class Layout(NamedTuple):
+    size: int
+    links: int
+    priorities: int
+    records: int
+    record_size: int
+    frames: int
+    frame_stride: int
+    leaves: tuple[int, ...]
+
+
+class Status(NamedTuple):
+    tail: int
+    head: int
+    origin: int
+    sampled: int
+    episodes: int
+    stale_updates: int
+    recoveries: int
+    unrelated: int
+    total_mass: float
+
+
+class Contents(NamedTuple):
+    """What a new segment starts with: the rows [tail, head), from slot 0."""
+
+    tail: int = 0
+    head: int = 0
+    episodes: int = 0
+
+
+def entropy(seed: int | None) -> tuple[int, int]:
+    """Two unrelated 64-bit values: one to seed a handle's draws, and one for a new buffer's salt."""
+    sequence = np.random.SeedSequence(None if seed is None else whole("seed", seed, 0, 2**128))
+    draws, salt = sequence.generate_state(2, np.uint64).tolist()
+    return draws, salt
+
+
+class Store:
+    def __init__(self, name: str, header: Header, seed: int | None, lock_timeout: float) -> None:
+        self.name, self.header, self.spec = name, header, header.spec
+        self.lock_timeout = real("lock_timeout", lock_timeout, 0, math.inf)
+        self.core = self.spec.new_core(entropy(seed)[0], self.lock_timeout)
+        self.layout = Layout(*self.core.layout())
+        self.nbytes = header.size + self.layout.size
+        self._memory: NDArray[np.uint8] | None = None
+        self._inode: int | None = None
+        self._give_up_name: Callable[[], Any] | None = None
+
+    @classmethod
+    def create(
+        cls,
+        spec: Spec,
+        *,
+        name: str | None = None,
+        persist: bool = False,
+        seed: int | None = None,
+        lock_timeout: float = 30.0,
+        populate: Callable[[Store], Contents] | None = None,
+    ) -> Store:
+        """`populate` writes through the views below, before anyone else can attach."""
+        from multiprocessing.util import Finalize
+
+        identity = os.urandom(8).hex()
+        name = f"shmreplay-{identity}" if name is None else name
+        store = cls(name, Header(spec, identity, bool(persist)), seed, lock_timeout)
+        _segment.create(name, store.nbytes)
+        try:
+            with _segment.opened(name) as fd:
+                fcntl.flock(fd, fcntl.LOCK_SH)
+                _segment.allocate(fd, 0, store.header.size)
+                store.header.write(fd, ready=False)
+                _segment.reserve(fd, store._map(fd))
+                store._open(*(populate(store) if populate else Contents()))
+                if populate and (problem := store.core.check()):
+                    raise FormatError(f"the saved rows are inconsistent: {problem}")
+                store.header.write(fd, ready=True)
+        except BaseException:
+            store.close()
+            _give_up_name(name, store._inode)
+            raise
+        if persist:
+            _segment.untrack(name)
+        else:
+            # Unlike atexit, this also runs in a child process. A negative priority runs it after
+            # the children have been joined, so that those still starting can attach.
+            store._give_up_name = Finalize(store, _give_up_name, (name, store._inode), None, -1)
+        return store
+
+    @classmethod
+    def attach(cls, name: str, *, seed: int | None = None, lock_timeout: float = 30.0) -> Store:
+        with _segment.opened(name) as fd:
+            _wait_for_creator(fd, real("lock_timeout", lock_timeout, 0, math.inf))
+            header = read_header(fd, name)
+            try:
+                store = cls(name, header, seed, lock_timeout)
+                if os.fstat(fd).st_size != store.nbytes:
+                    raise FormatError("its size does not match its header")
+                store._map(fd)
+                store._open()
+            except (FormatError, OutOfSharedMemory) as error:
+                raise FormatError(f"{name!r} is cut short or damaged: {error}") from None
+        return store
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.memory  # noqa: B018 (a closed handle should fail here, not in the child)
+        return _reattach, (self.name, self.header.identity, self.lock_timeout)
+
+    def _map(self, fd: int) -> NDArray[np.uint8]:
+        self._inode = os.fstat(fd).st_ino
+        self._memory = _core.map_file(fd, self.nbytes)
+        return self._memory
+
+    def _open(self, *contents: int) -> None:
+        self.memory.flags.writeable = False  # from here on, only the core writes
+        self.core.open(self.memory[self.header.size :], *contents)
+
+    def close(self) -> None:
+        self.core.close()
+        self._memory = None
+        if self._give_up_name:
+            self._give_up_name()
+
+    def unlink(self) -> None:
+        _segment.remove(self.name, self._inode)
+        if self._give_up_name:
+            self._give_up_name()
+
+    def status(self) -> Status:
+        return Status(*self.core.status())
+
+    @property
+    def memory(self) -> NDArray[np.uint8]:
+        if (memory := self._memory) is None:
+            raise BufferClosed("this handle is closed; attach a new one")
+        return memory
+
+    def _rows(
+        self, offset: int, count: int, stride: int, dtype: DTypeLike, shape: tuple[int, ...] = ()
+    ) -> NDArray[Any]:
+        size = np.dtype(dtype).itemsize
+        strides = (stride, *(size * math.prod(shape[i + 1 :]) for i in range(len(shape))))
+        return np.ndarray((count, *shape), dtype, self.memory, self.header.size + offset, strides)
+
+    def _in_records(self, offset: int, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:
+        at = self.layout
+        return self._rows(at.records + offset, self.spec.capacity, at.record_size, dtype, shape)
+
+    def column(self, position: int) -> NDArray[Any]:
+        """A leaf's value in every slot. Not for observations that are in shared frames."""
+        field = self.spec.schema.leaves[position].field
+        return self._in_records(self.layout.leaves[position], field.dtype, field.shape)
+
+    def links(self) -> NDArray[Any]:
+        return self._rows(self.layout.links, self.spec.capacity, LINK.itemsize, LINK)
+
+    def priorities(self) -> NDArray[np.float32]:
+        return self._rows(self.layout.priorities, self.spec.capacity, 4, np.float32)
+
+    def frame_ids(self) -> NDArray[np.uint32]:
+        return self._in_records(0, np.uint32, (2 * self.spec.stack,))
+
+    def frames(self, position: int) -> NDArray[Any]:
+        """An observation leaf's part of every frame in the pool."""
+        spec, at = self.spec, self.layout
+        *earlier, field = (leaf.field for leaf in spec.schema.leaves[: position + 1])
+        offset = sum(math.prod(f.shape) * f.dtype.itemsize for f in earlier) // spec.stack
+        stacked = spec.options.frames is not None and spec.options.frames.stack is not None
+        shape = field.shape[1:] if stacked else field.shape
+        return self._rows(at.frames + offset, spec.pool_size, at.frame_stride, field.dtype, shape)
+
+
+def _reattach(name: str, identity: str, lock_timeout: float) -> Store:
+    store = Store.attach(name, lock_timeout=lock_timeout)
+    if store.header.identity != identity:
+        raise BufferNotFound(f"the buffer named {name!r} is gone, and another has taken its name")
+    return store
+
+
+def _give_up_name(name: str, inode: int | None) -> None:
+    _segment.remove(name, inode)
+    _segment.untrack(name)
+
+
+def _wait_for_creator(fd: int, timeout: float) -> None:
+    """Take the shared lock of a user, once the segment is ready or will plainly never be."""
+    deadline = time.monotonic() + timeout
+    while time.monotonic() <= deadline:
+        flags = read_flags(fd)
+        if flags is None:  # a creator marks its segment within moments
+            info = os.fstat(fd)
+            if info.st_blocks or time.time() - info.st_ctime > 1:
+                break
+        elif _segment.try_lock(fd, exclusive=not flags & READY):
+            break
+        time.sleep(0.005)
+    _segment.try_lock(fd, exclusive=False)
