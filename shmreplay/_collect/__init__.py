@@ -1,0 +1,1 @@
+"""Filling a buffer from environments. Gymnasium is imported only once it is needed."""

@@ -1,0 +1,283 @@
+"""`fill` and `Collector`: the same workers, for a number of steps or for the length of a block."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .._checks import whole
+from .._errors import BufferClosed, WorkerError
+from .._writers import MAX_ENVS
+
+if TYPE_CHECKING:
+    from .._buffer import ReplayBuffer
+    from .._progress import Bar
+    from .crew import Crew
+    from .policy import PolicyFactory
+
+MAX_WORKERS = 4096
+POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class FillResult:
+    """What `fill` or a `Collector` has done."""
+
+    transitions: int
+    episodes: int  # those that ended with a flag
+    mean_return: float  # of those; NaN if there are none
+    seconds: float
+    restarts: int  # of killed workers
+    reached: bool  # whether the buffer has the size asked for; for a Collector, its capacity
+
+
+def fill(
+    buffer: ReplayBuffer,
+    env: Any,
+    size: int | None = None,
+    *,
+    workers: int | None = None,
+    num_envs: int = 1,
+    policy: PolicyFactory | None = None,
+    seed: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_episode_steps: int | None = None,
+    progress: bool = True,
+    start_method: str | None = None,
+) -> FillResult:
+    """Add exactly `size - len(buffer)` transitions, from worker processes.
+
+    Args:
+        env: An id, a factory, or an instance, which is copied and reseeded.
+        size: The default is the capacity. If the buffer cannot grow that far, `fill` warns.
+        workers: The default is the cores that this process may use. 0 runs in the caller.
+        num_envs: Environments in each worker.
+        policy: Called for each environment as `policy(env, index, rng)`. It returns
+            `act(obs, info)`, which gives an action or an `Act`. The default is uniform, honours
+            `info["action_mask"]`, and fills in the extras `log_prob`, `probs` and `action_mask`.
+        seed: With the same `workers`, `num_envs` and starting state, gives the same transitions.
+        env_kwargs: For `gymnasium.make`, or the factory.
+        max_episode_steps: Truncate episodes here.
+        progress: Show progress on standard error.
+        start_method: Of `multiprocessing`. The default is the program's.
+
+    Raises:
+        WorkerError: A worker raised, or was killed more than 8 times.
+        SchemaError: The environment's spaces are not the buffer's.
+        ValueError: The action space or the buffer's extras need a `policy`.
+    """
+    from .._progress import progress_bar
+
+    started = time.perf_counter()
+    size = buffer.capacity if size is None else whole("size", size, 1, buffer.capacity)
+    if workers is None:
+        workers = len(os.sched_getaffinity(0))
+    workers = whole("workers", workers, 0, MAX_WORKERS)
+    crew = _new_crew(
+        buffer,
+        env,
+        workers or 1,
+        num_envs,
+        policy,
+        seed,
+        env_kwargs,
+        max_episode_steps,
+        start_method,
+    )
+    before = buffer.stats()
+    wanted = max(size - before.size, 0)
+
+    with progress_bar("fill", wanted, " steps", show=progress and wanted > 0) as bar:
+        if workers:
+            _fill_in_workers(crew, workers, wanted, buffer, before.added, bar)
+        elif wanted:
+            with _following(crew, bar):
+                crew.run_here(wanted)
+    if (reached := len(buffer)) < size:
+        warnings.warn(
+            f"the buffer stopped at {reached:,} rows of the {size:,} asked for; if short episodes "
+            "have used up its shared frames, raise SharedFrames(spare=...)",
+            stacklevel=2,
+        )
+    return _result(crew, time.perf_counter() - started, reached >= size)
+
+
+def _fill_in_workers(
+    crew: Crew, workers: int, wanted: int, buffer: ReplayBuffer, added_before: int, bar: Bar
+) -> None:
+    try:
+        for index in range(min(workers, wanted)):
+            crew.start(index, wanted // workers + (index < wanted % workers))
+        while crew.busy:
+            crew.poll(POLL_SECONDS)
+            _show(crew, bar)
+            # A worker that was killed may have counted a step that it never stored.
+            if not crew.busy and any(crew.restarts) and not crew.found_full:
+                missing = added_before + wanted - buffer.stats().added
+                if missing > 0:
+                    crew.tallies[0].transitions -= missing
+                    crew.start(0, crew.tallies[0].transitions + missing)
+    finally:
+        crew.stop()
+
+
+class Collector:
+    """The workers of `fill`, running in the background for the length of a `with` block.
+
+    The arguments are those of `fill`, but the workers obey the buffer's rate limit. If one fails,
+    all stop, and `WorkerError` is raised by this handle's sampling calls and on leaving the block.
+    """
+
+    def __init__(
+        self,
+        buffer: ReplayBuffer,
+        env: Any,
+        workers: int = 2,
+        *,
+        num_envs: int = 1,
+        policy: PolicyFactory | None = None,
+        seed: int | None = None,
+        env_kwargs: Mapping[str, Any] | None = None,
+        max_episode_steps: int | None = None,
+        progress: bool = False,
+        start_method: str | None = None,
+    ) -> None:
+        workers = whole("workers", workers, 1, MAX_WORKERS)
+        self._crew = _new_crew(
+            buffer,
+            env,
+            workers,
+            num_envs,
+            policy,
+            seed,
+            env_kwargs,
+            max_episode_steps,
+            start_method,
+        )
+        self._buffer, self._progress = buffer, progress
+        self._leaving = threading.Event()
+        self._supervisor: threading.Thread | None = None
+        self._error: BaseException | None = None
+        self._final: FillResult | None = None
+
+    def __enter__(self) -> Collector:
+        if self._supervisor:
+            raise RuntimeError("a Collector runs once; make a new one")
+        self._started, self._owner = time.perf_counter(), os.getpid()
+        self._supervisor = threading.Thread(target=self._supervise, daemon=True)
+        try:
+            for index in range(len(self._crew.tallies)):
+                self._crew.start(index, None)
+            self._supervisor.start()
+        except BaseException:
+            self._crew.stop()
+            raise
+        return self
+
+    def __exit__(self, kind: object, exception: BaseException | None, trace: object) -> None:
+        if not self._supervisor or os.getpid() != self._owner:
+            return
+        self._leaving.set()
+        self._supervisor.join()
+        self._buffer._store.core.fail(None)
+        self._final = self.result()
+        if self._error and exception is None:
+            raise self._error
+
+    def result(self) -> FillResult:
+        """The totals so far, or after the block, the final ones."""
+        if self._final:
+            return self._final
+        seconds = time.perf_counter() - self._started if self._supervisor else 0.0
+        reached = False
+        with suppress(BufferClosed):
+            reached = len(self._buffer) == self._buffer.capacity
+        return _result(self._crew, seconds, reached)
+
+    def _supervise(self) -> None:
+        from .._progress import progress_bar
+
+        try:
+            with progress_bar("collect", None, " steps", show=self._progress) as bar:
+                while not self._leaving.wait(POLL_SECONDS):
+                    self._crew.poll(0)
+                    _show(self._crew, bar)
+        except Exception as error:
+            self._fail(error)
+        finally:
+            if unreported := self._crew.stop():
+                self._fail(unreported)
+
+    def _fail(self, error: BaseException) -> None:
+        if self._error is None:
+            self._error = WorkerError(str(error))
+            self._buffer._store.core.fail(str(error))
+
+
+def _new_crew(
+    buffer: ReplayBuffer,
+    env: Any,
+    size: int,
+    num_envs: int,
+    policy: PolicyFactory | None,
+    seed: int | None,
+    env_kwargs: Mapping[str, Any] | None,
+    max_episode_steps: int | None,
+    start_method: str | None,
+) -> Crew:
+    from .crew import Crew
+    from .envs import EnvSource
+    from .worker import Job
+
+    if policy is not None and not callable(policy):
+        raise TypeError(
+            f"policy must be a factory, called as policy(env, index, rng), not {policy!r}"
+        )
+    if max_episode_steps is not None:
+        max_episode_steps = whole("max_episode_steps", max_episode_steps)
+    job = Job(
+        EnvSource(env, env_kwargs, max_episode_steps),
+        policy,
+        whole("num_envs", num_envs, 1, MAX_ENVS),
+    )
+    seed = None if seed is None else whole("seed", seed, 0, 2**128)
+    job.source.resolve_id()
+    return Crew(buffer._store, job, size, seed, start_method)
+
+
+def _result(crew: Crew, seconds: float, reached: bool) -> FillResult:
+    episodes = crew.total("episodes")
+    mean_return = crew.total("total_return") / episodes if episodes else math.nan
+    return FillResult(
+        crew.total("transitions"), episodes, mean_return, seconds, sum(crew.restarts), reached
+    )
+
+
+def _show(crew: Crew, bar: Bar) -> None:
+    bar.update(crew.total("transitions") - bar.n)
+
+
+@contextmanager
+def _following(crew: Crew, bar: Bar) -> Iterator[None]:
+    """Keep the bar up to date while this thread does the work itself."""
+    done = threading.Event()
+
+    def follow() -> None:
+        while not done.wait(2 * POLL_SECONDS):
+            _show(crew, bar)
+        _show(crew, bar)
+
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

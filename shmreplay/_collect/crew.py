@@ -1,0 +1,158 @@
+"""Starting, watching, replacing and stopping worker processes."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing import util
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from multiprocessing.sharedctypes import RawArray
+from typing import Any
+
+import numpy as np
+from gymnasium.vector.utils import CloudpickleWrapper
+
+from .._errors import BufferFull, WorkerError
+from .._store import Store
+from . import process
+from .worker import Job, Tally, Task
+
+MAX_RESTARTS = 8  # for each worker
+GRACE_SECONDS = 2.0  # for a worker to close its environments, before it is killed
+
+
+@dataclass
+class Running:
+    task: Task
+    process: BaseProcess
+    report: Connection
+
+
+class Crew:
+    def __init__(
+        self, store: Store, job: Job, size: int, seed: int | None, start_method: str | None
+    ) -> None:
+        self._store, self._job = store, job
+        # Asking for the default context would fix it, and break a later set_start_method.
+        self._method = (
+            start_method
+            or multiprocessing.get_start_method(allow_none=True)
+            or multiprocessing.get_all_start_methods()[0]
+        )
+        self._context: Any = multiprocessing.get_context(self._method)
+        # Where the buffer has got to is part of the seed, so that a top-up brings new steps.
+        status = store.status()
+        progress = status.head if status.head > status.tail else 0
+        self._seeds = np.random.SeedSequence(seed, spawn_key=(progress,))
+        self._running: list[Running] = []
+        self.tallies: Any = RawArray(Tally, size)
+        self.restarts = [0] * size
+        self.found_full = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    def total(self, count: str) -> Any:
+        return sum(getattr(tally, count) for tally in self.tallies)
+
+    def _new_task(self, index: int, quota: int | None) -> Task:
+        return Task(index, self._seeds.spawn(1)[0], quota)
+
+    def run_here(self, quota: int) -> None:
+        self._accept(
+            process.attempt(self._store, self._job, self._new_task(0, quota), self.tallies[0])
+        )
+
+    def start(self, index: int, quota: int | None) -> None:
+        if multiprocessing.current_process().daemon:
+            raise RuntimeError(
+                "a daemon process, such as a Pool's, cannot start workers; use workers=0"
+            )
+        task = self._new_task(index, quota)
+        self.tallies[index].started = False
+        report, workers_end = self._context.Pipe(duplex=False)
+        job = CloudpickleWrapper(self._job)
+        child = self._context.Process(
+            target=process.main,
+            args=(self._store, job, task, self.tallies, os.getpid(), workers_end),
+            name=f"shmreplay-worker-{index}",
+            daemon=True,
+        )
+        # The child inherits this mask, and so cannot be interrupted before it is ready. A fork
+        # server would inherit it too, and pass it on to children that are not ours.
+        held = set() if self._method == "forkserver" else {signal.SIGINT, signal.SIGTERM}
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
+        try:
+            child.start()
+            self._running.append(Running(task, child, report))
+        finally:
+            workers_end.close()
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def poll(self, timeout: float) -> None:
+        """Wait a little for workers to end. Replaces the killed, and raises for the failed."""
+        ready = wait([worker.report for worker in self._running], timeout)
+        for worker in [w for w in self._running if w.report in ready or not w.process.is_alive()]:
+            outcomes = _last_words(worker)
+            code = self._reap(worker, time.monotonic() + GRACE_SECONDS)
+            if outcomes:
+                self._accept(outcomes[0])
+            elif not util.is_exiting():  # type: ignore[attr-defined]
+                self._replace(worker.task, code)
+
+    def _accept(self, outcome: process.Outcome) -> None:
+        if isinstance(outcome, BufferFull):
+            self.found_full = True
+        elif outcome is not None:
+            raise outcome
+
+    def _replace(self, task: Task, code: int) -> None:
+        if code > 0 and not self.tallies[task.index].started:
+            raise WorkerError(
+                f"worker {task.index} could not start; its error is on standard error. With "
+                f"{self._method}, the main script needs `if __name__ == '__main__':`"
+            )
+        if self.restarts[task.index] == MAX_RESTARTS:
+            cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"status {code}"
+            raise WorkerError(
+                f"worker {task.index} died {MAX_RESTARTS + 1} times, the last with {cause}; "
+                "look for a crash in the environment, or a lack of memory"
+            )
+        self.restarts[task.index] += 1
+        self.start(task.index, task.quota)
+
+    def _reap(self, worker: Running, deadline: float) -> int:
+        worker.process.join(max(deadline - time.monotonic(), 0))
+        worker.process.kill()
+        worker.process.join()
+        code = worker.process.exitcode or 0
+        self._running.remove(worker)
+        worker.report.close()
+        return code
+
+    def stop(self) -> BaseException | None:
+        """End every worker. Returns an error that one had reported, but nobody had collected."""
+        errors = [outcome for worker in self._running for outcome in _last_words(worker) if outcome]
+        try:
+            for worker in self._running:
+                worker.process.terminate()
+            deadline = time.monotonic() + GRACE_SECONDS
+            for worker in list(self._running):
+                self._reap(worker, deadline)
+        finally:
+            for worker in self._running:  # a second Ctrl-C cut the wait short
+                worker.process.kill()
+        return errors[0] if errors else None
+
+
+def _last_words(worker: Running) -> list[process.Outcome]:
+    with suppress(EOFError, OSError):
+        if worker.report.poll():
+            return [worker.report.recv()]
+    return []

@@ -1,0 +1,104 @@
+"""Making environments from whatever a user names one by."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from .._errors import SchemaError
+from .._field import fields_of
+from .._schema import Schema
+from .._tree import dotted, walk
+
+Env = gym.Env[Any, Any]
+
+
+class EnvSource:
+    """An id, a factory or an instance, as something that makes any number of environments."""
+
+    def __init__(
+        self, env: Any, kwargs: Mapping[str, Any] | None, max_episode_steps: int | None = None
+    ) -> None:
+        self.env, self.kwargs, self.max_episode_steps = env, dict(kwargs or {}), max_episode_steps
+        self.is_id = isinstance(env, (str, EnvSpec))
+        self.is_instance = not isinstance(env, type) and hasattr(env, "action_space")
+        if not (self.is_id or self.is_instance or callable(env)):
+            raise TypeError(f"env must be an id, a factory or an environment, not {env!r}")
+        if self.is_instance and self.kwargs:
+            raise ValueError("env_kwargs is for an id or a factory, but env is already made")
+        if self.is_id and max_episode_steps is not None:
+            self.kwargs["max_episode_steps"] = max_episode_steps
+
+    def resolve_id(self) -> None:
+        """Fail here if an id is wrong, and spare workers from needing it in their registry."""
+        if not self.is_id:
+            return
+        with self.make() as env:
+            if isinstance(self.env, str) and env.spec:
+                self.env = gym.spec(env.spec.id)
+
+    def make(self) -> Env:
+        if self.is_id:
+            return gym.make(self.env, **self.kwargs)
+        env: Env = copy.deepcopy(self.env) if self.is_instance else self.env(**self.kwargs)
+        if self.max_episode_steps is None or isinstance(env, VectorEnv):
+            return env
+        return gym.wrappers.TimeLimit(env, self.max_episode_steps)
+
+    def make_native(self, num_envs: int, schema: Schema) -> VectorEnv[Any, Any, Any] | None:
+        """The environment's own vector version, if it has one that suits the buffer.
+
+        Some do not: ALE's shrinks and stacks frames, which its single environment does not.
+        """
+        spec = self.env
+        if not isinstance(spec, EnvSpec) or not spec.vector_entry_point or spec.additional_wrappers:
+            return None
+        try:
+            envs = gym.make_vec(spec, num_envs, "vector_entry_point", **self.kwargs)
+        except TypeError:  # it lacks an argument that the single one has
+            return None
+        mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.DISABLED))
+        if mode != AutoresetMode.DISABLED and not mismatch(envs, schema):
+            return envs
+        envs.close()
+        return None
+
+
+def _spaces(env: Any) -> tuple[Any, Any]:
+    if hasattr(env, "single_observation_space"):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space
+
+
+def spaces_of(env: Any, kwargs: Mapping[str, Any] | None) -> tuple[Any, Any]:
+    source = EnvSource(env, kwargs)
+    if source.is_instance:
+        return _spaces(env)
+    made = source.make()
+    try:
+        return _spaces(made)
+    finally:
+        made.close()
+
+
+def mismatch(env: Any, schema: Schema) -> SchemaError | None:
+    """Why the buffer cannot hold this environment's steps. Its dtypes may be narrower."""
+    for name, space in zip(("obs", "action"), _spaces(env), strict=True):
+        given, stored = (
+            {dotted(path): field.shape for path, field in walk(tree, (name,))}
+            for tree in (fields_of(space, (name,)), schema.fields[name])
+        )
+        if given.keys() != stored.keys() or any(
+            given[leaf] != shape and (given[leaf], shape) != ((1,), ())
+            for leaf, shape in stored.items()
+        ):
+            return SchemaError(
+                f"the buffer holds {stored}, but the environment gives {given}; "
+                "create the buffer with ReplayBuffer.for_env"
+            )
+    return None

@@ -1,0 +1,58 @@
+"""A worker as a process: signals, its parent's death, and reporting how it ended."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import psutil
+
+from .._errors import BufferClosed, BufferFull, WorkerError
+from .._store import Store
+from .worker import Job, Tally, Task, Unsuitable, work
+
+Outcome = BaseException | None  # None for a quota that was met
+
+
+def attempt(store: Store, job: Job, task: Task, tally: Tally) -> Outcome:
+    """Work, and return the exception that the caller of `fill` should see."""
+    try:
+        work(store, job, task, tally)
+    except Unsuitable as error:
+        return error.__cause__
+    except (BufferFull, BufferClosed) as error:
+        return error
+    except (Exception, SystemExit):
+        return WorkerError(f"worker {task.index} failed:\n\n{traceback.format_exc().rstrip()}")
+    return None
+
+
+def main(store: Store, job: Any, task: Task, tallies: Any, parent: int, report: Connection) -> None:
+    tally = tallies[task.index]
+    tally.started = True
+    # Ctrl-C reaches the whole process group. The parent handles it, and then asks us to stop.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Closing ends a wait or the next write with an exception, so a step is never half counted.
+    signal.signal(signal.SIGTERM, lambda *_: store.core.close())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+
+    outcome = attempt(store, job.fn, task, tally)
+    if not isinstance(outcome, BufferClosed):
+        with suppress(BrokenPipeError):
+            report.send(outcome)
+
+
+def _exit_with(pid: int) -> None:
+    """Polls, because the kernel's death signal follows a thread, and pipes leak into forks."""
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    os._exit(1)

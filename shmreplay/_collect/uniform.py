@@ -1,0 +1,130 @@
+"""The default policy: uniform over the action space."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from .._field import Field
+from .._schema import Schema
+from .._tree import Tree, map_leaves, walk
+from .policy import Act
+
+BLOCK_VALUES = 4096  # one call to a space's `sample` costs more than a cheap environment's step
+
+
+def unsupported(space: Any, schema: Schema) -> ValueError | None:
+    """Why the default policy cannot act here."""
+    for _, part in walk(_parts(space)):
+        if isinstance(part, spaces.Box) and not part.is_bounded():
+            return ValueError(f"{part} is unbounded, so it has no uniform action; pass a policy")
+    shapes: dict[str, tuple[int, ...]] = {"log_prob": ()}
+    if isinstance(space, spaces.Discrete):
+        shapes["probs"] = shapes["action_mask"] = (int(space.n),)
+    for name in schema.extras:
+        field = schema.fields[name]
+        if not isinstance(field, Field) or field.shape != shapes.get(name):
+            return ValueError(
+                f"the default policy can fill in extras of the shapes {shapes}, but not {name!r}; "
+                "pass a policy that returns Act(action, **extras)"
+            )
+    return None
+
+
+class UniformPolicy:
+    def __init__(self, space: Any, extras: tuple[str, ...], rng: np.random.Generator) -> None:
+        self._space, self._parts, self._rng = copy.deepcopy(space), _parts(space), rng
+        self._space.seed(int(rng.integers(2**32)))
+        self._wanted = extras
+        self.extras = self._extras(None)  # where there is no mask
+        self._actions = self._draw_in_blocks()
+
+    def __call__(self, obs: Any, info: dict[str, Any]) -> Any:
+        if (mask := info.get("action_mask")) is None:
+            return Act(next(self._actions), **self.extras) if self._wanted else next(self._actions)
+        if isinstance(self._space, spaces.Discrete):
+            allowed = np.flatnonzero(mask)
+            choice = allowed[int(self._rng.random() * len(allowed))] if len(allowed) else 0
+            action = int(self._space.start + choice)
+        else:
+            mask = map_leaves(lambda part: np.asarray(part, np.int8), mask)
+            action = self._space.sample(mask)
+        return Act(action, **self._extras(mask))
+
+    def draw(self, count: int) -> Tree:
+        """That many actions, with a leading axis."""
+        return map_leaves(lambda part: _draw(part, count, self._rng), self._parts)
+
+    def _draw_in_blocks(self) -> Iterator[Any]:
+        values = sum(math.prod(part.shape) for _, part in walk(self._parts))
+        count = BLOCK_VALUES // max(values, 1) + 1
+        while True:
+            block = self.draw(count)
+            if isinstance(self._space, spaces.Discrete):
+                yield from block.tolist()
+            elif isinstance(block, np.ndarray) and block.ndim > 1:
+                yield from block
+            else:
+                for i in range(count):
+                    yield map_leaves(_row(i), block, self._parts)
+
+    def _extras(self, mask: Any) -> dict[str, Any]:
+        if not self._wanted:
+            return {}
+        values: dict[str, Any] = {"log_prob": -_log_size(self._parts, mask)}
+        if isinstance(self._space, spaces.Discrete):
+            allowed = np.ones(self._space.n, bool) if mask is None else np.array(mask, bool)
+            # With nothing allowed, the action is the first, as it is in Gymnasium.
+            probs = allowed / allowed.sum() if allowed.any() else np.arange(self._space.n) == 0
+            values.update(action_mask=allowed, probs=probs.astype(np.float32))
+        return {name: values[name] for name in self._wanted}
+
+
+def _row(i: int) -> Any:
+    return lambda block, part: block[i] if isinstance(part, spaces.Discrete) else block[i, ...]
+
+
+def _parts(space: Any) -> Tree:
+    """A space as plain dicts and tuples of simple spaces."""
+    if isinstance(space, (spaces.Dict, spaces.Tuple)):
+        space = space.spaces
+    if isinstance(space, dict):
+        return {key: _parts(part) for key, part in space.items()}
+    return tuple(map(_parts, space)) if isinstance(space, tuple) else space
+
+
+def _limits(space: Any) -> tuple[Any, Any]:
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, np.int8), np.ones(space.shape, np.int8)
+    return space.start, space.start + (
+        (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+    )
+
+
+def _draw(space: Any, count: int, rng: np.random.Generator) -> Any:
+    (low, high), shape = _limits(space), (count, *space.shape)
+    if space.dtype.kind != "f":
+        return rng.integers(low, high, shape, space.dtype, endpoint=True)
+    share = rng.random(shape)
+    return np.clip(low * (1 - share) + high * share, low, high).astype(space.dtype)
+
+
+def _log_size(parts: Tree, mask: Any) -> float:
+    """The log of the number, or volume, of the actions that a Gymnasium mask allows."""
+    if isinstance(parts, (dict, tuple)):
+        keys = parts if isinstance(parts, dict) else range(len(parts))
+        return sum(_log_size(parts[key], None if mask is None else mask[key]) for key in keys)
+    if mask is None:
+        low, high = (np.asarray(limit, np.float64) for limit in _limits(parts))
+        sizes = np.atleast_1d(high - low + (parts.dtype.kind != "f"))
+        return float(np.log(sizes[sizes > 0]).sum())
+    if isinstance(parts, spaces.MultiBinary):  # 2 marks a bit that is free
+        return math.log(2) * int(np.count_nonzero(mask == 2))
+    return sum(math.log(np.count_nonzero(choices) or 1) for _, choices in walk(mask))
