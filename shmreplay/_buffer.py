@@ -288,7 +288,7 @@ class ReplayBuffer(Adding, Trajectories):
         return _core.Pause(self._store.core)
 
     def dataset(self) -> Dataset:
-        """The rows that are live now, by key. Reading one since overwritten is a `StaleKeyError`."""
+        """The rows live now, by key. Reading one since overwritten is a `StaleKeyError`."""
         return Dataset(LiveRows(self), self.keys())
 
     def snapshot(self) -> Dataset:

@@ -44,7 +44,7 @@ def _as_numbers(name: str, field: Field, value: Any) -> NDArray[Any]:
         ) from None
     if isinstance(value, (list, tuple)) and array.dtype.kind == "f" and field.dtype.kind != "f":
         array = np.array(value, object)  # one float in a list must not round its large integers
-    if array.dtype.kind == "O" and array.size:
+    if array.dtype.kind == "O":
         items = [x.item() if getattr(x, "shape", None) == () else x for x in array.flat]
         if all(isinstance(item, numbers.Real) for item in items):
             return np.array(items, object).reshape(array.shape)

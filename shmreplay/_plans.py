@@ -1,4 +1,4 @@
-"""Turning a read's options into what the core understands. Plans are cached, so they can be fussy."""
+"""A read's options, as the core understands them. Plans are cached, so they can be fussy."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ class Contents(NamedTuple):
 
 
 def entropy(seed: int | None) -> tuple[int, int]:
-    """Two unrelated 64-bit values: one to seed a handle's draws, and one for a new buffer's salt."""
+    """Two unrelated 64-bit values: a seed for a handle's draws, and a new buffer's salt."""
     sequence = np.random.SeedSequence(None if seed is None else whole("seed", seed, 0, 2**128))
     draws, salt = sequence.generate_state(2, np.uint64).tolist()
     return draws, salt

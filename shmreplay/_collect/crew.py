@@ -77,7 +77,7 @@ class Crew:
         task = self._new_task(index, quota)
         self.tallies[index].started = False
         report, workers_end = self._context.Pipe(duplex=False)
-        job = CloudpickleWrapper(self._job)
+        job = CloudpickleWrapper(self._job)  # type: ignore[arg-type]
         child = self._context.Process(
             target=process.main,
             args=(self._store, job, task, self.tallies, os.getpid(), workers_end),
@@ -103,7 +103,7 @@ class Crew:
             code = self._reap(worker, time.monotonic() + GRACE_SECONDS)
             if outcomes:
                 self._accept(outcomes[0])
-            elif not util.is_exiting():  # type: ignore[attr-defined]
+            elif not util.is_exiting():
                 self._replace(worker.task, code)
 
     def _accept(self, outcome: process.Outcome) -> None:

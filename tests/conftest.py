@@ -1,0 +1,59 @@
+import os
+import uuid
+from contextlib import ExitStack, suppress
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import shmreplay as sr
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--stress",
+        type=float,
+        default=1,
+        metavar="FACTOR",
+        help="make the stress tests this much longer",
+    )
+
+
+@pytest.fixture
+def make():
+    """Creates seeded buffers, by default of scalars, then checks and closes them."""
+    with ExitStack() as stack:
+
+        def make(capacity=100, obs=None, action=None, **options):
+            options.setdefault("seed", 0)
+            spaces = (
+                sr.Field() if obs is None else obs,
+                sr.Field((), "int64") if action is None else action,
+            )
+            buffer = stack.enter_context(sr.ReplayBuffer(capacity, *spaces, **options))
+            stack.callback(check_if_open, buffer)
+            return buffer
+
+        yield make
+
+
+def check_if_open(buffer):
+    with suppress(sr.BufferClosed):
+        buffer.check()
+
+
+@pytest.fixture
+def name():
+    """A buffer name that nobody else uses, and that is removed afterwards."""
+    name = f"test-{uuid.uuid4().hex}"
+    yield name
+    with suppress(FileNotFoundError):
+        os.unlink(f"/dev/shm/{name}")

@@ -1,0 +1,112 @@
+"""What several test files need."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+import shmreplay as sr
+from shmreplay._tree import walk
+
+ROOT = Path(__file__).parent.parent
+START_METHODS = ["fork", "spawn", "forkserver"]
+PRIORITIES = [None, sr.Rank(), sr.Proportional()]
+PATIENCE = 60  # seconds for something that should happen at once
+
+
+def add_episode(writer, observations, end="terminated", rewards=None):
+    """One transition for each neighbouring pair. Its action is its step number."""
+    keys = []
+    for step in range(len(observations) - 1):
+        last = step == len(observations) - 2
+        reward = 1.0 if rewards is None else rewards[step]
+        flags = (last and end == "terminated", last and end == "truncated")
+        keys.append(writer.add(observations[step], step, observations[step + 1], reward, *flags))
+    return keys
+
+
+def add_steps(buffer, count, **options):
+    """One open episode whose observations count up from 0."""
+    obs, zeros = np.arange(count + 1.0), np.zeros(count, int)
+    return buffer.extend(obs[:-1], zeros, obs[1:], zeros, zeros, consecutive=True, **options)
+
+
+def everything(buffer, **options):
+    return buffer.get(buffer.keys(), **options)
+
+
+def assert_same(actual, expected):
+    """Two batches, or trees of arrays, are equal in nesting, dtypes, shapes and bytes."""
+    actual, expected = (
+        dict(walk(x.asdict() if isinstance(x, sr.TransitionBatch) else x))
+        for x in (actual, expected)
+    )
+    assert actual.keys() == expected.keys()
+    for path, array in expected.items():
+        np.testing.assert_array_equal(actual[path], array, strict=True, err_msg=str(path))
+
+
+def assert_distributed(draws, probabilities):
+    """A chi-squared test that values 0, 1, ... were drawn with these relative probabilities."""
+    probabilities = np.asarray(probabilities, float) / np.sum(probabilities)
+    counts = np.bincount(np.ravel(draws).astype(int), minlength=len(probabilities))
+    possible = probabilities > 0
+    assert not counts[~possible].any()
+    assert stats.chisquare(counts[possible], probabilities[possible] * counts.sum()).pvalue > 1e-4
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.002)
+
+
+def exists(name):
+    return os.path.exists(f"/dev/shm/{name}")
+
+
+@contextmanager
+def running(target, *args, method="fork"):
+    """A process that is killed, if need be, when the block ends."""
+    process = multiprocessing.get_context(method).Process(target=target, args=args)
+    process.start()
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.join()
+
+
+def run(target, *args, method="fork"):
+    with running(target, *args, method=method) as process:
+        process.join(PATIENCE)
+        assert process.exitcode == 0
+
+
+def script(code):
+    preamble = "import os, sys, time, numpy as np, shmreplay as sr\n"
+    return [
+        sys.executable,
+        "-W",
+        "error",
+        "-W",
+        "ignore::DeprecationWarning",
+        "-c",
+        preamble + textwrap.dedent(code),
+    ]
+
+
+def run_script(code, prefix=(), **options):
+    """Run code in an unrelated process, which must succeed silently. Returns what it printed."""
+    command = [*prefix, *script(code)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=3 * PATIENCE, **options)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
