@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -122,6 +123,40 @@ class ReplayBuffer(Adding, Trajectories):
         Raises `BufferNotFound`, or `FormatError` for a foreign or damaged segment.
         """
         return cls._on(Store.attach(name, seed=seed, lock_timeout=lock_timeout))
+
+    @classmethod
+    def load(
+        cls: type[Self],
+        path: str | os.PathLike[str],
+        *,
+        capacity: int | None = None,
+        fields: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> Self:
+        """A new buffer from a file that `save` wrote, or from another tool's `.npz`.
+
+        Args:
+            capacity: The default is the saved one, or the number of rows. A smaller one keeps the
+                newest rows, with a warning.
+            fields: For another tool's file, our names and its own: `{"terminated": "done"}`.
+                Names that are not standard become extras.
+            options: Those of the constructor, except `extras`. They override the saved ones.
+
+        Raises `FormatError` or `OutOfSharedMemory`, and leaves no segment. Nothing is unpickled.
+        """
+        from ._files.load import load
+
+        return cls._on(load(path, capacity, fields, options))
+
+    def save(self, path: str | os.PathLike[str], *, compress: bool = False) -> None:
+        """Write an `.npz` file at exactly `path`, atomically and durably. Writers wait meanwhile.
+
+        It keeps rows, keys, episodes, priorities, bootstrap resamples and `options`. After an
+        `OSError` or a kill, any earlier file at `path` is still whole.
+        """
+        from ._files.native import save
+
+        save(self._store, path, compress)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._on, (self._store,)

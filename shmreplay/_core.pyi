@@ -95,7 +95,9 @@ class Core:
 
 @final
 class Stream:
-    def __new__(cls, core: Core, lanes: int = 0, limited: bool = True) -> Stream: ...
+    def __new__(
+        cls, core: Core, lanes: int = 0, limited: bool = True, overwrite: bool = False
+    ) -> Stream: ...
     def add(self, values: tuple[Any, ...], priority: Any, timeout: float | None, /) -> int: ...
     def extend(
         self,

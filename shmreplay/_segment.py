@@ -120,8 +120,16 @@ def allocate(fd: int, offset: int, size: int) -> None:
         raise
 
 
+def names(name: str, inode: int | None) -> bool:
+    """Whether a name still leads to that segment, or for `None`, to any."""
+    try:
+        return inode in (None, os.lstat(FOLDER / name).st_ino)
+    except FileNotFoundError:
+        return False
+
+
 def remove(name: str, inode: int | None) -> None:
     """Remove a name, unless it has since been given to another segment."""
     with suppress(FileNotFoundError):
-        if inode is None or os.lstat(FOLDER / name).st_ino == inode:
+        if names(name, inode):
             os.unlink(FOLDER / name)

@@ -47,14 +47,6 @@ class Status(NamedTuple):
     total_mass: float
 
 
-class Contents(NamedTuple):
-    """What a new segment starts with: the rows [tail, head), from slot 0."""
-
-    tail: int = 0
-    head: int = 0
-    episodes: int = 0
-
-
 def entropy(seed: int | None) -> tuple[int, int]:
     """Two unrelated 64-bit values: a seed for a handle's draws, and a new buffer's salt."""
     sequence = np.random.SeedSequence(None if seed is None else whole("seed", seed, 0, 2**128))
@@ -82,9 +74,9 @@ class Store:
         persist: bool = False,
         seed: int | None = None,
         lock_timeout: float = 30.0,
-        populate: Callable[[Store], Contents] | None = None,
+        populate: Callable[[Store], None] | None = None,
     ) -> Store:
-        """`populate` writes through the views below, before anyone else can attach."""
+        """`populate` must call `start`, and can add rows before anyone else can attach."""
         from multiprocessing.util import Finalize
 
         identity = os.urandom(8).hex()
@@ -97,9 +89,7 @@ class Store:
                 _segment.allocate(fd, 0, store.header.size)
                 store.header.write(fd, ready=False)
                 _segment.reserve(fd, store._map(fd))
-                store._open(*(populate(store) if populate else Contents()))
-                if populate and (problem := store.core.check()):
-                    raise FormatError(f"the saved rows are inconsistent: {problem}")
+                (populate or Store.start)(store)
                 store.header.write(fd, ready=True)
         except BaseException:
             store.close()
@@ -137,6 +127,10 @@ class Store:
         self._memory = _core.map_file(fd, self.nbytes)
         return self._memory
 
+    def start(self, tail: int = 0, head: int = 0, episodes: int = 0) -> None:
+        """Set up a new segment. The rows [tail, head) have been written through the views."""
+        self._open(tail, head, episodes)
+
     def _open(self, *contents: int) -> None:
         self.memory.flags.writeable = False  # from here on, only the core writes
         self.core.open(self.memory[self.header.size :], *contents)
@@ -151,6 +145,9 @@ class Store:
         _segment.remove(self.name, self._inode)
         if self._give_up_name:
             self._give_up_name()
+
+    def is_named(self) -> bool:
+        return _segment.names(self.name, self._inode)
 
     def status(self) -> Status:
         return Status(*self.core.status())

@@ -145,7 +145,7 @@ static Status admit(Call *call, const Write *w, char *notes) {
     for (;;) {
         Status status = lock_for_writing(call);
         if (status) return status;
-        if (b->reject && !all_rows_fit(b, w, notes)) status = FULL;
+        if (b->reject && !w->overwrite && !all_rows_fit(b, w, notes)) status = FULL;
         else if (w->limited && rate_balance(b) > b->tolerance) status = RATE_LIMITED;
         else return OK;
         unlock(call);

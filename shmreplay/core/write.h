@@ -32,6 +32,7 @@ typedef struct {
     Column priorities;     /* floats; no data for the default */
     const bool *skip;      /* rows to leave out, or NULL */
     bool limited;          /* whether to wait for the rate limit */
+    bool overwrite;        /* even in a buffer that rejects */
     Joining joining;
     Lane *lanes;
     const Column *last_obs; /* each lane's latest next_obs, a column for each observation leaf */

@@ -7,7 +7,7 @@ typedef struct {
     Core *core;
     int64_t n_lanes;
     int64_t rows; /* the leading axis of `step` and `reset`: n_lanes, or ONE_ROW */
-    bool limited;
+    bool limited, overwrite;
     bool busy;
     unsigned forks;
     Lane *lanes;
@@ -43,12 +43,12 @@ static void stream_free(Stream *self) {
 }
 
 static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"core", "lanes", "limited", NULL};
+    static char *names[] = {"core", "lanes", "limited", "overwrite", NULL};
     Core *core;
     unsigned lanes = 0;
-    int limited = true;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!|Ip", names, core_type, &core, &lanes,
-                                     &limited))
+    int limited = true, overwrite = false;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!|Ipp", names, core_type, &core, &lanes,
+                                     &limited, &overwrite))
         return NULL;
     Stream *self = (Stream *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
@@ -58,6 +58,7 @@ static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     self->n_lanes = (int64_t)n_lanes;
     self->rows = lanes ? self->n_lanes : ONE_ROW;
     self->limited = limited;
+    self->overwrite = overwrite;
     self->forks = os_forks;
     self->lanes = PyMem_Calloc(n_lanes, sizeof(Lane));
     self->idle = PyMem_Calloc(n_lanes, sizeof(bool));
@@ -143,6 +144,7 @@ static PyObject *write_values(Stream *self, Joining joining, int64_t rows, PyObj
         .columns = input.columns,
         .skip = joining == PARALLEL ? self->idle : NULL,
         .limited = self->limited,
+        .overwrite = self->overwrite,
         .joining = joining,
         .lanes = self->lanes,
         .last_obs = self->last_obs,

@@ -1,0 +1,171 @@
+"""`.npz` archives, a run of rows at a time. Nothing in one is trusted, and nothing is unpickled."""
+
+from __future__ import annotations
+
+import math
+import os
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import DTypeLike, NDArray
+
+from .._errors import FormatError
+from .._progress import Bar, progress_bar
+
+CHUNK_BYTES = 2**20  # small enough to stay in the cache between the steps of a copy
+FLUSH_BYTES = 2**25
+
+
+def rows_per_chunk(row_bytes: int) -> int:
+    return max(CHUNK_BYTES // max(row_bytes, 1), 1)
+
+
+def bar_if_slow(label: str, total_bytes: int) -> Bar:
+    return progress_bar(label, total_bytes, "B", show=True, delay=2)
+
+
+class Writer:
+    def __init__(self, archive: zipfile.ZipFile, file: BinaryIO, bar: Bar) -> None:
+        self._archive, self._file, self._bar = archive, file, bar
+        self._flushed = 0
+
+    def write(
+        self, name: str, shape: tuple[int, ...], dtype: DTypeLike, chunks: Iterable[NDArray[Any]]
+    ) -> None:
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        with self._archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            npy.write_array_header_1_0(member, header)
+            for chunk in chunks:
+                member.write(np.ascontiguousarray(chunk, dtype).reshape(-1).view(np.uint8).data)
+                self._bar.update(chunk.nbytes)
+                self._start_writeback()
+
+    def write_whole(self, name: str, array: NDArray[Any]) -> None:
+        self.write(name, array.shape, array.dtype, [array])
+
+    def _start_writeback(self) -> None:
+        """Let the disk work while we copy, so that the closing fsync has little left to do."""
+        position = self._file.tell()
+        if position - self._flushed >= FLUSH_BYTES:
+            length = position - self._flushed
+            os.posix_fadvise(self._file.fileno(), self._flushed, length, os.POSIX_FADV_DONTNEED)
+            self._flushed = position
+
+
+@contextmanager
+def writing(file: BinaryIO, compress: bool, total_bytes: int) -> Iterator[Writer]:
+    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    with zipfile.ZipFile(file, "w", method) as archive, bar_if_slow("save", total_bytes) as bar:
+        yield Writer(archive, file, bar)
+
+
+@contextmanager
+def _parsing(what: str) -> Iterator[None]:
+    """zipfile, its codecs and NumPy's header parser raise all sorts of things for bad input."""
+    try:
+        yield
+    except FormatError:
+        raise
+    except Exception as error:
+        raise FormatError(
+            f"{what} is cut short or damaged ({type(error).__name__}: {error})"
+        ) from None
+
+
+class Reader(ExitStack):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self.label = repr(os.fsdecode(path))
+        with ExitStack() as opening:
+            file = opening.enter_context(open(path, "rb"))
+            if file.read(2) != b"PK":
+                raise FormatError(f"{self.label} is not an .npz file, such as numpy.savez writes")
+            with _parsing(self.label):
+                self._archive = opening.enter_context(zipfile.ZipFile(file))
+            self.push(opening.pop_all())
+        self._members = {
+            info.filename.removesuffix(".npy"): info for info in self._archive.infolist()
+        }
+        self.names = list(self._members)
+
+    def open(self, name: str) -> Array:
+        if name not in self._members:
+            raise FormatError(f"{self.label} has no array {name!r}; it has {self.names}")
+        return Array(self, self._archive, self._members[name], f"{name!r} in {self.label}")
+
+
+class Array:
+    """One array of an archive, to be read in order. Its checksum is verified at its end."""
+
+    def __init__(
+        self, owner: ExitStack, archive: zipfile.ZipFile, info: zipfile.ZipInfo, label: str
+    ) -> None:
+        self._owner, self.label = owner, label
+        with _parsing(label), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about headers from Python 2
+            self._member = owner.enter_context(archive.open(info))
+            is_first_version = npy.read_magic(self._member) == (1, 0)
+            read_header = (
+                npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+            )
+            self.shape, fortran_order, self.dtype = read_header(self._member)
+            held = info.file_size - self._member.tell()
+        if self.dtype.hasobject:
+            raise FormatError(
+                f"{label} holds pickled objects, which are never loaded; save numbers"
+            )
+        self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+        if self.nbytes != held or any(size < 0 for size in self.shape):
+            raise FormatError(
+                f"{label} is cut short or damaged: its header claims shape {self.shape}, or "
+                f"{self.nbytes:,} bytes, but it holds {held:,}"
+            )
+        self._by_columns = fortran_order and len(self.shape) > 1 and self.nbytes > 0
+        self._spool: BinaryIO | None = None
+        self._position = 0
+
+    def _bytes(self, count: int) -> bytes:
+        with _parsing(self.label):
+            data = self._member.read(count)
+        if len(data) != count:
+            raise FormatError(f"{self.label} is cut short")
+        return data
+
+    def read_scalar(self, max_bytes: int) -> Any:
+        if self.shape or not 0 < self.nbytes <= max_bytes or self.dtype.kind not in "iuS":
+            raise FormatError(f"{self.label} is damaged: it should be one small value")
+        return np.frombuffer(self._bytes(self.nbytes), self.dtype).item()
+
+    def read(self, rows: int) -> NDArray[Any]:
+        """The next rows, or as many as are left."""
+        rows = min(rows, self.shape[0] - self._position)
+        self._position += rows
+        if not self._by_columns:
+            data = self._bytes(rows * self.row_bytes)
+            return np.frombuffer(data, self.dtype).reshape(rows, *self.shape[1:])
+        if self._spool is None:  # a row is spread over the whole array, so unpack that to disk
+            self._spool = self._owner.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            for start in range(0, self.nbytes, CHUNK_BYTES):
+                self._spool.write(self._bytes(min(CHUNK_BYTES, self.nbytes - start)))
+            self._spool.flush()
+        whole = np.memmap(self._spool, self.dtype, "r", shape=self.shape, order="F")
+        return np.array(whole[self._position - rows : self._position], order="C")
+
+
+def in_step(
+    arrays: list[Array], bar: Bar | None = None
+) -> Iterator[tuple[int, list[NDArray[Any]]]]:
+    """Chunks of arrays of one length, each with the number of its first row."""
+    rows = rows_per_chunk(sum(array.row_bytes for array in arrays))
+    for start in range(0, arrays[0].shape[0], rows):
+        chunks = [array.read(rows) for array in arrays]
+        yield start, chunks
+        if bar is not None:
+            bar.update(sum(chunk.nbytes for chunk in chunks))
