@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 from scipy import stats
 
 import shmreplay as sr
@@ -110,3 +112,15 @@ def run_script(code, prefix=(), **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=3 * PATIENCE, **options)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.strip()
+
+
+def with_private_shm(size):
+    """A command prefix that gives a process a /dev/shm of its own, or a skip if none can."""
+    prefix = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    prefix += ["sh", "-c", f'mount -t tmpfs -o size={size} tmpfs /dev/shm && exec "$@"', "sh"]
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*prefix, "true"], capture_output=True).returncode
+    ):
+        pytest.skip("this system does not allow a private mount namespace")
+    return prefix

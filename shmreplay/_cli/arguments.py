@@ -1,0 +1,109 @@
+"""The commands and their arguments."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, NoReturn
+
+from .. import __version__
+from .._segment import check_name
+from . import inspect, manage
+from .fill import DEFAULT_SIZE, run_fill
+from .text import UsageError
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def count(text: str, low: int = 1, high: int = 2**31) -> int:
+    match = re.fullmatch(
+        r"([0-9]+(?:\.[0-9]*)?(?:e\+?[0-9]{1,2})?)([kmg]?)", text.lower().replace("_", "")
+    )
+    if match:
+        value = Decimal(match[1]) * 1000 ** " kmg".index(match[2] or " ")
+        if low <= value <= high and value == int(value):
+            return int(value)
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not a whole number from {low} to {high:,}, like 1000000, 1_000_000, 1e6 or 1M"
+    )
+
+
+def name(text: str) -> str:
+    try:
+        return check_name(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a JSON object, like '{{\"g\": 9.81}}'")
+    return value
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="shmreplay",
+        description="Fill and manage replay buffers in shared memory.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"shmreplay {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(
+        word: str, run: Callable[..., int | None], summary: str, *, json: bool = False
+    ) -> Any:
+        sub = commands.add_parser(word, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(run=run)
+        if json:
+            sub.add_argument("--json", action="store_true", help="print JSON, and nothing else")
+        return sub.add_argument
+
+    add = command(
+        "fill", run_fill, "fill a buffer from an environment, with a random policy", json=True
+    )
+    add("env", metavar="ENV", help="a Gymnasium id: CartPole-v1, or ale_py:ALE/Pong-v5")
+    number = {"type": count, "metavar": "N"}
+    add("--size", **number, help="rows to have at the end (default: the capacity)")
+    add("--capacity", **number, help=f"rows that fit (default: the size, or {DEFAULT_SIZE:,})")
+    add(
+        "--workers",
+        type=lambda text: count(text, 0, 4096),
+        metavar="N",
+        help="processes (default: one a core)",
+    )
+    add("--num-envs", **number, default=1, help="environments in each worker (default: 1)")
+    add("--seed", type=lambda text: count(text, 0, 2**64), metavar="N", help="repeat a run")
+    add("--max-episode-steps", **number, help="truncate episodes here")
+    add("--env-kwargs", type=json_object, metavar="JSON", help="arguments for gymnasium.make")
+    add("--priority", choices=("rank", "proportional"), help="give the buffer priorities")
+    add("--name", type=name, help="attach to this buffer, or create it and leave it in memory")
+    add("--out", metavar="FILE", help="save the buffer here, also after Ctrl-C")
+    add("--quiet", action="store_true", help="print no progress and no summary")
+
+    command("ls", inspect.run_ls, "list the buffers in shared memory", json=True)
+    add = command("info", inspect.run_info, "describe a buffer or a file", json=True)
+    add("target", metavar="NAME_OR_FILE")
+    add = command("watch", inspect.run_watch, "show a buffer's rates until Ctrl-C")
+    add("name", type=name, metavar="NAME")
+
+    add = command("save", manage.run_save, "save a buffer to a file")
+    add("name", type=name, metavar="NAME")
+    add("file", metavar="FILE")
+    add = command("load", manage.run_load, "load a file into a buffer that stays in memory")
+    add("file", metavar="FILE")
+    add("--name", type=name, required=True)
+    add = command("rm", manage.run_rm, "remove buffers; processes that are attached keep working")
+    add("names", type=name, metavar="NAME", nargs="+")
+    command("clean", manage.run_clean, "remove unused buffers, except persistent ones")
+    return parser

@@ -1,0 +1,136 @@
+"""`shmreplay fill`."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import Any
+
+from .._buffer import ReplayBuffer
+from .._collect.api import FillResult, fill
+from .._errors import BufferNotFound
+from .._files.atomic import check_target
+from .._options import Proportional, Rank
+from .text import UsageError, complain, explain, printable
+
+DEFAULT_SIZE = 100_000
+PRIORITIES: dict[str, type[Rank | Proportional]] = {"rank": Rank, "proportional": Proportional}
+
+
+def run_fill(args: Namespace) -> None:
+    if args.out is not None:
+        try:
+            check_target(args.out)
+        except OSError as error:
+            raise UsageError(f"--out: {explain(error)}") from None
+    with _stdout_to_stderr(), _buffer_for(args) as buffer:
+        try:
+            result = fill(
+                buffer,
+                args.env,
+                args.size,
+                workers=args.workers,
+                num_envs=args.num_envs,
+                seed=args.seed,
+                env_kwargs=args.env_kwargs,
+                max_episode_steps=args.max_episode_steps,
+                progress=not args.quiet,
+            )
+        except KeyboardInterrupt:
+            if args.out is not None and len(buffer):  # an empty buffer is not worth an old file
+                buffer.save(args.out)
+                complain(f"interrupted; saved {len(buffer):,} rows to {args.out}")
+            raise
+        if args.out is not None:
+            buffer.save(args.out)
+        size, capacity = len(buffer), buffer.capacity
+    _report(args, result, size, capacity)
+
+
+@contextmanager
+def _buffer_for(args: Namespace) -> Iterator[ReplayBuffer]:
+    existing = None
+    if args.name:
+        with suppress(BufferNotFound):
+            existing = ReplayBuffer.attach(args.name)
+    if existing is not None:
+        _check_matches(existing, args)
+    capacity = args.capacity or args.size or DEFAULT_SIZE if existing is None else existing.capacity
+    if args.size and args.size > capacity:
+        raise UsageError(f"--size {args.size:,} is above the capacity of {capacity:,}; lower it")
+    spaces = _spaces_of(args)
+    if existing is not None:
+        with existing:
+            yield existing
+        return
+
+    priority = PRIORITIES[args.priority]() if args.priority else None
+    keep = {"name": args.name, "persist": bool(args.name)}
+    with ReplayBuffer(capacity, *spaces, priority=priority, seed=args.seed, **keep) as buffer:
+        try:
+            yield buffer
+        finally:
+            if not len(buffer):  # a fill that failed at once leaves nothing
+                buffer.unlink()
+
+
+def _check_matches(buffer: ReplayBuffer, args: Namespace) -> None:
+    if args.capacity not in (None, buffer.capacity):
+        raise UsageError(f"{args.name} has a capacity of {buffer.capacity:,}; leave out --capacity")
+    if args.priority and not isinstance(buffer.options.priority, PRIORITIES[args.priority]):
+        raise UsageError(
+            f"{args.name} has priority={buffer.options.priority}; leave out --priority"
+        )
+
+
+def _spaces_of(args: Namespace) -> tuple[Any, Any]:
+    from .._collect.envs import spaces_of
+
+    try:
+        with warnings.catch_warnings():  # fill makes the environment again, and warns then
+            warnings.simplefilter("ignore")
+            return spaces_of(args.env, args.env_kwargs)
+    except Exception as error:
+        needs_import = args.env.startswith("ALE/")
+        hint = f" Try ale_py:{args.env}" if needs_import else ""
+        raise ValueError(f"cannot make {args.env}: {explain(error)}{hint}") from None
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Environments print banners, from C too, and standard output is for the result alone."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
+
+
+def _report(args: Namespace, result: FillResult, size: int, capacity: int) -> None:
+    if args.json:
+        report = {"env": args.env, "name": args.name, "file": args.out, "size": size}
+        report |= {"capacity": capacity, **asdict(result)}
+        if not math.isfinite(result.mean_return):
+            report["mean_return"] = None
+        print(json.dumps(report))
+    elif not args.quiet:
+        added, seconds = result.transitions, result.seconds
+        print(f"Added {added:,} transitions in {seconds:.1f} s ({added / seconds:,.0f} a second).")
+        if result.episodes:
+            print(f"{result.episodes:,} episodes ended; mean return {result.mean_return:.4g}.")
+        if args.name:
+            print(f"{args.name} holds {size:,} rows, until `shmreplay rm {args.name}`.")
+        if args.out is not None:
+            print(f"Saved {size:,} rows to {printable(args.out)}.")
+        elif not args.name:
+            print("Nothing was kept: use --name or --out to keep the rows.")

@@ -1,0 +1,137 @@
+"""The commands that only look: `ls`, `info` and `watch`."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from .._buffer import ReplayBuffer
+from .._errors import BufferNotFound, ShmReplayError
+from .._header import PERSIST, READY
+from .._segment import FOLDER
+from .describe import attached_processes, describe_buffer, describe_file
+from .manage import our_segments
+from .text import explain, in_bytes, print_table
+
+LOCK_TIMEOUT = 2.0  # someone at a terminal would rather hear soon that a holder is stopped
+WATCH_SECONDS = 1.0
+MAX_PROCESSES_SHOWN = 8
+
+
+def run_ls(args: Namespace) -> None:
+    users, entries = attached_processes(), []
+    for name, fd, flags in our_segments():
+        entry: dict[str, Any] = {
+            "name": name,
+            "size": None,
+            "capacity": None,
+            "nbytes": os.fstat(fd).st_size,
+        }
+        entry |= {
+            "persist": bool(flags & PERSIST),
+            "processes": users.get(name, []),
+            "problem": None,
+        }
+        try:
+            with ReplayBuffer.attach(
+                name, lock_timeout=LOCK_TIMEOUT if flags & READY else 0
+            ) as buffer:
+                entry |= {"size": len(buffer), "capacity": buffer.capacity}
+        except ShmReplayError as error:
+            entry["problem"] = explain(error) if flags & READY else "not finished"
+        entries.append(entry)
+    if args.json:
+        print(json.dumps(entries))
+    elif entries:
+        print_table([("NAME", "ROWS", "MEMORY", "PROCESSES", "PERSIST"), *map(_ls_row, entries)])
+    else:
+        print("No buffers.")
+
+
+def _ls_row(entry: dict[str, Any]) -> tuple[object, ...]:
+    rows = "?" if entry["problem"] else f"{entry['size']:,} of {entry['capacity']:,}"
+    persist = ("yes" if entry["persist"] else "no") + (
+        f"  ({entry['problem']})" if entry["problem"] else ""
+    )
+    return entry["name"], rows, in_bytes(entry["nbytes"]), len(entry["processes"]), persist
+
+
+def run_info(args: Namespace) -> None:
+    if args.target in os.listdir(FOLDER):
+        with ReplayBuffer.attach(args.target, lock_timeout=LOCK_TIMEOUT) as buffer:
+            about = describe_buffer(buffer)
+    elif os.path.exists(args.target):
+        about = describe_file(args.target)
+    else:
+        raise BufferNotFound(
+            f"no buffer or file is named {args.target!r}; `shmreplay ls` lists buffers"
+        )
+    if args.json:
+        print(json.dumps(about))
+    else:
+        print_table(_info_rows(about))
+
+
+def _info_rows(about: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    is_file = "file" in about
+    if is_file:
+        version = about["format_version"]
+        yield "file", about["file"] + (f" (format {version})" if version else " (another tool's)")
+    else:
+        yield "name", about["name"] + (" (persistent)" if about["persist"] else "")
+    yield "size", f"{about['size']:,} of {about['capacity']:,} rows"
+    yield "on disk" if is_file else "memory", in_bytes(about["nbytes"])
+    width = max(map(len, about["fields"]))
+    for i, (name, field) in enumerate(about["fields"].items()):
+        yield "" if i else "fields", f"{name:{width}}  {field['dtype']} {field['shape']}"
+    for name, option in about["options"].items():
+        if isinstance(option, dict):
+            values = ", ".join(f"{key}={value}" for key, value in option.items() if key != "kind")
+            yield name, f"{option['kind']}({values})"
+    yield "on full", about["options"]["on_full"]
+    complete = about["returns"]["count"] if about["returns"] else 0
+    yield "episodes", f"{complete:,} complete and stored, of {about['episodes']:,} ended"
+    for name in ("returns", "priorities"):
+        if summary := about[name]:
+            figures = {key: summary[key] for key in ("mean", "min", "max")}
+            yield (
+                name,
+                ", ".join(
+                    f"{key} {'?' if x is None else format(x, '.4g')}" for key, x in figures.items()
+                ),
+            )
+    if not is_file:
+        totals = ("added", "sampled", "stale_updates", "recoveries")
+        yield "totals", ", ".join(f"{about[name]:,} {name.replace('_', ' ')}" for name in totals)
+        yield "processes", f"{len(about['processes'])} attached"
+        for process in about["processes"][:MAX_PROCESSES_SHOWN]:
+            yield "", f"{process['pid']}  {process['command'][:56]}"
+
+
+def run_watch(args: Namespace) -> None:
+    in_place = sys.stdout.isatty()
+    with ReplayBuffer.attach(args.name) as buffer:
+        before, then = buffer.stats(), time.monotonic()
+        try:
+            while buffer._store.is_named():
+                time.sleep(WATCH_SECONDS)
+                stats, now = buffer.stats(), time.monotonic()
+                line = (
+                    f"{stats.size:,} of {stats.capacity:,} rows | "
+                    f"added {(stats.added - before.added) / (now - then):,.0f}/s | "
+                    f"sampled {(stats.sampled - before.sampled) / (now - then):,.0f}/s"
+                )
+                if in_place:
+                    line = f"\r\x1b[K{line[: shutil.get_terminal_size().columns - 1]}"
+                print(line, end="" if in_place else "\n", flush=True)
+                before, then = stats, now
+        finally:
+            if in_place:
+                print()
+    print(f"{args.name} was removed.")

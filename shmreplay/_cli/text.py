@@ -1,0 +1,45 @@
+"""What the commands print. Names and paths are users' text, and must not steer a terminal."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+
+class UsageError(Exception):
+    """A mistake in the command itself."""
+
+
+def printable(text: object) -> str:
+    escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    encoding = sys.stdout.encoding or "utf-8"
+    return escaped.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def complain(message: str) -> None:
+    print(f"shmreplay: {printable(message)}", file=sys.stderr)
+
+
+def explain(error: object) -> str:
+    """An exception or a warning as one line."""
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split())  # Gymnasium adds colours
+
+
+def in_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
