@@ -1,6 +1,5 @@
-# Sourced by the scripts beside it. `prepare [EXTRAS]` makes .venv, installs the package there and
+# Sourced from the project's root. `prepare [EXTRAS]` makes .venv, installs the package there and
 # compiles its core, doing only what is out of date. PYTHON chooses the interpreter, VENV the folder.
-cd "$(dirname "$0")/.."
 VENV=${VENV:-.venv}
 
 fail() {
