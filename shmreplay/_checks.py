@@ -15,6 +15,11 @@ T = TypeVar("T")
 MAX_COUNT = 2**31
 
 
+def unboxed(value: Any) -> Any:
+    """The Python number in a NumPy scalar, or in an array or tensor with no axes."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
 def whole(name: str, value: Any, low: int = 1, high: int = MAX_COUNT) -> int:
     if type(value) is not int:
         if isinstance(value, (bool, np.bool_)) or not hasattr(value, "__index__"):
@@ -27,8 +32,7 @@ def whole(name: str, value: Any, low: int = 1, high: int = MAX_COUNT) -> int:
 
 def real(name: str, value: Any, low: float = 0, high: float = 1e300) -> float:
     if type(value) is not float:
-        if getattr(value, "shape", None) == ():  # a NumPy scalar, or an array or tensor of one
-            value = value.item()
+        value = unboxed(value)
         if not isinstance(value, numbers.Real) or isinstance(value, bool):
             raise TypeError(f"{name} must be a number, not {value!r}")
     if not low <= value <= high:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._checks import as_array
+from ._checks import as_array, unboxed
 from ._errors import SchemaError
 from ._field import Field
 
@@ -45,7 +45,7 @@ def _as_numbers(name: str, field: Field, value: Any) -> NDArray[Any]:
     if isinstance(value, (list, tuple)) and array.dtype.kind == "f" and field.dtype.kind != "f":
         array = np.array(value, object)  # one float in a list must not round its large integers
     if array.dtype.kind == "O":
-        items = [x.item() if getattr(x, "shape", None) == () else x for x in array.flat]
+        items = [unboxed(item) for item in array.ravel()]
         if all(isinstance(item, numbers.Real) for item in items):
             return np.array(items, object).reshape(array.shape)
     if array.dtype.kind not in "biuf":

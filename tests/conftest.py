@@ -1,5 +1,6 @@
 import os
 import uuid
+from collections import defaultdict
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -57,3 +58,13 @@ def name():
     yield name
     with suppress(FileNotFoundError):
         os.unlink(f"/dev/shm/{name}")
+
+
+def pytest_terminal_summary(terminalreporter):
+    figures = defaultdict(list)
+    for result in terminalreporter.getreports("passed"):
+        for name, value in result.user_properties:
+            figures[name].append(value)
+    for name, values in figures.items():
+        total = f"{max(values):.3f}" if name.startswith("longest") else f"{sum(values):,}"
+        terminalreporter.write_line(f"{name}: {total}")

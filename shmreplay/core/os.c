@@ -108,15 +108,15 @@ bool os_use_huge_pages(void *memory, size_t size) {
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-/* SHMREPLAY_CRASH_AT="name visit signal" raises that signal at that visit to that point. */
+/* SHMREPLAY_CRASH_AT="n signal fd": at the nth point, write its name to fd and raise the signal. */
 void os_crash_point(const char *name) {
     static int visits;
     const char *request = getenv("SHMREPLAY_CRASH_AT");
-    char wanted[64];
-    int visit, signal_number;
-    if (!request || sscanf(request, "%63s %d %d", wanted, &visit, &signal_number) != 3) return;
-    if (strcmp(name, wanted) == 0 && ++visits == visit) raise(signal_number);
+    int wanted, signal_number, fd;
+    if (!request || sscanf(request, "%d %d %d", &wanted, &signal_number, &fd) != 3) return;
+    if (++visits != wanted) return;
+    dprintf(fd, "%s\n", name);
+    raise(signal_number);
 }
 #endif

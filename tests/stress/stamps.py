@@ -1,0 +1,87 @@
+"""Rows that prove themselves whole.
+
+Every value in a row follows from one number, its stamp. A writer's stamps count up, and its
+episodes are EPISODE steps long. Observations run on across an episode's end, to tempt a join.
+"""
+
+import mmap
+
+import numpy as np
+
+import shmreplay as sr
+
+EPISODE, VERSIONS, NOTE_WIDTH = 8, 16, 24
+SMALL, LARGE = 2, 3500  # values in an observation; the large ones make rows of 56 KB
+
+
+def stamped_buffer(make, capacity, width=SMALL, **options):
+    note = sr.Field(NOTE_WIDTH, "int64")
+    return make(capacity, sr.Field(width, "int64"), extras={"note": note}, **options)
+
+
+def shared_array(*shape):
+    """Zeros that forked children share."""
+    return np.frombuffer(mmap.mmap(-1, 8 * int(np.prod(shape))), np.int64).reshape(shape)
+
+
+def first_stamp(writer_number):
+    return writer_number << 32
+
+
+def add_stamped(buffer, stamp, **options):
+    obs = np.full(buffer.fields["obs"].shape, stamp)
+    note = np.full(NOTE_WIDTH, stamp * VERSIONS)
+    return buffer.add(
+        obs, stamp, obs + 1, 0.0, stamp % EPISODE == EPISODE - 1, note=note, **options
+    )
+
+
+def extend_stamped(buffer, first, count, **options):
+    stamps = np.arange(first, first + count)
+    obs = stamps[:, None].repeat(buffer.fields["obs"].shape[0], 1)
+    note = (stamps * VERSIONS)[:, None].repeat(NOTE_WIDTH, 1)
+    ends = stamps % EPISODE == EPISODE - 1
+    return buffer.extend(
+        obs, stamps, obs + 1, 0 * stamps, ends, note=note, consecutive=True, **options
+    )
+
+
+def write_back(buffer, batch, version):
+    """Change a row's reward and its note together, so that half of the change would show."""
+    versions = np.full(batch.key.shape, version % VERSIONS)
+    note = (batch.action * VERSIONS + versions)[..., None].repeat(NOTE_WIDTH, -1)
+    return buffer.update(batch.key, reward=versions, note=note)
+
+
+def assert_whole(batch):
+    """For plain rows, and for n-step rows with gamma = 0."""
+    stamp = batch.action
+    steps = 1 if batch.n_steps is None else batch.n_steps
+    assert (batch.obs == stamp[..., None]).all()
+    assert (batch.next_obs == (stamp + steps)[..., None]).all()
+    assert (batch.note == (stamp * VERSIONS + batch.reward.astype(int))[..., None]).all()
+    assert (stamp % EPISODE + steps <= EPISODE).all()
+    assert (batch.terminated == (stamp % EPISODE + steps == EPISODE)).all()
+
+
+def assert_windows_whole(windows):
+    stamps, mask = windows.action, windows.mask
+    joined = mask[:, 1:] & mask[:, :-1]
+    assert (np.diff(stamps)[joined] == 1).all()
+    assert (stamps[:, 1:][joined] % EPISODE != 0).all()
+    windows.start_key = windows.weight = None
+    assert_whole(windows[mask])
+
+
+def learn_once(buffer, round_number, batch_size):
+    """Read in every way, verify, and write back. Returns the number of rows verified."""
+    wait = {"timeout": 60}
+    plain = buffer.sample(batch_size, **wait)
+    assert_whole(plain)
+    assert_whole(buffer.sample(batch_size, n_step=3, gamma=0, **wait))
+    windows = buffer.sample_windows(batch_size // 4, 3, burn_in=1, **wait)
+    assert_windows_whole(windows)
+    write_back(buffer, plain[:32], round_number)
+    if buffer.options.priority:
+        buffer.update_priorities(plain.key, plain.key * round_number % 17)
+    return 2 * batch_size + int(windows.mask.sum())

@@ -1,0 +1,171 @@
+"""Death at every step of every operation, and of the recovery from it."""
+
+import itertools
+import re
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shmreplay as sr
+
+from ..support import assert_same, everything, run
+from ..test_priorities import (
+    test_an_update_for_an_overwritten_row_is_dropped_and_counted as stale_keys,
+)
+from . import builds
+from .deaths import die_at, stopped_at
+from .stamps import add_stamped, assert_whole, extend_stamped, stamped_buffer, write_back
+
+CAPACITY, ADDED = 11, 19
+EDITED = np.array([18, 9, 12])
+CONFIGURATIONS = [
+    {"priority": sr.Rank(rebalance_every=1), "frames": sr.SharedFrames(spare=0.5)},
+    {"priority": sr.Proportional(), "limit": sr.RateLimit(1, 1e9)},
+]
+
+
+def pause_then_add(buffer):
+    with buffer.paused():
+        pass
+    add_stamped(buffer, ADDED)
+
+
+OPERATIONS = {
+    "add": lambda buffer: add_stamped(buffer, ADDED),
+    "extend": lambda buffer: extend_stamped(buffer, ADDED, 3, priority=[99, 0, 5]),
+    "update": lambda buffer: write_back(buffer, buffer.get(EDITED), 5),
+    "update_priorities": lambda buffer: buffer.update_priorities(EDITED, [0, 50, 60]),
+    "sample": lambda buffer: buffer.sample(4),
+    "clear": lambda buffer: buffer.clear(),
+    "paused": pause_then_add,
+}
+
+
+def prepared(make, options):
+    """A ring that has wrapped, in which each row's stamp and priority are its key."""
+    buffer = stamped_buffer(make, CAPACITY, lock_timeout=5, **options)
+    extend_stamped(buffer, 0, ADDED, priority=range(ADDED))
+    return buffer
+
+
+def assert_survived(buffer, operation):
+    buffer.check()
+    rows = everything(buffer)
+    assert_whole(rows)
+    assert_same(rows.action, rows.key)
+    assert buffer.stats().added >= ADDED
+    # At most, the row that was making way for the victim's has gone with nothing in its place.
+    assert len(rows) >= CAPACITY - 1 or (operation == "clear" and not len(rows))
+    if operation == "update":
+        assert buffer.get(EDITED).reward.tolist() in ([0, 0, 0], [5, 0, 0], [5, 5, 0], [5, 5, 5])
+    elif operation == "update_priorities":
+        outcomes = [[0, 50, 60][:done] + EDITED[done:].tolist() for done in range(4)]
+        assert buffer.priorities(EDITED).tolist() in outcomes
+    else:
+        old = rows.key[rows.key < ADDED]
+        assert buffer.priorities(old).tolist() == old.tolist()
+        assert not rows.reward.any()
+
+    extend_stamped(buffer, 1000, 2 * CAPACITY, timeout=0)
+    assert_whole(buffer.sample(20, n_step=3, gamma=0))
+    assert len(buffer) == CAPACITY
+    buffer.check()
+    buffer.close()
+
+
+def die_at_each_step(make, options, operation):
+    points = set()
+    for visit in itertools.count(1):
+        buffer = prepared(make, options)
+        point = die_at(visit, partial(OPERATIONS[operation], buffer))
+        assert_survived(buffer, operation)
+        if not point:
+            return points
+        points.add(point)
+
+
+def die_at_each_step_of_recovery(make, options, operation, first_point):
+    """After one death at `first_point`, each helper gets one step further than the last."""
+    for visit in itertools.count(1):
+        buffer = prepared(make, options)
+        point = die_at(visit, partial(OPERATIONS[operation], buffer))
+        assert point
+        if point == first_point:
+            break
+    points = set(itertools.takewhile(bool, (die_at(n, buffer.stats) for n in itertools.count(1))))
+    assert_survived(buffer, operation)
+    return points
+
+
+def test_death_at_every_crash_point_leaves_a_whole_buffer(make, crash_points, report):
+    reached = set()
+    for options in CONFIGURATIONS:
+        for operation in OPERATIONS:
+            reached |= die_at_each_step(make, options, operation)
+        for first_death in [
+            ("update", "edit:half_copied"),
+            ("extend", "append:committed"),
+            ("add", "evict:tail_moved"),
+        ]:
+            reached |= die_at_each_step_of_recovery(make, options, *first_death)
+    sources = "".join(path.read_text() for path in builds.SOURCE.glob("*.c"))
+    assert reached == set(re.findall(r'CRASH_POINT\("(.*)"\)', sources))
+    report("crash points", len(reached))
+
+
+def test_a_release_build_has_no_crash_points(crash_core):
+    assert b"SHMREPLAY_CRASH_AT" in Path(crash_core.__file__).read_bytes()
+    assert b"SHMREPLAY_CRASH_AT" not in Path(sr._core.__file__).read_bytes()
+
+
+def overtake_a_reader(make):
+    buffer = prepared(make, CONFIGURATIONS[1])
+
+    def read():
+        batch = buffer.sample(50)
+        assert_same(batch.action, batch.key)
+
+    with stopped_at(2, "read:planned", read):
+        extend_stamped(buffer, ADDED, 5)
+
+
+def test_a_reader_that_is_overtaken_draws_again(make, crash_points):
+    overtake_a_reader(make)
+
+
+def test_a_reader_never_returns_half_of_a_dead_writers_update(make, crash_points):
+    buffer = prepared(make, CONFIGURATIONS[1])
+    edit = partial(write_back, buffer, buffer.get(EDITED), 5)
+    with stopped_at(2, "read:planned", lambda: assert_whole(buffer.get(EDITED))):
+        assert die_at(5, edit) == "edit:half_copied"
+
+
+MUTANTS = {
+    "re-check": ("read.c", "if (copy_is_whole(b, r)) return OK;", "return OK;", overtake_a_reader),
+    "recovery": (
+        "lock.c",
+        "if (sound) recover(b);",
+        "",
+        lambda make: die_at_each_step(make, CONFIGURATIONS[1], "add"),
+    ),
+    "stale keys": (
+        "edit.c",
+        "if (is_live(ring, key)) return true;",
+        "if (key >= 0) return true;",
+        lambda make: stale_keys(make, sr.Proportional()),
+    ),
+}
+
+
+@pytest.mark.parametrize("safeguard", MUTANTS)
+def test_the_suite_notices_a_missing_safeguard(make, crash_core, monkeypatch, tmp_path, safeguard):
+    *mutation, test = MUTANTS[safeguard]
+    builds.use(builds.mutate(crash_core, tmp_path / "mutant", *mutation), monkeypatch)
+
+    def expect_failure():
+        with pytest.raises((AssertionError, sr.ShmReplayError)):
+            test(make)
+
+    run(expect_failure)

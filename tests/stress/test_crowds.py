@@ -1,0 +1,172 @@
+"""Many processes at once, with and without random kills."""
+
+import itertools
+import multiprocessing
+import os
+import random
+import signal
+import time
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+import shmreplay as sr
+
+from ..support import PRIORITIES, everything, running, wait_until
+from .stamps import (
+    LARGE,
+    SMALL,
+    add_stamped,
+    assert_whole,
+    extend_stamped,
+    first_stamp,
+    learn_once,
+    shared_array,
+    stamped_buffer,
+)
+
+pytestmark = pytest.mark.timeout(0)  # a long run is long, and every wait has its own limit
+
+
+def write(buffer, number, progress, ledger):
+    """After each call returns, note the key and the stamp that it acknowledged."""
+    stamp = first_stamp(number)
+    for call in itertools.count():
+        count = 1 if call % 4 else 3
+        key = add_stamped(buffer, stamp) if count == 1 else extend_stamped(buffer, stamp, count)[-1]
+        stamp += count
+        entry = ledger[call % len(ledger)]
+        entry[0] = -1  # a kill may come between any two of these
+        entry[1] = stamp - 1
+        entry[0] = key
+        progress[0] += 1
+
+
+def learn(buffer, batch_size, progress):
+    for round_number in itertools.count():
+        progress[0] += learn_once(buffer, round_number, batch_size)
+
+
+def pause(buffer):
+    while True:
+        with buffer.paused():
+            view = buffer.view()
+            if view.obs is not None:
+                assert_whole(view[view.key >= 0])
+            time.sleep(0.002)
+        time.sleep(0.005)
+
+
+def save(buffer, path):
+    while True:
+        buffer.save(path)
+        time.sleep(0.02)
+
+
+def wait_for_everyone(progress, processes, but=None):
+    """Returns once every process has got further. One that failed an assertion has exited."""
+    before, start = progress.copy(), time.monotonic()
+    before[np.arange(len(before)) == but] = -1
+    wait_until(lambda: (progress > before).all() or not all(p.is_alive() for p in processes))
+    assert all(process.is_alive() for process in processes)
+    return time.monotonic() - start
+
+
+@pytest.mark.parametrize(
+    ("writers", "samplers", "capacity", "width", "batch_size", "rows"),
+    [(4, 2, 256, LARGE, 16, 5000), (32, 4, 64, SMALL, 2048, 5_000_000)],
+    ids=["large rows", "tiny ring"],
+)
+def test_no_row_is_torn_or_wrongly_joined_and_nobody_starves(
+    make, scaled, report, writers, samplers, capacity, width, batch_size, rows
+):
+    buffer = stamped_buffer(make, capacity, width, priority=sr.Proportional())
+    progress, ledgers = shared_array(writers + samplers, 1), shared_array(writers, 1, 2)
+    with ExitStack() as stack:
+        roles = [(write, buffer, i, progress[i], ledgers[i]) for i in range(writers)]
+        roles += [(learn, buffer, batch_size, mine) for mine in progress[writers:]]
+        processes = [stack.enter_context(running(*role)) for role in roles]
+        wait_for_everyone(progress, processes)
+        while progress[writers:].sum() < scaled(rows):
+            report(
+                "longest wait for every process of a crowd to progress, s",
+                wait_for_everyone(progress, processes),
+            )
+    report(f"rows verified beside {writers} writers", int(progress[writers:].sum()))
+
+
+def stop_inside_the_lock(buffer, process, rng):
+    """Chance alone seldom finds a process with the lock, so look a few times before a kill."""
+    owner = buffer._store.memory[buffer._store.header.size :][:8].view(np.uint32)
+    for _ in range(40):
+        os.kill(process.pid, signal.SIGSTOP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        if process.pid in owner % 2**30:  # a robust mutex starts with its owner's thread id
+            return
+        os.kill(process.pid, signal.SIGCONT)
+        time.sleep(rng.uniform(0, 0.0002))
+
+
+def assert_nothing_lost(buffer, acknowledged):
+    rows = buffer.snapshot()[:]
+    assert_whole(rows)
+    assert len(rows) >= buffer.capacity - 1
+    keys, stamps = acknowledged[acknowledged[:, 0] >= rows.key[0]].T
+    assert (keys <= rows.key[-1]).all()
+    assert (rows.action[keys - rows.key[0]] == stamps).all()
+
+
+@pytest.mark.parametrize("frames", [None, sr.SharedFrames(spare=1)], ids=["plain", "shared"])
+@pytest.mark.parametrize("priority", PRIORITIES, ids=["uniform", "rank", "proportional"])
+@pytest.mark.parametrize(
+    ("width", "capacity"), [(SMALL, 2000), (LARGE, 48)], ids=["small", "large"]
+)
+def test_random_kills_stop_nobody_and_lose_nothing(
+    make, scaled, report, tmp_path, width, capacity, priority, frames
+):
+    buffer = stamped_buffer(make, capacity, width, priority=priority, frames=frames)
+    extend_stamped(buffer, 0, capacity)
+    buffer.save(tmp_path / "saved")
+    progress, ledgers = shared_array(3, 1), shared_array(2, 256, 2)
+    ledgers[:] = -1
+    numbers, rng = itertools.count(1), random.Random(0)
+    roles = [
+        lambda: (write, buffer, next(numbers), progress[0], ledgers[0]),
+        lambda: (write, buffer, next(numbers), progress[1], ledgers[1]),
+        lambda: (learn, buffer, 16, progress[2]),
+        lambda: (pause, buffer),
+        lambda: (save, buffer, tmp_path / "saved"),
+    ]
+
+    def start(role):
+        target, *args = roles[role]()
+        process = multiprocessing.get_context("fork").Process(target=target, args=args)
+        process.start()
+        return process
+
+    processes = [start(role) for role in range(len(roles))]
+    try:
+        for _ in range(scaled(40)):
+            time.sleep(rng.uniform(0, 0.01))
+            [role] = rng.choices(range(len(roles)), weights=[3, 3, 2, 1, 1])
+            victim = processes.pop(role)
+            if rng.random() < 0.5:
+                stop_inside_the_lock(buffer, victim, rng)
+            victim.kill()
+            victim.join()
+            assert victim.exitcode == -signal.SIGKILL
+            # Only a dead writer's ledger holds still.
+            assert_nothing_lost(buffer, ledgers[role].copy() if role < 2 else np.zeros((0, 2), int))
+            buffer.check()
+            wait_for_everyone(progress, processes, but=role)
+            processes.insert(role, start(role))
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+    assert_nothing_lost(buffer, ledgers.reshape(-1, 2))
+    with sr.ReplayBuffer.load(tmp_path / "saved") as loaded:
+        assert_whole(everything(loaded))
+    report("random kills", scaled(40))
+    report("repairs after random kills", buffer.stats().recoveries)

@@ -1,0 +1,9 @@
+import pytest
+
+from .fuzz import fuzz
+
+
+@pytest.mark.parametrize("target", ["header", "load"])
+def test_damaged_input_is_refused_or_usable(scaled, target):
+    tried, accepted = fuzz(target, range(scaled(1000)))
+    assert 0 < accepted < tried

@@ -1,0 +1,179 @@
+"""Any value for any public argument gives a result or a proper exception, never a crash."""
+
+import functools
+import inspect
+import warnings
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import shmreplay as sr
+
+from ..support import add_steps
+
+INTEGERS = [
+    -(2**70),
+    -(2**63),
+    -1,
+    0,
+    1,
+    2,
+    3,
+    7,
+    2**31 + 1,
+    2**32,
+    2**63 - 1,
+    2**63,
+    2**64,
+    10**400,
+]
+WORDS = ["", "obs", "action", "note", "uniform", "stratified", "zero", "absorbing", "episode", "\0"]
+
+
+def restride(array, how):
+    if array.ndim == 0:
+        return array
+    unaligned = (
+        np.frombuffer(b"\0" + array.tobytes(), array.dtype, array.size, 1) if array.size else array
+    )
+    return [array, array[::-1], array.T, np.broadcast_to(array, (2, *array.shape)), unaligned][how]
+
+
+any_array = st.builds(
+    restride,
+    arrays.arrays(
+        arrays.scalar_dtypes() | st.just(np.dtype("U2")),
+        arrays.array_shapes(min_dims=0, min_side=0, max_side=3),
+    ),
+    st.integers(0, 4),
+).filter(lambda array: array.ndim or array.dtype.kind not in "iu" or abs(int(array)) < 1000)
+atoms = (
+    st.sampled_from([None, True, False, ..., b"x", 1j, *INTEGERS, *WORDS]) | st.floats() | any_array
+)
+atoms |= st.builds(
+    lambda depth: functools.reduce(lambda x, _: (x,), range(depth), sr.Field()),
+    st.sampled_from([0, 3, 40, 150]),
+)
+anything = st.recursive(
+    atoms,
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.tuples(inner, inner)
+        | st.dictionaries(st.sampled_from(WORDS), inner, max_size=2)
+    ),
+    max_leaves=4,
+)
+
+ROW = {"obs": 0, "action": 0, "next_obs": 0, "reward": 0, "terminated": False, "note": 0}
+ROWS = {name: [value] * 2 for name, value in ROW.items()}
+
+
+def without(row, *names):
+    return {name: value for name, value in row.items() if name not in names}
+
+
+def started(writer, obs):
+    writer.reset(obs)
+    return writer
+
+
+# For each call: how to reach it from a buffer, and arguments with which it works.
+CALLS = {
+    "ReplayBuffer": (
+        lambda b: sr.ReplayBuffer,
+        {"capacity": 2, "observation_space": sr.Field(), "action_space": sr.Field()},
+    ),
+    "attach": (lambda b: functools.partial(sr.ReplayBuffer.attach, b.name), {}),
+    "add": (lambda b: b.add, ROW),
+    "extend": (lambda b: b.extend, ROWS),
+    "update": (lambda b: b.update, {"keys": [5, 6], "note": [0, 0], "reward": [0, 0]}),
+    "step": (lambda b: started(b.writer(), 0).step, without(ROW, "obs")),
+    "append": (lambda b: b.writer().append, without(ROW, "next_obs")),
+    "vector_writer": (lambda b: b.vector_writer, {"envs": 2, "autoreset_mode": "SameStep"}),
+    "vector reset": (lambda b: b.vector_writer(2, "Disabled").reset, {"obs": [0, 0]}),
+    "vector step": (
+        lambda b: started(b.vector_writer(2, "SameStep"), [0, 0]).step,
+        without(ROWS, "obs", "action")
+        | {"actions": [0, 0], "terminated": [0, 1], "info": {"final_obs": [0, 0]}},
+    ),
+    "sample": (lambda b: b.sample, {"batch_size": 2, "gamma": 0.5}),
+    "sample_bootstrap": (lambda b: b.sample_bootstrap, {"batch_size": 2, "ensemble_size": 2}),
+    "sample_windows": (lambda b: b.sample_windows, {"batch_size": 2, "length": 2}),
+    "sample_episode": (lambda b: b.sample_episode, {}),
+    "get": (lambda b: b.get, {"keys": [5, 6]}),
+    "update_priorities": (lambda b: b.update_priorities, {"keys": [5, 6], "td_errors": [1, 2]}),
+    "priorities": (lambda b: b.priorities, {"keys": [5, 6]}),
+    "clear": (lambda b: b.clear, {}),
+    "split": (lambda b: b.dataset().split, {"val_ratio": 0.5}),
+    "returns": (lambda b: b.sample_windows(2, 2).returns, {"gamma": 0.5, "last_value": 0}),
+    "BootstrapIterator": (
+        lambda b: functools.partial(sr.BootstrapIterator, b.dataset()),
+        {"batch_size": 2, "ensemble_size": 2},
+    ),
+    "Field": (lambda b: sr.Field, {}),
+    "Rank": (lambda b: sr.Rank, {}),
+    "Proportional": (lambda b: sr.Proportional, {}),
+    "SharedFrames": (lambda b: sr.SharedFrames, {}),
+    "RateLimit": (lambda b: sr.RateLimit, {"samples_per_insert": 1, "tolerance": 1}),
+    "LinearSchedule": (lambda b: sr.LinearSchedule, {"start": 0, "end": 1, "steps": 1}),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_any_argument_gives_a_result_or_an_exception(scaled, call):
+    reach, good = CALLS[call]
+
+    @settings(max_examples=scaled(120))
+    @given(
+        st.data(),
+        st.sampled_from(
+            [
+                {"priority": sr.Rank()},
+                {"priority": sr.Proportional(), "frames": sr.SharedFrames(spare=1)},
+            ]
+        ),
+    )
+    def misuse(data, options):
+        spaces = (sr.Field(), sr.Field((), "uint8"))
+        with sr.ReplayBuffer(8, *spaces, extras={"note": sr.Field()}, seed=0, **options) as buffer:
+            add_steps(buffer, 10, note=np.zeros(10))
+            buffer.add(0, 0, 0, 0, True, note=0)
+            function = reach(buffer)
+            # These two would leave a segment behind, or share one with another run.
+            names = sorted({*good, *inspect.signature(function).parameters} - {"persist", "name"})
+            bad = data.draw(
+                st.dictionaries(st.sampled_from(names), anything, min_size=1, max_size=2)
+            )
+            if "timeout" in bad and call.startswith(
+                "sample"
+            ):  # a wait for what never comes is right
+                bad = {"timeout": bad["timeout"]}
+            with (
+                warnings.catch_warnings(),
+                suppress(sr.ShmReplayError, ValueError, TypeError, MemoryError),
+            ):
+                warnings.simplefilter("ignore")
+                function(**good | bad)
+            buffer.check()
+
+    misuse()
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda b: b.sample(2**31 + 1), ValueError),
+        (lambda b: b.sample_bootstrap(2**31, 2**31), ValueError),
+        (lambda b: b.sample_windows(2**20, 2**20), ValueError),
+        (lambda b: b.sample(2**31), MemoryError),
+        (lambda b: b.get(np.zeros([1] * 9, int)), ValueError),
+        (lambda b: sr.ReplayBuffer(2**31, sr.Field(2**26), sr.Field()), sr.OutOfSharedMemory),
+    ],
+)
+def test_sizes_beyond_the_limits_are_refused(make, call, error):
+    with pytest.raises(error):
+        call(make(obs=sr.Field(10_000)))

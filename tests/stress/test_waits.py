@@ -1,0 +1,144 @@
+"""No silent hang: stopped lock holders, and Ctrl-C."""
+
+import fcntl
+import math
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+
+import pytest
+
+import shmreplay as sr
+from shmreplay._header import MAGIC, PREFIX
+
+from ..support import PATIENCE, add_steps, running, wait_until
+from .deaths import stopped_at
+from .stamps import shared_array
+
+
+def add(buffer):
+    return buffer.add(0, 0, 0, 0, False)
+
+
+def test_a_stopped_holder_is_named_and_all_goes_on_after_it(make, crash_points):
+    buffer = make(lock_timeout=0.05)
+    with stopped_at(1, "lock:taken", partial(add, buffer)) as holder:
+        for call in (partial(add, buffer), partial(buffer.sample, 1), buffer.stats, buffer.clear):
+            with pytest.raises(sr.LockTimeout, match=f"process {holder.pid} "):
+                call()
+    assert (add(buffer), len(buffer.sample(1)), buffer.stats().recoveries) == (1, 1, 0)
+
+
+def test_a_stopped_waiter_holds_nobody_up(make, crash_points):
+    buffer = make()
+    with ExitStack() as later:
+        with stopped_at(1, "lock:taken", partial(add, buffer)):
+            waiter = later.enter_context(running(add, buffer))
+            time.sleep(0.1)
+            os.kill(waiter.pid, signal.SIGSTOP)
+            os.waitid(os.P_PID, waiter.pid, os.WSTOPPED)
+        assert [add(buffer) for _ in range(100)] == list(range(1, 101))
+
+
+def hold_pause(buffer, holding):
+    with buffer.paused():
+        holding[0] = 1
+        time.sleep(10 * PATIENCE)
+
+
+def pause_elsewhere(stack, buffer):
+    holding = shared_array(1)
+    pauser = stack.enter_context(running(hold_pause, buffer, holding))
+    wait_until(holding.any)
+    return pauser
+
+
+def test_a_pause_outlasts_lock_timeout_and_ends_with_its_process(make):
+    buffer = make(lock_timeout=0.05)
+    with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
+        pauser = pause_elsewhere(stack, buffer)
+        waiting = pool.submit(add, buffer)
+        time.sleep(0.3)
+        assert not waiting.done()
+        pauser.kill()
+        assert waiting.result(PATIENCE) == 0
+
+
+def for_data(stack, buffer):
+    return partial(buffer.sample, 1, min_size=99, timeout=math.inf)
+
+
+def for_a_writer(stack, buffer):
+    buffer.sample(5)
+    return partial(buffer.sample, 1)
+
+
+def for_a_learner(stack, buffer):
+    buffer.sample(1)
+    add_steps(buffer, 5)
+    return partial(add, buffer)
+
+
+def for_a_pause(stack, buffer):
+    pause_elsewhere(stack, buffer)
+    return partial(add, buffer)
+
+
+def for_its_turn_to_pause(stack, buffer):
+    pause_elsewhere(stack, buffer)
+    return buffer.paused().__enter__
+
+
+def for_the_lock(stack, buffer):
+    stack.enter_context(stopped_at(1, "lock:taken", buffer.stats))
+    return partial(add, buffer)
+
+
+def for_a_creator(stack, buffer):
+    segment = stack.enter_context(open(f"/dev/shm/{buffer.name}", "r+b", buffering=0))  # noqa: SIM115
+    fcntl.flock(segment, fcntl.LOCK_SH)
+    segment.write(PREFIX.pack(MAGIC, 0, 1, 0, 0))
+    return partial(sr.ReplayBuffer.attach, buffer.name)
+
+
+def wait_for_ctrl_c(wait, times):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        times[0] = time.monotonic_ns()
+        wait()
+    except KeyboardInterrupt:
+        times[1] = time.monotonic_ns()
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        for_data,
+        for_a_writer,
+        for_a_learner,
+        for_a_pause,
+        for_its_turn_to_pause,
+        for_the_lock,
+        for_a_creator,
+    ],
+)
+def test_ctrl_c_ends_a_wait(make, crash_points, report, prepare):
+    buffer, delays = make(limit=sr.RateLimit(1, 0)), []
+    add(buffer)
+    with ExitStack() as stack:
+        wait = prepare(stack, buffer)
+        for _ in range(3):
+            times = shared_array(2)
+            with running(wait_for_ctrl_c, wait, times) as waiter:
+                wait_until(times.any)
+                time.sleep(0.1)
+                sent = time.monotonic_ns()
+                os.kill(waiter.pid, signal.SIGINT)
+                waiter.join(PATIENCE)
+            assert times[1] > sent
+            delays.append((times[1] - sent) / 1e9)
+    assert min(delays) < 0.2  # the best of three, so that a busy machine cannot fail it
+    report("longest delay after Ctrl-C, s", max(delays))
