@@ -63,10 +63,13 @@ class Adding:
 
         Nothing is stored if it raises.
         """
-        values: tuple[Any, ...] = (obs, action, next_obs, reward, terminated, truncated)
-        if extras or not self._schema.is_plain:
-            values = self._schema.flatten(values, extras)
-        return self._streams.stream.add(values, priority, timeout)
+        stream = self._streams.stream
+        if self._schema.is_plain and not extras:
+            return stream.add(
+                priority, timeout, obs, action, next_obs, reward, terminated, truncated
+            )
+        standard = (obs, action, next_obs, reward, terminated, truncated)
+        return stream.add(priority, timeout, *self._schema.flatten(standard, extras))
 
     def extend(
         self,
@@ -96,7 +99,7 @@ class Adding:
         values: tuple[Any, ...] = (obs, action, next_obs, reward, terminated, truncated)
         if extras or not self._schema.is_plain:
             values = self._schema.flatten(values, extras, batched=True)
-        return self._streams.stream.extend(values, priority, timeout, rows, bool(consecutive))
+        return self._streams.stream.extend(rows, bool(consecutive), priority, timeout, *values)
 
 
 class Writer(Adding):
@@ -143,7 +146,7 @@ class Writer(Adding):
             values: tuple[Any, ...] = (None, action, next_obs, reward, terminated, truncated)
             if extras or not self._schema.is_plain:
                 values = self._schema.flatten(values[1:], extras)
-            key: int = self._stream.step(values, priority, timeout)
+            key: int = self._stream.step(priority, timeout, *values)
         except BaseException:
             self._cut()
             raise
@@ -259,7 +262,7 @@ class VectorWriter:
                     last_obs = self._with_final_obs(next_obs, ended, info)
             standard = (actions, last_obs, reward, terminated, truncated)
             values = self._schema.flatten(standard, extras, batched=True)
-            keys: NDArray[np.int64] = self._stream.step(values, priority, timeout)
+            keys: NDArray[np.int64] = self._stream.step(priority, timeout, *values)
             if last_obs is not next_obs:
                 self.reset(next_obs, ended)
         except BaseException:

@@ -1,5 +1,6 @@
 """What one call costs, in one process."""
 
+import compileall
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -116,7 +117,10 @@ def pixel():
 
 def size():
     rows = vector_rows()
-    seconds = compare_all({repeats: c.shmreplay(rows, repeats) for repeats in (1, 10)})
+    works = {repeats: dict(c.shmreplay(rows, repeats)) for repeats in (1, 10)}
+    # Ten million ranks are sorted once in 4,000 steps, so those rounds must be longer.
+    rounds = {(n, c.RANK): rounds_of(works[n].pop(c.RANK), seconds=3) for n in works}
+    seconds = interleave(rounds, rounds=3) | compare_all({n: works[n].items() for n in works})
     table = [["µs a call", "1M rows", "10M rows", "factor"]]
     for work in c.WORK:
         small, large = seconds[1, work], seconds[10, work]
@@ -177,9 +181,10 @@ def other():
     table.append([label, f"{np.mean(distances):.2f}; {np.max(distances):.2f}"])
 
     def importing(package):
-        code = f"import time; t = time.perf_counter(); import {package}; print(time.perf_counter() - t)"
+        code = f"from time import perf_counter as t; s = t(); import {package}; print(t() - s)"
         return lambda: float(subprocess.check_output([sys.executable, "-c", code]))
 
+    compileall.compile_dir(sr.__path__[0], quiet=1)  # as pip has done for NumPy
     seconds = interleave({name: importing(name) for name in ("shmreplay", "numpy")}, rounds=15)
     table.append(
         ["`import shmreplay` over `import numpy`", f"{seconds['shmreplay'] / seconds['numpy']:.2f}"]

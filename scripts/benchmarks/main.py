@@ -51,9 +51,10 @@ def machine():
     }
     versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    kernel = platform.release().split("-")[0]
     return (
         f"{len(os.sched_getaffinity(0))} cores of {cpu[1] if cpu else platform.machine()}, "
-        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Linux {platform.release().split('-')[0]}, "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Linux {kernel}, "
         f"Python {platform.python_version()}.\n{versions}."
     )
 

@@ -30,13 +30,13 @@ class Results:
     ratios: list = field(default_factory=list)
 
 
-def rounds_of(call):
+def rounds_of(call, seconds=ROUND_SECONDS):
     """A function that times one round, in seconds a call."""
     call()
     count = 1
-    while (seconds := timeit.timeit(call, number=count)) < ROUND_SECONDS / 10:
+    while (taken := timeit.timeit(call, number=count)) < seconds / 10:
         count *= 4
-    count = max(int(count * ROUND_SECONDS / seconds), 1)
+    count = max(int(count * seconds / taken), 1)
     return lambda: timeit.timeit(call, number=count) / count
 
 

@@ -48,7 +48,7 @@ class ForeignFile:
                 given: dict[str, Any] = dict(zip(self._arrays, chunks, strict=True))
                 values = tuple(given.get(name, False) for name in store.spec.schema.fields)
                 try:
-                    stream.extend(values, None, None, len(chunks[0]), True)
+                    stream.extend(len(chunks[0]), True, None, None, *values)
                 except SchemaError as error:
                     raise FormatError(f"{self._label} cannot be loaded: {error}") from None
 

@@ -13,8 +13,11 @@ static inline void copy_leaf(char *restrict to, const char *restrict from, size_
     } else if (size >= 4 && size <= 8) {
         memcpy(to, from, 4);
         memcpy(to + size - 4, from + size - 4, 4);
-    } else if (size >= 16 && size <= 32) {
-        memcpy(to, from, 16);
+    } else if (size >= 16 && size <= 128) {
+        for (size_t done = 0; done < size - 16; done += 16) {
+            memcpy(to + done, from + done, 16);
+            __asm__(""); /* or the compiler turns this loop back into a call */
+        }
         memcpy(to + size - 16, from + size - 16, 16);
     } else {
         memcpy(to, from, size);

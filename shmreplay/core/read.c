@@ -31,7 +31,11 @@ static int64_t follow_links(const Buffer *b, Read *r, int64_t column, int direct
         if (key != NO_KEY)
             key = direction > 0 ? key_after(b, &ring, key) : key_before(b, &ring, key);
         *at = key;
-        found += key != NO_KEY;
+        if (key == NO_KEY) continue;
+        found++;
+        /* One writer's next steps are its next slots, more streams than the processor follows. */
+        __builtin_prefetch(
+            (void *)((uintptr_t)link_of(b, &ring, key) + (uintptr_t)direction * 4 * CACHE_LINE));
     }
     heartbeat(b);
     return found;

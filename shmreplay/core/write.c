@@ -8,6 +8,8 @@
 #include "priority.h"
 #include "recover.h"
 
+#define LOOKAHEAD 8 /* slots asked of the memory system before they are written */
+
 /* What comparing a row's bytes found. That is slow, so it is done before taking the lock. */
 typedef struct {
     bool continues;    /* its obs is its lane's latest next_obs */
@@ -109,6 +111,10 @@ static inline int64_t append(Buffer *b, Ring *ring, const Write *w, int64_t row,
 
     int64_t slot = slot_of(ring, key);
     char *record = record_at(b, slot);
+    if (slot + LOOKAHEAD < b->capacity) {
+        prefetch_range(record_at(b, slot + LOOKAHEAD), b->record_size);
+        __builtin_prefetch(&b->links[slot + LOOKAHEAD]);
+    }
     if (b->pool_size) {
         const char *before = is_live(ring, prev) ? record_at(b, slot_of(ring, prev)) : NULL;
         frames_store(b, record, before, w->columns, row, note->sources);

@@ -82,8 +82,9 @@ def die_at_each_step(make, options, operation):
         point = die_at(visit, partial(OPERATIONS[operation], buffer))
         assert_survived(buffer, operation)
         if not point:
-            return points
+            break
         points.add(point)
+    return points
 
 
 def die_at_each_step_of_recovery(make, options, operation, first_point):
@@ -121,7 +122,7 @@ def test_a_release_build_has_no_crash_points(crash_core):
 
 
 def overtake_a_reader(make):
-    buffer = prepared(make, CONFIGURATIONS[1])
+    buffer = prepared(make, {"priority": sr.Proportional()})
 
     def read():
         batch = buffer.sample(50)
@@ -136,7 +137,7 @@ def test_a_reader_that_is_overtaken_draws_again(make, crash_points):
 
 
 def test_a_reader_never_returns_half_of_a_dead_writers_update(make, crash_points):
-    buffer = prepared(make, CONFIGURATIONS[1])
+    buffer = prepared(make, {"priority": sr.Proportional()})
     edit = partial(write_back, buffer, buffer.get(EDITED), 5)
     with stopped_at(2, "read:planned", lambda: assert_whole(buffer.get(EDITED))):
         assert die_at(5, edit) == "edit:half_copied"
@@ -162,6 +163,8 @@ MUTANTS = {
 @pytest.mark.parametrize("safeguard", MUTANTS)
 def test_the_suite_notices_a_missing_safeguard(make, crash_core, monkeypatch, tmp_path, safeguard):
     *mutation, test = MUTANTS[safeguard]
+    builds.use(crash_core, monkeypatch)
+    test(make)
     builds.use(builds.mutate(crash_core, tmp_path / "mutant", *mutation), monkeypatch)
 
     def expect_failure():

@@ -104,12 +104,12 @@ static void advance(Stream *self, int64_t lane, const Write *w, int64_t row) {
 }
 
 static bool store(Stream *self, Write *w, Input *input, int64_t rows, PyObject *const *args) {
-    PyObject *values = args[0], *priority = args[1], *timeout = args[2];
+    PyObject *priority = args[0], *timeout = args[1], *const *values = args + 2;
     Core *core = self->core;
     const Buffer *b = &core->buffer;
     for (int i = 0; i < b->n_leaves; i++) {
         if (w->joining == PARALLEL && i < b->n_obs) input->columns[i] = self->last_obs[i];
-        else if (!input_take(input, core, i, PyTuple_GetItem(values, i), rows)) return false;
+        else if (!input_take(input, core, i, values[i], rows)) return false;
     }
     float one, *priorities = &one;
     if (priority != Py_None) {
@@ -131,7 +131,7 @@ static bool store(Stream *self, Write *w, Input *input, int64_t rows, PyObject *
     return stored;
 }
 
-/* `args` starts with values, priority and timeout. Returns a key, or an array of them. */
+/* `args` is priority, timeout and a value for each leaf. Returns a key, or an array of them. */
 static PyObject *write_values(Stream *self, Joining joining, int64_t rows, PyObject *const *args) {
     int64_t key;
     PyObject *keys = NULL;
@@ -165,19 +165,22 @@ static PyObject *write_values(Stream *self, Joining joining, int64_t rows, PyObj
 }
 
 static PyObject *stream_add(Stream *self, PyObject *const *args, Py_ssize_t count) {
-    return has_arguments(count, 3) ? write_values(self, CONSECUTIVE, ONE_ROW, args) : NULL;
+    return has_arguments(count, 2 + self->core->buffer.n_leaves)
+               ? write_values(self, CONSECUTIVE, ONE_ROW, args)
+               : NULL;
 }
 
 static PyObject *stream_extend(Stream *self, PyObject *const *args, Py_ssize_t count) {
-    if (!has_arguments(count, 5)) return NULL;
-    size_t rows = PyLong_AsSize_t(args[3]);
+    if (!has_arguments(count, 4 + self->core->buffer.n_leaves)) return NULL;
+    size_t rows = PyLong_AsSize_t(args[0]);
     if (PyErr_Occurred()) return NULL;
-    return write_values(self, args[4] == Py_True ? CONSECUTIVE : UNRELATED, (int64_t)rows, args);
+    return write_values(self, args[1] == Py_True ? CONSECUTIVE : UNRELATED, (int64_t)rows,
+                        args + 2);
 }
 
 /* An idle lane of a vector stream stores nothing, and takes next_obs as its first observation. */
 static PyObject *stream_step(Stream *self, PyObject *const *args, Py_ssize_t count) {
-    if (!has_arguments(count, 3)) return NULL;
+    if (!has_arguments(count, 2 + self->core->buffer.n_leaves)) return NULL;
     if (self->rows != ONE_ROW || !self->idle[0])
         return write_values(self, PARALLEL, self->rows, args);
     PyErr_SetString(PyExc_ValueError, "call writer.reset(obs) before step: at first, after an "
