@@ -172,7 +172,7 @@ def test_saving_and_loading_stream(make, path, monkeypatch, frames):
     load(path).close()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 20e6
+    assert peak < 8e6
     assert path.stat().st_size == pytest.approx(80e6 if frames else 160e6, rel=0.01)
 
 

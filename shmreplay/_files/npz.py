@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 from .._errors import FormatError
 from .._progress import Bar, progress_bar
 
-CHUNK_BYTES = 2**22  # small enough to stay in the cache between the steps of a copy
+CHUNK_BYTES = 2**20  # small enough to stay in the cache between the steps of a copy
 FLUSH_BYTES = 2**25
 
 
