@@ -49,11 +49,11 @@ class Field:
 def bounded(shape: Sequence[int], dtype: DTypeLike, bounds: Sequence[Any] | None) -> Field:
     result = Field(shape, dtype)
     if bounds is not None:
-        low, high = (np.broadcast_to(np.array(limit, result.dtype), shape) for limit in bounds)
-        limits = tuple(
-            x.item(0) if x.size and x.min() == x.max() else x.tolist() for x in (low, high)
-        )
-        object.__setattr__(result, "_bounds", limits)
+        low, high = (np.array(limit, result.dtype) for limit in bounds)
+        if result.dtype.kind not in "iu" or not {low.shape, high.shape} <= {(), result.shape}:
+            raise SchemaError(f"{result} cannot have the bounds of a discrete space")
+        limits = (x.item(0) if x.size and x.min() == x.max() else x.tolist() for x in (low, high))
+        object.__setattr__(result, "_bounds", tuple(limits))
     return result
 
 

@@ -319,6 +319,10 @@ def with_capacity(arrays, capacity):
     [
         (lambda arrays: {"format_version": 2}, "version 2.*upgrade"),
         (lambda arrays: {"_shmreplay": b"[]"}, "metadata"),
+        (
+            lambda arrays: {"_shmreplay": arrays["_shmreplay"].item().replace(b'"int64"', b'"f8"')},
+            "bounds",
+        ),
         (lambda arrays: with_capacity(arrays, 2), "number of rows"),
         (lambda arrays: with_capacity(arrays, 2**31), "bytes"),
         (lambda arrays: {"reward": arrays["reward"][1:]}, "should be float32"),
