@@ -170,3 +170,16 @@ def test_a_new_learner_carries_on_from_a_killed_one_while_the_actors_never_stop(
         wait_until(lambda: buffer.stats().added > before.added + 5000)
     assert collector.result().restarts == 0
     assert np.isfinite(buffer.priorities(buffer.keys())).all()
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+def test_a_policy_follows_shared_weights(make, method):
+    buffer, weights = make(obs=sr.Field(1)), multiprocessing.RawArray("i", 1)
+
+    def policy(env, index, rng):
+        return lambda obs, info: weights[0]
+
+    with sr.Collector(buffer, Counter, 1, policy=policy, start_method=method):
+        assert buffer.sample(1, timeout=PATIENCE).action == 0
+        weights[0] = 2
+        wait_until(lambda: buffer.sample(1).action == 2)

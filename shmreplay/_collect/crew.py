@@ -15,11 +15,11 @@ from multiprocessing.sharedctypes import RawArray
 from typing import Any
 
 import numpy as np
-from gymnasium.vector.utils import CloudpickleWrapper
 
 from .._errors import BufferFull, WorkerError
 from .._store import Store
 from . import process
+from .parcel import Parcel
 from .worker import Job, Tally, Task
 
 MAX_RESTARTS = 8  # for each worker
@@ -77,10 +77,9 @@ class Crew:
         task = self._new_task(index, quota)
         self.tallies[index].started = False
         report, workers_end = self._context.Pipe(duplex=False)
-        job = CloudpickleWrapper(self._job)  # type: ignore[arg-type]
         child = self._context.Process(
             target=process.main,
-            args=(self._store, job, task, self.tallies, os.getpid(), workers_end),
+            args=(self._store, Parcel(self._job, self.tallies), task, os.getpid(), workers_end),
             name=f"shmreplay-worker-{index}",
             daemon=True,
         )

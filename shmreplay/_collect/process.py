@@ -9,12 +9,12 @@ import time
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any
 
 import psutil
 
 from .._errors import BufferClosed, BufferFull, WorkerError
 from .._store import Store
+from .parcel import Parcel
 from .worker import Job, Tally, Task, Unsuitable, work
 
 Outcome = BaseException | None  # None for a quota that was met
@@ -33,8 +33,8 @@ def attempt(store: Store, job: Job, task: Task, tally: Tally) -> Outcome:
     return None
 
 
-def main(store: Store, job: Any, task: Task, tallies: Any, parent: int, report: Connection) -> None:
-    tally = tallies[task.index]
+def main(store: Store, parcel: Parcel, task: Task, parent: int, report: Connection) -> None:
+    tally = parcel.tallies[task.index]
     tally.started = True
     # Ctrl-C reaches the whole process group. The parent handles it, and then asks us to stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -43,7 +43,7 @@ def main(store: Store, job: Any, task: Task, tallies: Any, parent: int, report: 
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
 
-    outcome = attempt(store, job.fn, task, tally)
+    outcome = attempt(store, parcel.job, task, tally)
     if not isinstance(outcome, BufferClosed):
         with suppress(BrokenPipeError):
             report.send(outcome)
