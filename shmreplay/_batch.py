@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._checks import as_array, real, whole
+from ._convert import convert
+from ._field import Field
 from ._tree import Tree, dotted, map_leaves, walk
 
 _PER_WINDOW = ("start_key", "weight")
@@ -64,7 +67,7 @@ class TransitionBatch:
 
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, str):
-            return self._map(lambda array: array[index])
+            return self._take(index)
         if index in vars(self) or index in TransitionBatch.__annotations__:
             return getattr(self, index)
         raise KeyError(f"{index!r} is not a field; this batch has {list(self.asdict())}")
@@ -80,6 +83,24 @@ class TransitionBatch:
 
         fields = ", ".join(f"{dotted(path)}={describe(array)}" for path, array in walk(vars(self)))
         return f"TransitionBatch({fields})"
+
+    def _take(self, index: Any) -> TransitionBatch:
+        """In windows, `start_key` and `weight` lack the time axis, so they ignore its index."""
+        if self.start_key is None or self.mask is None or self.mask.ndim <= self.start_key.ndim:
+            return self._map(lambda array: array[index])
+        window = index
+        if self.start_key.ndim == 0:
+            window = ...
+        elif isinstance(index, tuple):
+            window = index[: self.start_key.ndim]
+        elif getattr(index, "shape", None) == self.mask.shape and as_array(index).dtype == bool:
+            window = np.nonzero(as_array(index))[:-1]
+        return batch_of(
+            {
+                name: map_leaves(itemgetter(window if name in _PER_WINDOW else index), field)
+                for name, field in vars(self).items()
+            }
+        )
 
     def _map(self, function: Callable[[Any], Any]) -> TransitionBatch:
         return batch_of(map_leaves(function, vars(self)))
@@ -132,16 +153,11 @@ class TransitionBatch:
 
         `start_key` and `weight` belong to whole windows, and each step has them as they are.
         """
-        shared = {
-            name: value
-            for name in _PER_WINDOW
-            if (value := vars(self).get(name)) is not None and value.ndim == 1
-        }
-        steps = batch_of({**vars(self), **dict.fromkeys(shared)})
-        shapes = {tuple(array.shape[:2]) for _, array in walk(vars(steps))}
+        steps = {name: field for name, field in vars(self).items() if name not in _PER_WINDOW}
+        shapes = {tuple(array.shape[:2]) for _, array in walk(steps)}
         if len(shapes) != 1 or len(shape := shapes.pop()) != 2:
             raise ValueError("by_time needs (B, T, ...) fields, as sample_windows gives")
-        return [batch_of({**vars(steps[:, t]), **shared}) for t in range(shape[1])]
+        return [self[:, t] for t in range(shape[1])]
 
     def returns(self, gamma: float, last_value: ArrayLike | None = None) -> NDArray[np.float32]:
         """The discounted return-to-go at each step of an episode `(T,)` or of windows `(B, T)`.
@@ -157,23 +173,22 @@ class TransitionBatch:
         real_step = np.ones(reward.shape, bool) if self.mask is None else as_array(self.mask)
         is_last = real_step.copy()
         is_last[..., :-1] &= ~real_step[..., 1:]
+        breaks = np.zeros(reward.shape, bool)
         if self.truncated is not None:
-            cut_short = as_array(self.truncated).astype(bool) & ~terminated
-            if (cut_short & real_step & ~is_last).any():
-                raise ValueError(
-                    "returns needs one episode or window, but these steps span several"
-                )
+            breaks |= as_array(self.truncated).astype(bool) & ~terminated
+        if self.key is not None:
+            breaks[..., :-1] |= np.diff(as_array(self.key)) <= 0
+        if (breaks & real_step & ~is_last).any():
+            raise ValueError("returns needs the steps of an episode or a window, in order")
         if last_value is None and (is_last & ~terminated).any():
             raise ValueError(
                 "a sequence does not end terminated, so its return is unknown; pass last_value, "
                 "the value of its last next_obs"
             )
-        future = as_array(0.0 if last_value is None else last_value).astype(np.float64)
-        if future.shape not in ((), reward.shape[:-1], (*reward.shape[:-1], 1)):
-            raise ValueError(
-                f"last_value must have shape () or {reward.shape[:-1]}, not {future.shape}"
-            )
-        future = future.reshape(reward.shape[:-1]) if future.ndim else future
+        lead = reward.shape[:-1] if as_array(last_value).ndim else ()
+        future = convert(
+            "last_value", Field((), float), 0 if last_value is None else last_value, lead
+        )
 
         returns = np.zeros(reward.shape, np.float32)
         for t in reversed(range(reward.shape[-1])):

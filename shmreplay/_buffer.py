@@ -19,7 +19,7 @@ from ._errors import SchemaError, ShmReplayError
 from ._options import Options, Proportional, Rank, RateLimit, SharedFrames
 from ._schema import Schema
 from ._spec import Spec
-from ._store import Store, entropy
+from ._store import SHARD_KEYS, Store, entropy
 from ._trajectories import Trajectories
 from ._tree import Tree, map_leaves, walk
 from ._views import view_slots
@@ -186,7 +186,7 @@ class ReplayBuffer(Adding, Trajectories):
         return head - tail
 
     def __repr__(self) -> str:
-        return f"<ReplayBuffer {self.name!r} of capacity {self.capacity:,}>"
+        return f"<ReplayBuffer {self._store.name!r} of capacity {self.capacity:,}>"
 
     @property
     def capacity(self) -> int:
@@ -196,7 +196,7 @@ class ReplayBuffer(Adding, Trajectories):
     @property
     def name(self) -> str:
         """What `attach` finds it by."""
-        return self._store.name
+        return self._store.give_out_name()
 
     @property
     def nbytes(self) -> int:
@@ -217,7 +217,7 @@ class ReplayBuffer(Adding, Trajectories):
     def stats(self) -> Stats:
         """Its size and counts, as they were at one moment."""
         s = self._store.status()
-        counts = (s.head, s.sampled, s.episodes, s.stale_updates, s.recoveries)
+        counts = (s.head % SHARD_KEYS, s.sampled, s.episodes, s.stale_updates, s.recoveries)
         return Stats(s.head - s.tail, self.capacity, *counts)
 
     def check(self) -> None:
@@ -240,7 +240,9 @@ class ReplayBuffer(Adding, Trajectories):
         if (envs is None) == (num_envs is None):
             raise TypeError("pass either a vector environment, or num_envs and autoreset_mode")
         count: Any = num_envs if envs is None else getattr(envs, "num_envs", envs)
-        declared = getattr(envs, "metadata", {}).get("autoreset_mode")
+        # Some versions of Gymnasium share one metadata dict between all vector environments.
+        declared = getattr(getattr(envs, "unwrapped", None), "autoreset_mode", None)
+        declared = declared or getattr(envs, "metadata", {}).get("autoreset_mode")
         mode = declared if autoreset_mode is None else autoreset_mode
         if mode is None:
             raise ValueError("pass autoreset_mode: it decides which steps are transitions")

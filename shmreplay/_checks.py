@@ -47,9 +47,9 @@ def one_of(name: str, value: Any, choices: dict[Any, T]) -> T:
 
 
 def as_array(value: Any) -> NDArray[Any]:
-    """As `np.asarray`, also for tensors that track gradients or whose dtype NumPy lacks."""
+    """As `np.asarray`, also for tensors with gradients, on a device, or in bfloat16."""
     if type(value) is not np.ndarray and hasattr(value, "detach"):
-        value = value.detach()
+        value = value.detach().cpu()
         if str(value.dtype).endswith("bfloat16"):
             value = value.float()
     return np.asarray(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -180,6 +181,15 @@ def plan_in_place(gathered: Plan) -> Plan:
 def _plan_places(spec: Spec, method: int) -> Plan:
     key, weight, index, edits = core.OUT_KEY, core.OUT_WEIGHT, core.OUT_SLOT, core.OUT_EDITS
     return Plan(spec, Query(method), key=key, weight=weight, index=index, edits=edits)
+
+
+@lru_cache(maxsize=64)
+def plan_with_probability(plan: Plan) -> Plan:
+    """The same read, with the probability of each draw as `_probability`."""
+    extended = copy.copy(plan)
+    extended._places = plan._places.copy()
+    extended.add_derived("_probability", core.OUT_PROBABILITY)
+    return extended
 
 
 def window_query(

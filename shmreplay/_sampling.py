@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from . import _core
 from ._batch import TransitionBatch
-from ._checks import as_keys, real, whole
+from ._checks import as_keys, real, unboxed, whole
 from ._plans import Names, Plan, as_names, plan_in_place, plan_transitions, sampling_method
 from ._store import Store
 from ._views import BatchView
@@ -76,7 +76,9 @@ class Sampling:
         shape = (whole("batch_size", batch_size),)
         fields, next_fields = _names(fields, next_fields)
         chosen = sampling_method(spec, method, replace)
-        plan = plan_transitions(spec, chosen, n_step, gamma, n_frames, padding, fields, next_fields)
+        plan = plan_transitions(
+            spec, chosen, n_step, unboxed(gamma), n_frames, padding, fields, next_fields
+        )
         if not replace:
             min_size = max(whole("min_size", min_size, 0, _core.MAX_KEY), *shape)
         if copy:
@@ -118,7 +120,14 @@ class Sampling:
         shape = (whole("ensemble_size", ensemble_size), whole("batch_size", batch_size))
         fields, next_fields = _names(fields, next_fields)
         plan = plan_transitions(
-            self._store.spec, _core.BOOTSTRAP, n_step, gamma, n_frames, padding, fields, next_fields
+            self._store.spec,
+            _core.BOOTSTRAP,
+            n_step,
+            unboxed(gamma),
+            n_frames,
+            padding,
+            fields,
+            next_fields,
         )
         if copy:
             return self._read(plan, shape, None, min_size, timeout, out)
@@ -144,7 +153,7 @@ class Sampling:
         """
         names = _names(fields, next_fields)
         plan = plan_transitions(
-            self._store.spec, _core.GIVEN, n_step, gamma, n_frames, padding, *names
+            self._store.spec, _core.GIVEN, n_step, unboxed(gamma), n_frames, padding, *names
         )
         return self._read(plan, as_keys(keys), out=out)
 
@@ -169,17 +178,17 @@ class Sampling:
                 f"this call would wait forever: it needs {min_size:,} rows, and the capacity is "
                 f"{plan.spec.capacity:,}"
             )
+        if plan.joins_steps and not self._has_joined_steps:
+            self._warn_if_unrelated()
         given = None if out is None else plan.disassemble(out)
         arrays = self._store.core.read(
             plan.query, plan.outputs, shape_or_keys, beta, min_size, timeout, given
         )
-        if plan.joins_steps and not self._has_joined_steps:
-            self._has_joined_steps = True
-            self._warn_if_unrelated()
         return plan.assemble(arrays) if out is None else out
 
     def _warn_if_unrelated(self) -> None:
         status = self._store.status()
+        self._has_joined_steps = status.head > status.tail
         if 2 * status.unrelated > status.head - status.tail:
             warnings.warn(
                 "most rows came from extend() and are unrelated, so n-step returns, frame stacks "

@@ -18,6 +18,8 @@ from ._errors import BufferClosed, BufferNotFound, FormatError, OutOfSharedMemor
 from ._header import READY, Header, read_flags, read_header
 from ._spec import Spec
 
+SHARD_KEYS = 2**48  # shard i of a ShardedBuffer counts its keys from i times this
+
 # Mirrors Link in core/layout.h.
 LINK = np.dtype(
     [("key", "i8"), ("episode", "i8"), *((name, "u4") for name in ("step", "prev", "next", "edit"))]
@@ -55,6 +57,9 @@ def entropy(seed: int | None) -> tuple[int, int]:
 
 
 class Store:
+    _give_up_name: Callable[[], Any] | None = None
+    _name_is_known = False
+
     def __init__(self, name: str, header: Header, seed: int | None, lock_timeout: float) -> None:
         self.name, self.header, self.spec = name, header, header.spec
         self.lock_timeout = real("lock_timeout", lock_timeout, 0, math.inf)
@@ -63,7 +68,6 @@ class Store:
         self.nbytes = header.size + self.layout.size
         self._memory: NDArray[np.uint8] | None = None
         self._inode: int | None = None
-        self._give_up_name: Callable[[], Any] | None = None
 
     @classmethod
     def create(
@@ -80,7 +84,7 @@ class Store:
         from multiprocessing.util import Finalize
 
         identity = os.urandom(8).hex()
-        name = f"shmreplay-{identity}" if name is None else name
+        is_named, name = name is not None, f"shmreplay-{identity}" if name is None else name
         store = cls(name, Header(spec, identity, bool(persist)), seed, lock_timeout)
         _segment.create(name, store.nbytes)
         try:
@@ -100,7 +104,8 @@ class Store:
         else:
             # Unlike atexit, this also runs in a child process. A negative priority runs it after
             # the children have been joined, so that those still starting can attach.
-            store._give_up_name = Finalize(store, _give_up_name, (name, store._inode), None, -1)
+            store._give_up_name = Finalize(None, _give_up_name, (name, store._inode), None, -1)
+            store._name_is_known = is_named
         return store
 
     @classmethod
@@ -120,7 +125,16 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.memory  # noqa: B018 (a closed handle should fail here, not in the child)
-        return _reattach, (self.name, self.header.identity, self.lock_timeout)
+        return _reattach, (self.give_out_name(), self.header.identity, self.lock_timeout)
+
+    def give_out_name(self) -> str:
+        self._name_is_known = True
+        return self.name
+
+    def __del__(self) -> None:
+        # A name that nobody was told cannot be attached to, so it need not wait for the exit.
+        if self._give_up_name and not self._name_is_known:
+            self._give_up_name()
 
     def _map(self, fd: int) -> NDArray[np.uint8]:
         self._inode = os.fstat(fd).st_ino

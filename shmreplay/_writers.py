@@ -279,18 +279,9 @@ class VectorWriter:
         self, next_obs: Any, ended: NDArray[np.bool_], info: Mapping[str, Any] | None
     ) -> Tree:
         """In same-step mode, `next_obs` of an environment that ended is already the reset one."""
-        info = info or {}
-        final, present = info.get("final_obs"), info.get("_final_obs", ended)
         result = self._schema.copy_field("next_obs", next_obs, self._shape)
         for i in np.flatnonzero(ended):
-            # Gymnasium gives an object array of observations; native environments, a batch.
-            is_batch = isinstance(final, (Mapping, tuple))
-            obs = (
-                map_leaves(lambda leaf, i=i: leaf[i], final)
-                if is_batch or final is None
-                else final[i]
-            )
-            if obs is None or not present[i]:
+            if (obs := _final_obs(info, int(i))) is None:
                 raise ValueError(
                     f"environment {i} ended, but info['final_obs'] lacks its last observation; "
                     "pass the info from envs.step, or check autoreset_mode"
@@ -298,3 +289,13 @@ class VectorWriter:
             row = self._schema.copy_field("next_obs", obs)
             map_leaves(lambda rows, value, i=i: rows.__setitem__(i, value), result, row)
         return result
+
+
+def _final_obs(info: Any, i: int) -> Tree:
+    """Gymnasium gives an object array of observations and a mask; native environments, a batch."""
+    try:
+        if "_final_obs" in info and not info["_final_obs"][i]:
+            return None
+        return map_leaves(lambda rows: rows[i], info["final_obs"])
+    except (LookupError, TypeError):
+        return None

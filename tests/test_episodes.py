@@ -227,3 +227,29 @@ def test_returns_bootstrap_only_where_a_sequence_does_not_terminate(make):
         [window_from(buffer, key, 2, burn_in=1) for key in (0, 2, 4)]
     )
     assert windows.returns(0.5, [4, 4, 8]).tolist() == [[0, 3, 4], [4, 4, 0], [4, 6, 0]]
+
+
+def test_windows_can_be_indexed_along_time(make):
+    buffer = make()
+    add_steps(buffer, 3)
+    windows = buffer.sample_windows(5, 2, burn_in=1)
+    assert_same(windows[:, 1:].start_key, windows.start_key)
+    assert windows[2][1].key == windows.start_key[2]
+    steps = windows[windows.mask]
+    assert_same(steps.start_key, windows.start_key.repeat(windows.mask.sum(1)))
+
+
+def test_returns_refuses_rows_that_are_not_in_order(make):
+    buffer = make()
+    add_steps(buffer, 50)
+    with pytest.raises(ValueError, match="in order"):
+        buffer.sample(20).returns(0.9, last_value=0)
+
+
+def test_a_scan_for_long_windows_honours_the_stride(make):
+    buffer = make(4000)
+    add_episodes(buffer, [500, 604, 599, 600])
+    chances = np.zeros(1604)
+    chances[[500, 502, 504]] = 1
+    starts = buffer.sample_windows(400, 600, pad=None, stride=2, fields=()).start_key
+    assert_distributed(starts, [*chances, *[0] * 99, 1])

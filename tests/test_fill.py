@@ -19,6 +19,7 @@ from .support import (
     assert_distributed,
     assert_same,
     everything,
+    run,
     script,
     wait_until,
 )
@@ -219,3 +220,38 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [lambda env: env.action_space.sample(), lambda env: np.random.randint(3)],  # noqa: NPY002
+)
+def test_workers_do_not_share_a_generator_with_each_other_or_by_chance(draw):
+    def actions():
+        def policy(env, index, rng):
+            return lambda obs, info: sr.Act(draw(env), owner=index)
+
+        rows, _ = filled(env, 80, buffer_options={"extras": {"owner": sr.Field()}}, policy=policy)
+        return [rows.action[rows.owner == owner].tolist() for owner in (0, 1)]
+
+    env = Counter()
+    env.action_space.seed(0)
+    first, second = actions()
+    assert first != second
+    assert actions() == [first, second]
+
+
+@pytest.mark.parametrize("limit", [None, -1])
+def test_env_kwargs_mean_the_same_with_more_environments(limit):
+    rows, _ = filled("CartPole-v1", 200, num_envs=2, env_kwargs={"max_episode_steps": limit})
+    assert not rows.truncated.any()
+
+
+def test_an_environment_may_start_processes():
+    filled(Counter(on_step=lambda _: run(os.getpid)), 4)
+
+
+def test_fill_inside_a_pause_is_refused(make):
+    buffer = make(obs=sr.Field(1))
+    with buffer.paused(), pytest.raises(RuntimeError, match="paused"):
+        fill(buffer, Counter)

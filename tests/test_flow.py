@@ -130,8 +130,8 @@ def test_a_collector_replaces_a_killed_worker(make):
 
 
 def test_a_collector_waits_for_room_in_a_buffer_that_rejects(make):
-    buffer = make(obs=sr.Field(1), on_full="reject")
-    with sr.Collector(buffer, Counter):
+    buffer = make(obs=sr.Field(4), on_full="reject")
+    with sr.Collector(buffer, "CartPole-v1", num_envs=16):
         for _ in range(3):
             buffer.sample(1, min_size=100, timeout=PATIENCE)
             buffer.clear()

@@ -76,13 +76,14 @@ def test_a_closed_handle_says_so(make):
             call()
 
 
-def test_a_dropped_handle_is_closed_once_its_writers_are_gone_too():
+def test_a_dropped_buffer_is_freed_unless_someone_may_yet_attach():
     buffer = sr.ReplayBuffer(4, sr.Field(), sr.Field())
-    name, writer = buffer.name, buffer.writer()
+    name, writer = buffer._store.name, buffer.writer()
     del buffer
     assert exists(name)
     del writer
     assert not exists(name)
+    sr.ReplayBuffer.attach(sr.ReplayBuffer(4, sr.Field(), sr.Field()).name).unlink()
 
 
 @pytest.mark.parametrize("persist", [False, True])

@@ -255,3 +255,11 @@ def test_update_writes_back_reward_and_extras(make):
         with pytest.raises(sr.SchemaError):
             buffer.update([1], **fields)
     assert_same(everything(buffer), rows)
+
+
+def test_a_view_of_the_slot_being_overwritten_can_be_added(make):
+    buffer = make(1, sr.Field(2))
+    buffer.add([1, 1], 0, [2, 2], 0, False)
+    view = buffer.view()
+    buffer.add(view.next_obs[0], 0, view.obs[0], 0, False)
+    assert (view.obs.tolist(), view.next_obs.tolist()) == ([[2, 2]], [[1, 1]])

@@ -14,6 +14,8 @@ from .text import UsageError, complain, explain, printable
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 done, 1 failed, 2 bad usage, 130 interrupted."""
+    if sys.stdout is None:  # it was closed
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     warnings.showwarning = lambda message, *_, **__: complain(f"warning: {explain(message)}")
     try:
         arguments = build_parser().parse_args(argv)

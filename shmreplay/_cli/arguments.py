@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from .._segment import check_name
+from .._writers import MAX_ENVS
 from . import inspect, manage
 from .fill import DEFAULT_SIZE, run_fill
 from .text import UsageError
@@ -82,7 +83,13 @@ def build_parser() -> Parser:
         metavar="N",
         help="processes (default: one a core)",
     )
-    add("--num-envs", **number, default=1, help="environments in each worker (default: 1)")
+    add(
+        "--num-envs",
+        type=lambda text: count(text, 1, MAX_ENVS),
+        metavar="N",
+        default=1,
+        help="environments in each worker (default: 1)",
+    )
     add("--seed", type=lambda text: count(text, 0, 2**64), metavar="N", help="repeat a run")
     add("--max-episode-steps", **number, help="truncate episodes here")
     add("--env-kwargs", type=json_object, metavar="JSON", help="arguments for gymnasium.make")

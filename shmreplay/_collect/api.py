@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._checks import whole
-from .._errors import BufferClosed, WorkerError
+from .._errors import BufferClosed, LockTimeout, WorkerError
 from .._writers import MAX_ENVS
 
 if TYPE_CHECKING:
@@ -92,6 +92,8 @@ def fill(
         start_method,
     )
     before = buffer.stats()
+    with suppress(LockTimeout):  # a write of no rows raises if this very thread has paused writers
+        buffer.update([], reward=[], timeout=0)
     wanted = max(size - before.size, 0)
 
     with progress_bar("fill", wanted, " steps", show=progress and wanted > 0) as bar:

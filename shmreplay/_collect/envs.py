@@ -58,6 +58,8 @@ class EnvSource:
         spec = self.env
         if not isinstance(spec, EnvSpec) or not spec.vector_entry_point or spec.additional_wrappers:
             return None
+        if self.kwargs.get("max_episode_steps", 1) in (None, -1):  # only gym.make knows these
+            return None
         try:
             envs = gym.make_vec(spec, num_envs, "vector_entry_point", **self.kwargs)
         except TypeError:  # it lacks an argument that the single one has

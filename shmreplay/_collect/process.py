@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
+import random
 import signal
+import sys
 import threading
 import time
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+import numpy as np
 import psutil
 
 from .._errors import BufferClosed, BufferFull, WorkerError
@@ -43,10 +47,22 @@ def main(store: Store, parcel: Parcel, task: Task, parent: int, report: Connecti
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
 
+    multiprocessing.current_process().daemon = False  # an environment may start processes
+    _part_from_parent(int(task.seed.generate_state(1)[0]))
+
     outcome = attempt(store, parcel.job, task, tally)
     if not isinstance(outcome, BufferClosed):
         with suppress(BrokenPipeError):
             report.send(outcome)
+
+
+def _part_from_parent(seed: int) -> None:
+    """Forked workers would all continue the parent's global generators, and so act alike."""
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.random.default_generator.manual_seed(seed)
+        torch.set_num_threads(1)  # its thread pool does not survive a fork, and would hang
 
 
 def _exit_with(pid: int) -> None:

@@ -78,10 +78,11 @@ def _prepare(
     limited = task.quota is None  # a fill never waits for the rate limit
     rngs = [np.random.default_rng(seed) for seed in task.seed.spawn(job.num_envs)]
 
-    # A policy is made for each environment, and masks are honoured one by one.
-    native = (
-        job.policy is None and job.num_envs > 1 and job.source.make_native(job.num_envs, schema)
-    )
+    # A policy is made for each environment, and masks are honoured one by one. A vector step is
+    # all or nothing, so without a quota it could not take the last slots of a buffer that rejects.
+    may_overshoot = task.quota is None and store.spec.options.on_full == "reject"
+    wanted = job.policy is None and job.num_envs > 1 and not may_overshoot
+    native = job.source.make_native(job.num_envs, schema) if wanted else None
     if native:
         cleanup.callback(native.close)
         if "action_mask" not in native.reset(seed=0)[1]:
@@ -98,6 +99,7 @@ def _prepare(
             raise Unsuitable from TypeError("env must be one environment; use num_envs for more")
         if error := mismatch(env, schema):
             raise Unsuitable from error
+        env.action_space.seed(_seed(rng))  # for a policy that samples from it
         act = (
             job.policy(env, index, rng)
             if job.policy

@@ -49,6 +49,8 @@ static bool any_row_can_start(const Query *q) {
     return q->by == BY_STEP && q->stride == 1 && !q->stacked && q->padding != PAD_NEVER;
 }
 
+static bool must_fit(const Query *q) { return q->by == BY_STEP && q->padding == PAD_NEVER; }
+
 /* An episode is drawn through its last row, of which it has exactly one. */
 bool can_start(const Buffer *b, const Read *r, int64_t key) {
     const Query *q = &r->query;
@@ -62,7 +64,7 @@ bool can_start(const Buffer *b, const Read *r, int64_t key) {
                has_ended(b, record_at(b, slot_of(ring, key)));
     if (link->step % q->stride) return false;
     if (q->stacked) return history_is_stored(b, ring, key, q->behind);
-    return q->padding != PAD_NEVER || span_is_stored(b, ring, key, q->span);
+    return !must_fit(q) || span_is_stored(b, ring, key, q->span);
 }
 
 static int64_t start_within_episode(Draw *d, int64_t key) {
@@ -91,18 +93,49 @@ static bool holds_more_than(const Draw *d, int64_t key, uint64_t copies) {
     return mix_bits(d->member_salt + (uint64_t)key * GOLDEN_GAMMA) >= poisson_cdf[copies];
 }
 
+static double copies_of(const Draw *d, int64_t key) {
+    uint64_t copies = 0;
+    while (copies < MAX_COPIES && holds_more_than(d, key, copies)) copies++;
+    return (double)copies;
+}
+
 /* Drawing */
 
-/* A row's probability, up to a constant. */
-static double chance_of(const Draw *d, int64_t key) {
-    double chance = 1;
-    if (d->r->query.method == BOOTSTRAP) {
-        uint64_t copies = 0;
-        while (copies < MAX_COPIES && holds_more_than(d, key, copies)) copies++;
-        chance = (double)copies;
+/* A walk over the rows that can start an item, in one pass however long the windows are. */
+typedef struct {
+    int64_t unseen; /* the next key in order */
+    int64_t key;
+    double chance; /* the key's probability, up to a constant */
+} Scan;
+
+static Scan new_scan(const Draw *d) { return (Scan){d->r->ring.tail, NO_KEY, 0}; }
+
+/* Windows that must fit start from `span` steps before an episode's end, back to its start. */
+static int64_t next_fitting_key(const Draw *d, Scan *scan) {
+    const Ring *ring = &d->r->ring;
+    int64_t key = scan->key == NO_KEY ? NO_KEY : key_before(d->b, ring, scan->key);
+    while (key == NO_KEY && scan->unseen < ring->head) {
+        if (link_of(d->b, ring, key = scan->unseen++)->next) key = NO_KEY;
+        for (int64_t steps = d->r->query.span; steps > 1 && key != NO_KEY; steps--)
+            key = key_before(d->b, ring, key);
+        heartbeat(d->b);
     }
-    if (!chance || !can_start(d->b, d->r, key)) return 0;
-    return d->index ? d->index->mass(d->b, slot_of(&d->r->ring, key)) : chance;
+    return key;
+}
+
+static bool scan_next(const Draw *d, Scan *scan) {
+    const Read *r = d->r;
+    for (scan->chance = 0; !scan->chance; heartbeat(d->b)) {
+        bool fitting = must_fit(&r->query);
+        int64_t key = scan->key = fitting ? next_fitting_key(d, scan) : scan->unseen++;
+        if (!is_live(&r->ring, key)) return false;
+        if (fitting ? link_of(d->b, &r->ring, key)->step % r->query.stride
+                    : !can_start(d->b, r, key))
+            continue;
+        if (r->query.method == BOOTSTRAP) scan->chance = copies_of(d, key);
+        else scan->chance = d->index ? d->index->mass(d->b, slot_of(&r->ring, key)) : 1;
+    }
+    return true;
 }
 
 static int64_t any_key(Draw *d) {
@@ -140,25 +173,20 @@ static int compare_doubles(const void *x, const void *y) {
 static bool draw_by_scan(Draw *d, int64_t first, int64_t end) {
     Read *r = d->r;
     double total = 0, *points = (double *)r->scratch;
-    int64_t last = NO_KEY, count = 0;
-    for (int64_t key = r->ring.tail; key < r->ring.head; key++) {
-        double chance = chance_of(d, key);
-        if (chance) total += chance, last = key;
-        heartbeat(d->b);
-    }
-    if (last == NO_KEY) return false;
+    int64_t count = 0;
+    for (Scan scan = new_scan(d); scan_next(d, &scan);) total += scan.chance;
+    if (!total) return false;
     for (int64_t item = first; item < end; item++)
         if (r->starts[item] == NO_KEY) points[count++] = random_fraction(&d->random) * total;
     qsort(points, (size_t)count, sizeof *points, compare_doubles);
 
-    int64_t key = r->ring.tail - 1;
-    double reached = 0, chance = 0;
+    Scan scan = new_scan(d);
+    double reached = 0;
     for (int64_t item = first; item < end; item++) {
         if (r->starts[item] != NO_KEY) continue;
-        for (; reached <= *points && key < last; heartbeat(d->b))
-            reached += chance = chance_of(d, ++key);
-        r->starts[item] = key;
-        r->masses[item] = chance;
+        while (reached <= *points && reached < total && scan_next(d, &scan)) reached += scan.chance;
+        r->starts[item] = scan.key;
+        r->masses[item] = scan.chance;
         points++;
     }
     return true;
@@ -181,7 +209,8 @@ static void shuffle(Draw *d, int64_t first, int64_t end) {
 static bool complete(Call *call, Draw *d, int64_t first, int64_t end) {
     Read *r = d->r;
     bool scan = false;
-    d->tries_left = 16 * (end - first) + ring_size(&r->ring) / 2;
+    int64_t links_a_try = must_fit(&r->query) ? r->query.span : 1;
+    d->tries_left = 16 * (end - first) + ring_size(&r->ring) / 2 / links_a_try;
     for (int64_t item = first; item < end; item++) {
         if (r->starts[item] != NO_KEY && can_start(d->b, r, r->starts[item])) continue;
         r->starts[item] = NO_KEY;
@@ -230,11 +259,9 @@ static bool draw_distinct(Draw *d) {
     if (found == r->count) return true;
 
     /* Nearly every row is wanted. Start again with a reservoir. */
-    for (int64_t key = r->ring.tail; key < r->ring.head; key++, heartbeat(d->b)) {
-        if (!can_start(d->b, r, key)) continue;
+    for (Scan scan = new_scan(d); scan_next(d, &scan); suitable++) {
         int64_t place = suitable < r->count ? suitable : random_below(&d->random, suitable + 1);
-        if (place < r->count) r->starts[place] = key;
-        suitable++;
+        if (place < r->count) r->starts[place] = scan.key;
     }
     if (suitable < r->count) return false;
     shuffle(d, 0, r->count);

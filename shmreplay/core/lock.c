@@ -7,6 +7,7 @@
 #define SPIN_TIME (50 * MICROSECOND) /* longer than drawing a batch, shorter than a sleep */
 #define COURTESY_TIME MILLISECOND    /* bounded, because the starving waiter may be dead */
 #define LOCK_SLICE (2 * MILLISECOND)
+#define LONGEST_SLICE (50 * MILLISECOND)
 #define SHORTEST_NAP (50 * MICROSECOND)
 #define LONGEST_NAP (10 * MILLISECOND)
 
@@ -37,17 +38,19 @@ static int spin(State *s) {
 static Status wait_for_lock(Call *call, int *result) {
     State *s = call->buffer->state;
     uint64_t beats = s->heartbeat;
-    int64_t last_progress = os_now();
+    int64_t then = os_now(), stalled = 0;
     host_release(call);
     for (;;) {
         s->starving = true;
         *result = os_mutex_lock_within(&s->lock, LOCK_SLICE);
         if (*result != ETIMEDOUT) break;
         if (host_interrupted(call)) return INTERRUPTED;
-        if (s->heartbeat != beats) {
-            beats = s->heartbeat;
-            last_progress = os_now();
-        } else if ((double)(os_now() - last_progress) > call->buffer->lock_timeout * SECOND) {
+        /* If we were stopped too, as when a whole job is suspended, the holder is not to blame. */
+        int64_t now = os_now(), slice = now - then < LONGEST_SLICE ? now - then : LONGEST_SLICE;
+        stalled = s->heartbeat == beats ? stalled + slice : 0;
+        beats = s->heartbeat;
+        then = now;
+        if ((double)stalled > call->buffer->lock_timeout * SECOND) {
             call->detail = s->holder;
             return LOCK_STUCK;
         }

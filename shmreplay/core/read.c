@@ -109,11 +109,18 @@ static Status lock_and_plan(Call *call, Read *r, bool counted) {
         Status status = lock(call);
         if (status) return status;
         uint64_t random = b->random;
+        int64_t began = r->wait_for_rows ? os_now() : 0;
         if (!(status = plan(call, r, counted))) return OK;
         b->random = random; /* so that a seeded handle's draws do not depend on how long it waits */
         unlock(call);
         bool may_wait = status == RATE_LIMITED || (status != STALE_KEY && r->wait_for_rows);
-        if (!may_wait || (status = nap(call, status))) return status;
+        if (!may_wait) return status;
+        /* A search that fails may have scanned every row. Leave writers most of the time. */
+        int64_t again = status == NO_START ? began + 10 * (os_now() - began) : 0;
+        do {
+            Status ended = nap(call, status);
+            if (ended) return ended;
+        } while (os_now() < again);
     }
 }
 

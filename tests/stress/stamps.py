@@ -69,7 +69,6 @@ def assert_windows_whole(windows):
     joined = mask[:, 1:] & mask[:, :-1]
     assert (np.diff(stamps)[joined] == 1).all()
     assert (stamps[:, 1:][joined] % EPISODE != 0).all()
-    windows.start_key = windows.weight = None
     assert_whole(windows[mask])
 
 

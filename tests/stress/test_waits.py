@@ -142,3 +142,17 @@ def test_ctrl_c_ends_a_wait(make, crash_points, report, prepare):
             delays.append((times[1] - sent) / 1e9)
     assert min(delays) < 0.2  # the best of three, so that a busy machine cannot fail it
     report("longest delay after Ctrl-C, s", max(delays))
+
+
+def test_suspending_a_whole_job_is_no_timeout(make, crash_points):
+    buffer = make(lock_timeout=1)
+    with ExitStack() as later:
+        with stopped_at(1, "lock:taken", partial(add, buffer)):
+            waiter = later.enter_context(running(add, buffer))
+            time.sleep(0.05)
+            os.kill(waiter.pid, signal.SIGSTOP)
+            time.sleep(1.1)
+            os.kill(waiter.pid, signal.SIGCONT)
+            time.sleep(0.05)
+        waiter.join(PATIENCE)
+    assert (waiter.exitcode, len(buffer)) == (0, 2)

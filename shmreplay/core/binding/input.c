@@ -5,11 +5,12 @@
 #include <float.h>
 #include <math.h>
 
+/* A read-only array may be a view of the very slot that is about to be written, so it is copied. */
 static bool has_layout(PyObject *value, const LeafType *type, int64_t rows) {
     if (!PyArray_CheckExact(value)) return false;
     PyArrayObject *array = (PyArrayObject *)value;
     int lead = rows != ONE_ROW;
-    if (PyArray_NDIM(array) != lead + type->ndim || !PyArray_ISCARRAY_RO(array)) return false;
+    if (PyArray_NDIM(array) != lead + type->ndim || !PyArray_ISCARRAY(array)) return false;
     int kind = type->dtype->type_num;
     if (PyArray_TYPE(array) != kind && !PyArray_EquivTypenums(PyArray_TYPE(array), kind))
         return false;

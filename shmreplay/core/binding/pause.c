@@ -6,6 +6,7 @@ typedef struct {
     PyObject_HEAD
     Core *core;
     int depth;
+    unsigned forks;
     PyObject *pinned; /* the kernel points at a held mutex, so it must stay mapped */
 } Pause;
 
@@ -36,6 +37,7 @@ static PyObject *pause_enter(Pause *self, PyObject *Py_UNUSED(ignored)) {
     PyObject *memory = Py_NewRef(host.memory);
     Status status = pause_writers(&host.call);
     bool entered = finish(&host, status == PAUSED_BY_CALLER ? OK : status);
+    self->forks = os_forks;
     if (status == OK) self->pinned = memory;
     else Py_DECREF(memory);
     self->depth += entered;
@@ -43,7 +45,12 @@ static PyObject *pause_enter(Pause *self, PyObject *Py_UNUSED(ignored)) {
 }
 
 static PyObject *pause_exit(Pause *self, PyObject *Py_UNUSED(args)) {
-    if (--self->depth == 0) resume(self);
+    if (self->depth == 1) resume(self);
+    if (self->depth == 1 && self->pinned && self->forks == os_forks) {
+        PyErr_SetString(PyExc_RuntimeError, "leave paused() in the thread that entered it");
+        return NULL;
+    }
+    self->depth--;
     Py_RETURN_NONE;
 }
 
