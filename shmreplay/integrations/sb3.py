@@ -1,0 +1,195 @@
+"""A replay buffer class for Stable-Baselines3. Needs the `sb3` extra."""
+
+from __future__ import annotations
+
+import inspect
+import tempfile
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numpy.typing import NDArray
+from stable_baselines3.common import buffers
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
+from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+from stable_baselines3.common.utils import get_device
+from stable_baselines3.common.vec_env import VecNormalize
+
+from .._batch import TransitionBatch
+from .._buffer import ReplayBuffer
+from .._checks import real, whole
+from .._field import Field
+from .._tree import Tree, map_leaves
+
+__all__ = ["SharedReplayBuffer"]
+
+
+class SharedReplayBuffer(buffers.ReplayBuffer):
+    """Pass as `replay_buffer_class` to DQN, SAC or TD3. Its `buffer` is the `ReplayBuffer`.
+
+    `replay_buffer_kwargs` may have `n_steps`, `gamma` (by default the model's),
+    `handle_timeout_termination`, and these options of `ReplayBuffer`: `frames`, `limit`, `name`,
+    `persist`, `seed` and `lock_timeout`. It pickles with its data, as `save_replay_buffer` needs.
+
+    Raises `ValueError` for what it would otherwise ignore: the model's own `n_steps`, which
+    Stable-Baselines3 does not pass on, `optimize_memory_usage`, and priorities.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        *,
+        n_steps: int = 1,
+        gamma: float | None = None,
+        **options: Any,
+    ) -> None:
+        if optimize_memory_usage:
+            raise ValueError(
+                'instead of optimize_memory_usage, pass replay_buffer_kwargs={"frames": '
+                "shmreplay.SharedFrames(...)}, which saves more and keeps time limits"
+            )
+        if options.get("priority") or options.get("extras"):
+            raise ValueError("Stable-Baselines3 has no use for priority or extras; leave them out")
+        model = _model_being_set_up()
+        if (wanted := getattr(model, "n_steps", 1)) not in (1, n_steps):
+            raise ValueError(
+                "Stable-Baselines3 does not pass n_steps to a custom buffer; use "
+                f'replay_buffer_kwargs={{"n_steps": {wanted}}} instead'
+            )
+        self.n_steps = whole("n_steps", n_steps)
+        self.gamma = real("gamma", getattr(model, "gamma", 0.99) if gamma is None else gamma, 0, 1)
+
+        # The base class's constructor would allocate its arrays, so it is not called.
+        self.observation_space, self.action_space = observation_space, action_space
+        self.obs_shape = get_obs_shape(observation_space)  # type: ignore[assignment]
+        self.action_dim = get_action_dim(action_space)
+        self.device, self.n_envs = get_device(device), n_envs
+        self.buffer_size = max(buffer_size // n_envs, 1)
+        self.optimize_memory_usage = False
+        self.handle_timeout_termination = handle_timeout_termination
+
+        is_box = isinstance(action_space, spaces.Box)
+        action = Field(action_space.shape or (), "float32") if is_box else action_space
+        options.setdefault("seed", _seed())
+        self._hold(ReplayBuffer(self.buffer_size * n_envs, observation_space, action, **options))
+
+    def _hold(self, buffer: ReplayBuffer) -> None:
+        self.buffer = buffer
+        self._writers = [buffer.writer() for _ in range(self.n_envs)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: x for name, x in vars(self).items() if name not in ("buffer", "_writers")}
+        with tempfile.TemporaryDirectory() as folder:
+            self.buffer.save(path := Path(folder, "buffer.npz"))
+            return {**state, "file": path.read_bytes()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "buffer.npz")).write_bytes(state.pop("file"))
+            vars(self).update(state)
+            self._hold(ReplayBuffer.load(path, seed=_seed()))
+
+    @property
+    def pos(self) -> int:  # type: ignore[override]
+        return (
+            self.buffer.stats().added // self.n_envs % self.buffer_size
+            if self.full
+            else self.size()
+        )
+
+    @property
+    def full(self) -> bool:  # type: ignore[override]
+        return len(self.buffer) == self.buffer.capacity
+
+    def size(self) -> int:
+        """In steps of all the environments, as Stable-Baselines3 counts."""
+        return len(self.buffer) // self.n_envs
+
+    def reset(self) -> None:
+        """Drop every row."""
+        self.buffer.clear()
+
+    def add(
+        self,
+        obs: Any,
+        next_obs: Any,
+        action: NDArray[Any],
+        reward: NDArray[Any],
+        done: NDArray[Any],
+        infos: list[dict[str, Any]],
+    ) -> None:
+        """Store a step of each environment, given as `(n_envs, ...)`."""
+        fields = self.buffer._schema.fields
+
+        def by_env(name: str, value: Tree) -> Tree:
+            return map_leaves(
+                lambda f, x: np.reshape(x, (self.n_envs, *f.shape)), fields[name], value
+            )
+
+        steps = (by_env("obs", obs), by_env("action", action), by_env("obs", next_obs))
+        for i, writer in enumerate(self._writers):
+            timed_out = self.handle_timeout_termination and infos[i].get(
+                "TimeLimit.truncated", False
+            )
+            flags = (bool(done[i] and not timed_out), bool(done[i] and timed_out))
+            step = (*map_leaves(itemgetter(i), steps), reward[i], *flags)
+            writer.add(*step)
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        """A uniform batch, in the shapes and dtypes of Stable-Baselines3's own buffers."""
+        if env is not None and self.n_steps > 1:
+            batch = self._sample_normalizing_each_step(batch_size, env)
+        else:
+            batch = self.buffer.sample(batch_size, n_step=self.n_steps, gamma=self.gamma)
+            batch.reward = self._normalize_reward(batch.reward, env)
+
+        def tensor(array: Any, dtype: Any = None) -> torch.Tensor:
+            array = np.asarray(array, dtype)
+            return torch.as_tensor(array[:, None] if array.ndim == 1 else array, device=self.device)
+
+        is_dict = isinstance(self.observation_space, spaces.Dict)
+        return (DictReplayBufferSamples if is_dict else ReplayBufferSamples)(
+            observations=map_leaves(tensor, self._normalize_obs(batch.obs, env)),
+            actions=tensor(batch.action.reshape(batch_size, self.action_dim)),
+            next_observations=map_leaves(tensor, self._normalize_obs(batch.next_obs, env)),
+            dones=tensor(batch.terminated, np.float32),
+            rewards=tensor(batch.reward, np.float32),
+            discounts=tensor(self.gamma**batch.n_steps, np.float32) if self.n_steps > 1 else None,
+        )
+
+    def _sample_normalizing_each_step(self, batch_size: int, env: VecNormalize) -> TransitionBatch:
+        """`VecNormalize` clips rewards, so they must be summed after it and not before."""
+        windows = self.buffer.sample_windows(batch_size, self.n_steps)
+        steps = windows.mask.sum(axis=1)
+        batch: TransitionBatch = windows[np.arange(batch_size), steps - 1]
+        first = windows[:, 0]
+        batch.obs, batch.action, batch.n_steps = first.obs, first.action, steps
+        rewards = self._normalize_reward(windows.reward, env) * windows.mask
+        batch.reward = rewards @ self.gamma ** np.arange(self.n_steps)
+        return batch
+
+
+def _seed() -> int:
+    """From the generator that a model's `seed` sets, so that a seeded run repeats."""
+    return int(np.random.randint(2**31))  # noqa: NPY002
+
+
+def _model_being_set_up() -> OffPolicyAlgorithm | None:
+    """A model tells a custom buffer neither its `n_steps` nor its `gamma`, so find the model."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name == "_setup_model":
+            model = frame.f_locals.get("self")
+            return model if isinstance(model, OffPolicyAlgorithm) else None
+        frame = frame.f_back
+    return None

@@ -1,0 +1,106 @@
+"""Batches of tensors, gathered ahead of the learner. Needs the `torch` extra."""
+
+from __future__ import annotations
+
+import math
+import queue
+import threading
+import time
+from collections.abc import Generator
+from typing import Any
+
+import torch
+
+from .._batch import TransitionBatch
+from .._checks import real, whole
+from .._errors import NotEnoughData, RateLimited
+from .._tree import walk
+
+__all__ = ["prefetch"]
+
+_SLICE_SECONDS = 0.05  # how long the thread waits for anything before it looks whether to stop
+
+
+def prefetch(
+    buffer: Any, batch_size: int, *, device: Any = "cpu", depth: int = 2, **sample_options: Any
+) -> Generator[TransitionBatch, None, None]:
+    """An endless run of `buffer.sample(batch_size, **sample_options)`, as tensors on `device`.
+
+    A background thread keeps up to `depth` batches ready, so each reflects the buffer of up to that
+    many steps ago. For a GPU it gathers into pinned memory, and copies on a stream of its own. No
+    batch is ever overwritten. The errors of `sample` are raised in the loop, and leaving the loop
+    (or calling `close()`) stops the thread. `buffer` is a `ReplayBuffer` or a `ShardedBuffer`.
+    """
+    if "out" in sample_options or not sample_options.get("copy", True):
+        raise ValueError("prefetch gives batches that are their own; leave out out= and copy=")
+    return _Prefetcher(buffer, batch_size, torch.device(device), depth, sample_options).batches()
+
+
+class _Prefetcher:
+    def __init__(
+        self,
+        buffer: Any,
+        batch_size: int,
+        device: torch.device,
+        depth: int,
+        options: dict[str, Any],
+    ) -> None:
+        self._buffer, self._batch_size, self._options = buffer, batch_size, options
+        timeout = options.pop("timeout", None)
+        self._timeout = None if timeout is None else real("timeout", timeout, 0, math.inf)
+        if device.type == "cuda" and device.index is None:  # each thread has its own current one
+            device = torch.device("cuda", torch.cuda.current_device())
+        self._device = device
+        self._ready: queue.SimpleQueue[TransitionBatch | BaseException] = queue.SimpleQueue()
+        self._room = threading.Semaphore(whole("depth", depth, 1, 1024))
+        self._stopping = threading.Event()
+
+    def batches(self) -> Generator[TransitionBatch, None, None]:
+        thread = threading.Thread(target=self._work, name="shmreplay-prefetch", daemon=True)
+        thread.start()
+        try:
+            while True:
+                batch = self._ready.get()
+                if isinstance(batch, BaseException):
+                    raise batch
+                self._room.release()
+                if self._device.type == "cuda":  # or the thread's stream could reuse the memory
+                    for _, tensor in walk(vars(batch)):
+                        tensor.record_stream(torch.cuda.current_stream(self._device))
+                yield batch
+        finally:
+            self._stopping.set()
+            self._room.release()
+            if thread is not threading.current_thread():  # the collector can run in any thread
+                thread.join()
+
+    def _work(self) -> None:
+        try:
+            is_cuda, pinned = self._device.type == "cuda", None
+            stream = torch.cuda.Stream(self._device) if is_cuda else None  # type: ignore[no-untyped-call]
+            while self._room.acquire() and (batch := self._sample(pinned)) is not None:
+                if is_cuda:
+                    if pinned is None:
+                        pinned = batch = batch.to_torch()._map(lambda t: t.pin_memory().numpy())
+                    with torch.cuda.stream(stream):  # each copy blocks, so `pinned` is then free
+                        self._ready.put(batch.to_torch(self._device))
+                else:
+                    self._ready.put(batch.to_torch(self._device))
+        except BaseException as error:
+            self._ready.put(error)
+
+    def _sample(self, out: TransitionBatch | None) -> TransitionBatch | None:
+        """As `sample`, but waiting in slices. `None` once the loop has been left."""
+        deadline = time.monotonic() + (math.inf if self._timeout is None else self._timeout)
+        while not self._stopping.is_set():
+            wait = min(max(deadline - time.monotonic(), 0), _SLICE_SECONDS)
+            try:
+                batch: TransitionBatch = self._buffer.sample(
+                    self._batch_size, timeout=wait, out=out, **self._options
+                )
+                return batch
+            except (NotEnoughData, RateLimited) as error:
+                never_waits = self._timeout is None and isinstance(error, NotEnoughData)
+                if never_waits or time.monotonic() >= deadline:
+                    raise
+        return None

@@ -1,0 +1,122 @@
+import itertools
+import threading
+
+import numpy as np
+import pytest
+
+import shmreplay as sr
+
+from ..envs import Counter
+from ..support import PATIENCE, add_steps, wait_until
+
+pytestmark = pytest.mark.extras
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def prefetch(torch):
+    from shmreplay.integrations.torch import prefetch
+
+    return prefetch
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, torch):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    return request.param
+
+
+def is_prefetching():
+    return any(thread.name == "shmreplay-prefetch" for thread in threading.enumerate())
+
+
+def test_to_torch_shares_memory_and_keeps_nesting(make, torch):
+    buffer = make(obs={"a": (sr.Field(2, "uint8"),)})
+    buffer.add({"a": ([1, 2],)}, 0, {"a": ([3, 4],)}, 0, False)
+    batch = buffer.sample(2)
+    tensors = batch.to_torch("cpu")
+    assert tensors.obs["a"][0].data_ptr() == batch.obs["a"][0].ctypes.data
+    assert (tensors.terminated.dtype, tensors.discount) == (torch.bool, None)
+    assert batch.to_torch("meta").next_obs["a"][0].device.type == "meta"
+    buffer.view().to_torch().reward += 1  # a tensor is writable, so it must not be the segment
+    assert buffer.view().reward == 0
+
+
+def test_tensors_are_accepted_as_input(make, torch, device):
+    buffer = make(obs=sr.Field(2), priority=sr.Rank())
+    obs = torch.ones(2, requires_grad=True, device=device)
+    key = buffer.add(obs, torch.tensor(3), (obs * 2).bfloat16(), obs[0], torch.tensor(True))
+    assert [x.tolist() for x in buffer.get(key).astuple()] == [[1, 1], 3, [2, 2], 1, True]
+    buffer.update_priorities(torch.tensor([key], device=device), -obs[:1] * 5)
+    assert buffer.priorities(key) == 5
+
+
+def test_held_batches_are_never_overwritten(make, prefetch, device):
+    buffer = make(50, sr.Field(10_000))
+    obs = np.arange(50.0)[:, None].repeat(10_000, 1)
+    buffer.extend(obs, np.arange(50), obs, obs[:, 0], np.zeros(50))
+    batches = prefetch(buffer, 4, device=device, gamma=0.5)
+    held = [(batch.obs[1:], batch.key[1:]) for batch in itertools.islice(batches, 60)]
+    batches.close()
+    for obs, keys in held:
+        assert obs.device.type == device
+        assert (obs == keys[:, None]).all()
+
+
+def test_the_thread_runs_ahead_by_depth_and_stops_with_the_loop(make, prefetch):
+    buffer = make()
+    add_steps(buffer, 9)
+    for _ in prefetch(buffer, 10, depth=3):
+        wait_until(lambda: buffer.stats().sampled == 40)
+        assert is_prefetching()
+        break
+    assert (is_prefetching(), buffer.stats().sampled) == (False, 40)
+
+
+def test_leaving_ends_a_wait_for_the_rate_limit(make, prefetch):
+    buffer = make(limit=sr.RateLimit(1, 0))
+    add_steps(buffer, 9)
+    batches = prefetch(buffer, 4)
+    next(batches)
+    add_steps(buffer, 4)
+    next(batches)
+    batches.close()
+    assert not is_prefetching()
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({}, sr.NotEnoughData),
+        ({"timeout": 0.12}, sr.NotEnoughData),
+        ({"n_step": 2}, ValueError),
+        ({"copy": False}, ValueError),
+    ],
+)
+def test_errors_reach_the_consumer(make, prefetch, options, error):
+    with pytest.raises(error):
+        next(prefetch(make(), 4, **options))
+    assert not is_prefetching()
+
+
+def test_it_waits_for_rows_and_notices_a_close(make, prefetch):
+    buffer = make()
+    threading.Timer(0.15, add_steps, (buffer, 5)).start()
+    with pytest.raises(sr.BufferClosed):
+        for _ in prefetch(buffer, 4, timeout=PATIENCE):
+            buffer.close()
+
+
+def test_forked_workers_can_use_torch_after_the_learner_has(make, torch):
+    torch.ones(512, 512).mm(torch.ones(512, 512))  # starts its thread pool
+
+    def policy(env, index, rng):
+        return lambda obs, info: int(torch.rand(512, 512).mm(torch.ones(512, 512)).argmax(0)[0]) % 3
+
+    buffer = make(20, sr.Field(1))
+    assert sr.fill(buffer, Counter, workers=2, policy=policy, progress=False).reached
