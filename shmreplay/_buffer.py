@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _core
 from ._batch import TransitionBatch
-from ._checks import as_array, as_keys
+from ._checks import as_keys, priority_update
 from ._dataset import CopiedRows, Dataset, LiveRows
 from ._errors import SchemaError, ShmReplayError
 from ._options import Options, Proportional, Rank, RateLimit, SharedFrames
@@ -277,14 +277,7 @@ class ReplayBuffer(Adding, Trajectories):
         a `ValueError`, and changes nothing.
         """
         self._require_priorities()
-        keys, errors = as_keys(keys), as_array(td_errors)
-        if errors.shape != keys.shape and errors.shape != (*keys.shape, 1):
-            raise ValueError(
-                f"td_errors must have the keys' shape {keys.shape}, not {errors.shape}"
-            )
-        if errors.dtype.kind not in "biuf":
-            raise TypeError(f"td_errors must be real numbers, not {errors.dtype}")
-        return self._store.core.update_priorities(keys, errors)
+        return self._store.core.update_priorities(*priority_update(keys, td_errors))
 
     def priorities(self, keys: ArrayLike) -> NDArray[np.float32]:
         """Rows' priorities as stored, before alpha and epsilon, shaped as `keys`. NaN if gone."""

@@ -64,3 +64,12 @@ def as_keys(keys: Any) -> NDArray[np.int64]:
     if array.dtype == np.int64 and array.flags.carray:
         return array
     return np.array(array, np.int64, order="C")
+
+
+def priority_update(keys: Any, td_errors: Any) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    keys, errors = as_keys(keys), as_array(td_errors)
+    if errors.shape != keys.shape and errors.shape != (*keys.shape, 1):
+        raise ValueError(f"td_errors must have the keys' shape {keys.shape}, not {errors.shape}")
+    if errors.dtype.kind not in "biuf":
+        raise TypeError(f"td_errors must be real numbers, not {errors.dtype}")
+    return keys, errors

@@ -1,0 +1,94 @@
+"""A round of calls to the shards, which goes on without those that are lost."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import ActorUnschedulableError, RayActorError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ..._errors import BufferClosed, ShmReplayError
+from ._shard import Reply, Shard
+
+Request = tuple[str, tuple[Any, ...], dict[str, Any]]  # a method, and its arguments
+NOTHING: Request = ("nothing", (), {})
+
+
+def live_nodes() -> list[str]:
+    if not ray.is_initialized():
+        raise RuntimeError("call ray.init() before making a ShardedBuffer")
+    return sorted(node["NodeID"] for node in ray.nodes() if node["Alive"])  # type: ignore[no-untyped-call]
+
+
+@dataclass
+class Member:
+    node: str
+    actor: Any
+    name: str = ""  # of its buffer
+    capacity: int = 0
+    size: int = 0  # as of its last reply, like its mass
+    mass: float = 0
+
+    @classmethod
+    def on(cls, node: str) -> Member:
+        pinned = NodeAffinitySchedulingStrategy(node, soft=False)
+        actor_class: Any = ray.remote(Shard)
+        return cls(node, actor_class.options(num_cpus=0, scheduling_strategy=pinned).remote())
+
+
+class Cluster:
+    def __init__(self, nodes: list[str]) -> None:
+        self.members = {index: Member.on(node) for index, node in enumerate(nodes)}
+        self.closed = False
+
+    def replies(self, requests: Mapping[int, Request]) -> dict[int, Reply]:
+        if self.closed:
+            raise BufferClosed("this ShardedBuffer is closed")
+        members = dict(self.members)  # another thread may lose one meanwhile
+        pending = {
+            index: members[index].actor.call.remote(*request)
+            for index, request in requests.items()
+            if index in members
+        }
+        replies = {}
+        for index, reference in pending.items():
+            member = members[index]
+            try:
+                reply = replies[index] = ray.get(reference)
+                member.size, member.mass = reply.size, reply.mass
+            except (RayActorError, ActorUnschedulableError):
+                if self.members.pop(index, None) and self.members and not self.closed:
+                    warnings.warn(
+                        f"the shard on node {member.node} is lost, with its {member.size:,} rows; "
+                        "the others carry on",
+                        stacklevel=5,
+                    )
+        if not self.members:
+            raise ShmReplayError("every shard of this buffer is lost or closed")
+        return replies
+
+    def ask(self, requests: Mapping[int, Request]) -> dict[int, Any]:
+        """The values that the shards return. Raises the first error, once all have answered."""
+        replies = self.replies(requests)
+        for reply in replies.values():
+            if reply.error:
+                raise reply.error
+        return {index: reply.value for index, reply in replies.items()}
+
+    def ask_all(self, method: str, *args: Any, **options: Any) -> dict[int, Any]:
+        return self.ask(dict.fromkeys(self.members, (method, args, options)))
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        members = list(self.members.values())
+        if ray.is_initialized():
+            closing = [member.actor.call.remote("close", (), {}) for member in members]
+            ray.wait(closing, num_returns=len(closing), timeout=30)
+            for member in members:
+                ray.kill(member.actor)

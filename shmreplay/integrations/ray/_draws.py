@@ -1,0 +1,130 @@
+"""Drawing one batch from all the shards, as if they were one buffer.
+
+A batch is split between shards in proportion to their masses. The first round splits it by the
+masses in their last replies, and brings back the present ones. Nearly always those give the same
+split. If not, a surplus is dropped, and a second round makes up any shortfall.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..._batch import TransitionBatch
+from ..._errors import NotEnoughData, RateLimited
+from ..._tree import map_leaves
+from ._cluster import NOTHING, Cluster, Request
+
+NAP_SECONDS = 0.01
+
+
+class Draw:
+    def __init__(
+        self,
+        cluster: Cluster,
+        request: Callable[[int], Request],
+        count: int,
+        by_priority: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        self._cluster, self._request, self._count = cluster, request, count
+        self._by_priority, self._rng = by_priority, rng
+        self._offset = rng.random()  # rounds the split up or down, without bias
+        self._parts: dict[int, tuple[int, TransitionBatch]] = {}  # each with its number of items
+        self._unable: dict[int, Exception] = {}  # shards with no row that suits
+        self._shares: dict[int, float] = {}
+        self._counts: dict[int, int] = {}
+
+    def _split(self) -> None:
+        members = {i: m for i, m in self._cluster.members.copy().items() if i not in self._unable}
+        masses = {i: m.mass for i, m in members.items() if self._by_priority and m.mass > 0}
+        masses = masses or {i: m.size for i, m in members.items() if m.size}
+        total, reached, taken = sum(masses.values()), 0.0, 0
+        self._shares, self._counts = {i: mass / total for i, mass in masses.items()}, {}
+        for i, mass in masses.items():
+            reached += mass
+            edge = min(math.floor(reached / total * self._count + self._offset), self._count)
+            if i == next(reversed(masses)):
+                edge = self._count
+            if edge > taken:
+                self._counts[i], taken = edge - taken, edge
+
+    def _missing(self) -> dict[int, Request]:
+        return {
+            i: self._request(count)
+            for i, count in self._counts.items()
+            if i not in self._parts or self._parts[i][0] < count
+        }
+
+    def _fetch(self, requests: dict[int, Request]) -> RateLimited | None:
+        limited = None
+        for i, reply in self._cluster.replies(requests).items():
+            if isinstance(reply.error, RateLimited):
+                limited = reply.error
+            elif isinstance(reply.error, NotEnoughData):
+                self._unable[i] = reply.error
+            elif reply.error:
+                raise reply.error
+            elif reply.value is not None:
+                self._parts[i] = self._counts[i], reply.value
+        return limited
+
+    def collect(self, min_size: int, timeout: float | None) -> None:
+        """Wait as `sample` does, until every shard has given its part."""
+        cluster, deadline = (
+            self._cluster,
+            time.monotonic() + (math.inf if timeout is None else timeout),
+        )
+
+        def size() -> int:
+            return sum(member.size for member in cluster.members.copy().values())
+
+        while True:
+            self._unable.clear()
+            self._split()
+            wanted = self._missing() if size() >= min_size else {}
+            error: Exception | None = self._fetch(dict.fromkeys(cluster.members, NOTHING) | wanted)
+            self._split()
+            while not error and size() >= min_size and (missing := self._missing()):
+                error = self._fetch(missing)
+                if any(i in self._unable or i not in cluster.members for i in missing):
+                    self._split()
+            if not error and size() < min_size:
+                error = NotEnoughData(
+                    f"the shards hold {size():,} rows, and this call needs {min_size:,}"
+                )
+            elif not error and not self._counts:
+                error = next(iter(self._unable.values()))
+            if not error:
+                return
+            if time.monotonic() >= deadline or (
+                timeout is None and isinstance(error, NotEnoughData)
+            ):
+                raise error
+            time.sleep(NAP_SECONDS)
+
+    def merge(self, axis: int, beta: float) -> TransitionBatch:
+        """The parts as one batch in random order, with weights from the global probabilities."""
+        parts = [self._parts[i][1] for i in self._counts]
+        starts = np.cumsum([0, *(self._parts[i][0] for i in self._counts)])
+        rows = [
+            np.arange(start, start + n)
+            for start, n in zip(starts, self._counts.values(), strict=False)
+        ]
+        order = self._rng.permutation(np.concatenate(rows))
+        if self._by_priority:
+            for i, part in zip(self._counts, parts, strict=True):
+                vars(part)["_probability"] = part._probability * self._shares[i]
+
+        def join(*arrays: Any) -> Any:
+            return np.concatenate(arrays, axis).take(order, axis)
+
+        batch = TransitionBatch(**map_leaves(join, *map(vars, parts)))
+        if self._by_priority:
+            probability = vars(batch).pop("_probability")
+            batch.weight = ((probability.min() / probability) ** beta).astype(np.float32)
+        return batch

@@ -1,0 +1,314 @@
+"""`ShardedBuffer`: the handle that a driver and its tasks hold."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import ray
+from numpy.typing import ArrayLike
+
+from ... import _core
+from ..._batch import TransitionBatch
+from ..._buffer import ReplayBuffer, Stats
+from ..._checks import priority_update, real, whole
+from ..._collect.api import FillResult
+from ..._collect.envs import EnvSource, spaces_of
+from ..._errors import BufferClosed, BufferNotFound, FormatError
+from ..._options import Options
+from ..._plans import sampling_method, window_query
+from ..._progress import progress_bar
+from ..._schema import Schema
+from ..._spec import Spec
+from ..._store import SHARD_KEYS, entropy
+from ..._tree import map_leaves
+from ._cluster import Cluster, live_nodes
+from ._draws import Draw
+
+
+class ShardedBuffer:
+    """A `ReplayBuffer` on each live node of a Ray cluster, which together sample as one.
+
+    The arguments are those of `ReplayBuffer`, without `name` and `persist`. `capacity` is for all
+    the shards, while a `limit` applies to each. Pass the handle to tasks and actors, and have them
+    write to `local()`. If a node is lost, each handle warns once and goes on with the others.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        extras: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        lock_timeout: float = 30.0,
+        **options: Any,
+    ) -> None:
+        nodes = live_nodes()
+        capacity = whole("capacity", capacity, len(nodes), len(nodes) * _core.MAX_CAPACITY)
+        schema = Schema(observation_space, action_space, extras)
+        salt, chosen = entropy(seed)[1], Options(**options)
+        specs = [Spec(share, schema, chosen, salt) for share in _divide(capacity, [1] * len(nodes))]
+        with self._starting(nodes, seed) as seeds:
+            requests = {
+                i: ("create", (i, spec), {"seed": seeds[i], "lock_timeout": lock_timeout})
+                for i, spec in enumerate(specs)
+            }
+            for i, name in self._cluster.ask(requests).items():
+                self._enrol(i, name, specs[i])
+
+    @contextmanager
+    def _starting(self, nodes: list[str], seed: int | None) -> Iterator[list[int]]:
+        self._rng = np.random.default_rng(seed)
+        self._local: ReplayBuffer | None = None
+        self._is_creator, self._n_shards, self._lost_updates = True, len(nodes), 0
+        self._cluster = Cluster(nodes)
+        try:
+            yield self._rng.integers(2**63, size=len(nodes)).tolist()
+        except BaseException:
+            self.close()
+            raise
+
+    def _enrol(self, index: int, name: str, spec: Spec) -> None:
+        member = self._cluster.members[index]
+        member.name, member.capacity, self._spec = name, spec.capacity, spec
+
+    @classmethod
+    def for_env(
+        cls, env: Any, capacity: int, *, env_kwargs: Mapping[str, Any] | None = None, **options: Any
+    ) -> ShardedBuffer:
+        """As `ReplayBuffer.for_env`."""
+        return cls(capacity, *spaces_of(env, env_kwargs), **options)
+
+    @classmethod
+    def load(
+        cls, folder: str | os.PathLike[str], *, seed: int | None = None, **options: Any
+    ) -> ShardedBuffer:
+        """The shards that `save` wrote, each on a node that can see its file.
+
+        Keys stay valid. `options` are those of `ReplayBuffer.load`, for each shard. With fewer
+        nodes than files, some hold several shards; with more, some hold none.
+        """
+        folder, nodes, self = os.path.abspath(folder), live_nodes(), cls.__new__(cls)
+        scouts = Cluster(nodes)
+        try:
+            seen = scouts.ask_all("list_files", folder)
+        finally:
+            scouts.close()
+        files = sorted({file for files in seen.values() for file in files})
+        totals = {file.rpartition("-")[2].removesuffix(".npz") for file in files}
+        if not files:
+            raise FileNotFoundError(f"no node has shard files in {folder!r}")
+        if len(totals) > 1:
+            raise FormatError(f"{folder!r} mixes the shards of different buffers: {files}")
+        homes: list[str] = []
+        for file in files:
+            homes.append(min((nodes[i] for i in seen if file in seen[i]), key=homes.count))
+
+        with self._starting(homes, seed) as seeds:
+            paths = [os.path.join(folder, file) for file in files]
+            requests = {
+                i: ("load", (path,), {"seed": seeds[i], **options}) for i, path in enumerate(paths)
+            }
+            loaded, members = self._cluster.ask(requests), self._cluster.members
+            self._cluster.members = {index: members[i] for i, (*_, index) in loaded.items()}
+            for name, spec, index in loaded.values():
+                self._enrol(index, name, spec)
+            self._n_shards = int(totals.pop())
+            if len(loaded) < self._n_shards:
+                warnings.warn(
+                    f"only {len(loaded)} of {self._n_shards} shards were found", stacklevel=2
+                )
+        return self
+
+    def save(self, folder: str | os.PathLike[str], *, compress: bool = False) -> None:
+        """Have each node write `shard-I-of-N.npz` into `folder`, as that node sees it."""
+        path = os.path.join(os.path.abspath(folder), "shard-")
+        self._cluster.ask(
+            {
+                i: ("save", (f"{path}{i}-of-{self._n_shards}.npz", compress), {})
+                for i in self._cluster.members
+            }
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_is_creator": False, "_local": None, "_rng": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _rng=np.random.default_rng())
+
+    def local(self) -> ReplayBuffer:
+        """This node's shard, in shared memory. Its keys are the whole buffer's keys."""
+        if self._cluster.closed:
+            raise BufferClosed("this ShardedBuffer is closed")
+        if self._local is None:
+            node = ray.get_runtime_context().get_node_id()
+            names = [
+                member.name for member in self._cluster.members.values() if member.node == node
+            ]
+            if not names:
+                raise BufferNotFound(
+                    f"node {node} has no shard; it joined after the buffer was made"
+                )
+            self._local = ReplayBuffer.attach(names[0])
+        return self._local
+
+    def close(self) -> None:
+        """Detach. The creating handle also removes every shard, and ends their workers."""
+        if self._local is not None:
+            self._local.close()
+        if self._is_creator:
+            self._cluster.close()
+        self._cluster.closed = True
+
+    def __enter__(self) -> ShardedBuffer:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def capacity(self) -> int:
+        """Of the shards that are not known to be lost."""
+        return sum(member.capacity for member in self._cluster.members.values())
+
+    def __len__(self) -> int:
+        return self.stats().size
+
+    def stats(self) -> Stats:
+        """The shards' totals. This handle's updates for lost shards count as stale."""
+        each = map(dataclasses.astuple, self._cluster.ask_all("stats").values())
+        total = Stats(*map(sum, zip(*each, strict=True)))
+        return dataclasses.replace(total, stale_updates=total.stale_updates + self._lost_updates)
+
+    def fill(
+        self,
+        env: Any,
+        size: int | None = None,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        **options: Any,
+    ) -> FillResult:
+        """Run `shmreplay.fill` on every node at once. `size` is in all, and `workers` for each."""
+        started, before = time.perf_counter(), self.stats()
+        size = self.capacity if size is None else whole("size", size, 1, self.capacity)
+        source = EnvSource(env, options.get("env_kwargs"))
+        source.resolve_id()
+        members, wanted = dict(self._cluster.members), max(size - before.size, 0)
+        shares = _divide(wanted, [member.capacity - member.size for member in members.values()])
+        seeds = np.random.SeedSequence(seed).generate_state(self._n_shards, np.uint64).tolist()
+        filling = self._cluster.ask(
+            {
+                i: ("start_fill", (source.env, member.size + share), {"seed": seeds[i], **options})
+                for (i, member), share in zip(members.items(), shares, strict=True)
+                if share
+            }
+        )
+        with progress_bar("fill", wanted, " steps", show=progress and wanted > 0) as bar:
+            while None in filling.values():
+                time.sleep(0.05)
+                filling = self._cluster.ask(dict.fromkeys(filling, ("fill_result", (), {})))
+                bar.update(sum(member.size for member in members.values()) - before.size - bar.n)
+
+        def total(of: Callable[[FillResult], Any]) -> Any:
+            return sum(map(of, filling.values()))
+
+        episodes = total(lambda r: r.episodes)
+        returns = total(lambda r: r.episodes and r.episodes * r.mean_return)
+        if (reached := len(self)) < size:
+            warnings.warn(f"the buffer stopped at {reached:,} rows of {size:,}", stacklevel=2)
+        return FillResult(
+            transitions=total(lambda r: r.transitions),
+            episodes=episodes,
+            mean_return=returns / episodes if episodes else math.nan,
+            seconds=time.perf_counter() - started,
+            restarts=total(lambda r: r.restarts),
+            reached=reached >= size,
+        )
+
+    def sample(self, batch_size: int, **options: Any) -> TransitionBatch:
+        """As `ReplayBuffer.sample`, without `copy=False`. Ranks are within a shard."""
+        replace = options.get("replace", True)
+        if not replace:
+            options["min_size"] = max(options.get("min_size", 1), whole("batch_size", batch_size))
+        method = sampling_method(self._spec, options.get("method"), replace)
+        return self._draw("sample", batch_size, (), method, options)
+
+    def sample_bootstrap(
+        self, batch_size: int, ensemble_size: int, **options: Any
+    ) -> TransitionBatch:
+        """As `ReplayBuffer.sample_bootstrap`, without `copy=False`."""
+        return self._draw(
+            "sample_bootstrap", batch_size, (ensemble_size,), _core.BOOTSTRAP, options
+        )
+
+    def sample_windows(self, batch_size: int, length: int, **options: Any) -> TransitionBatch:
+        """As `ReplayBuffer.sample_windows`, with a `length`."""
+        defaults = {"pad": "zero", "by": "step", "stride": 1, "burn_in": 0, "method": None}
+        query = window_query(
+            self._spec, whole("length", length), *map(options.get, defaults, defaults.values())
+        )
+        return self._draw("sample_windows", batch_size, (length,), query.method, options)
+
+    def _draw(
+        self,
+        call: str,
+        batch_size: int,
+        args: tuple[int, ...],
+        method: int,
+        options: dict[str, Any],
+    ) -> TransitionBatch:
+        if not options.get("copy", True):
+            raise ValueError("rows from other nodes must be copied; use local() for copy=False")
+        min_size = whole("min_size", options.pop("min_size", 1), 0, _core.MAX_KEY) or 1
+        timeout, out = options.pop("timeout", None), options.pop("out", None)
+        priority = self._spec.options.priority if method == _core.STRATIFIED else None
+        draw = Draw(
+            self._cluster,
+            lambda count: (call, (count, *args), {**options, "timeout": 0}),
+            whole("batch_size", batch_size),
+            priority is not None,
+            self._rng,
+        )
+        draw.collect(min_size, None if timeout is None else real("timeout", timeout, 0, math.inf))
+        beta = (
+            priority.beta if priority and options.get("beta") is None else options.get("beta") or 0
+        )
+        batch = draw.merge(int(method == _core.BOOTSTRAP), float(beta))
+        if out is None:
+            return batch
+        map_leaves(lambda rows, to: np.copyto(to, rows, "no"), batch.asdict(), out.asdict())
+        return out  # type: ignore[no-any-return]
+
+    def update_priorities(self, keys: ArrayLike, td_errors: ArrayLike) -> int:
+        """As `ReplayBuffer.update_priorities`. Each key goes to the shard that it came from."""
+        keys, errors = priority_update(keys, td_errors)
+        errors, keys = errors.reshape(keys.shape)[keys != -1], keys[keys != -1]
+        if not (np.abs(errors) <= np.finfo(np.float32).max).all():
+            raise ValueError("priorities must be finite in float32; nothing was changed")
+        shards = keys // SHARD_KEYS
+        routes = {i: shards == i for i in np.unique(shards).tolist()}
+        applied = self._cluster.ask(
+            {i: ("update_priorities", (keys[its], errors[its]), {}) for i, its in routes.items()}
+        )
+        self._lost_updates += sum(int(its.sum()) for i, its in routes.items() if i not in applied)
+        return sum(applied.values())
+
+
+def _divide(total: int, weights: list[int]) -> list[int]:
+    """Whole numbers in proportion to the weights, which add up to `total`."""
+    edges = [
+        total * reached // max(sum(weights), 1)
+        for reached in itertools.accumulate(weights, initial=0)
+    ]
+    return [end - start for start, end in itertools.pairwise(edges)]

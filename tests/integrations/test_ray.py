@@ -1,0 +1,252 @@
+"""On a real cluster of two nodes. They are skipped except under scripts/loopback-only."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+
+import shmreplay as sr
+
+from ..support import PATIENCE, ROOT, assert_distributed, assert_same, exists, script, wait_until
+from ..test_examples import blocks_of
+from ..test_fill import is_alive
+
+pytestmark = [
+    pytest.mark.extras,
+    pytest.mark.skipif(
+        [name for _, name in socket.if_nameindex()] != ["lo"]
+        or "RAY_USAGE_STATS_REPORT_URL" not in os.environ,
+        reason="Ray calls outside addresses unless it runs under scripts/loopback-only",
+    ),
+    pytest.mark.filterwarnings(
+        "default::ResourceWarning",
+        "default::FutureWarning",
+        "default::DeprecationWarning",
+        "default::pytest.PytestUnraisableExceptionWarning",
+    ),
+]
+NODE = {
+    "node_ip_address": "127.0.0.1",
+    "include_dashboard": False,
+    "num_cpus": 2,
+    "object_store_memory": 10**8,
+}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    ray = pytest.importorskip("ray")
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster()
+    try:
+        cluster.add_node(**NODE)
+        cluster.add_node(**NODE)
+        ray.init(address=cluster.address)
+        yield cluster
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+@pytest.fixture
+def sharded(cluster):
+    from shmreplay.integrations.ray import ShardedBuffer
+
+    return ShardedBuffer
+
+
+def on_each_node(buffer, function):
+    """`function(buffer, shard number)`, in a task on that shard's node."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as Pinned
+
+    task, members = ray.remote(function), buffer._cluster.members
+    return ray.get(
+        [
+            task.options(scheduling_strategy=Pinned(m.node, False)).remote(buffer, i)
+            for i, m in members.items()
+        ]
+    )
+
+
+def add_rows(buffer, sizes):
+    """Row n in all has obs n, and priority n + 1 if there are priorities. Returns the keys."""
+
+    def add(buffer, shard):
+        obs = np.arange(sum(sizes[:shard]), sum(sizes[: shard + 1]))
+        priority = obs + 1 if buffer.local().options.priority else None
+        return buffer.local().extend(
+            obs, 0 * obs, obs + 1, obs, 0 * obs, consecutive=True, priority=priority
+        )
+
+    return np.concatenate(on_each_node(buffer, add))
+
+
+def scalars(sharded, **options):
+    return sharded(120, sr.Field(), sr.Field(), seed=0, **options)
+
+
+def test_local_is_the_shard_of_the_callers_own_node(sharded):
+    import ray
+
+    def where(buffer, shard):
+        local = buffer.local()
+        return ray.get_runtime_context().get_node_id(), local.name, local.add(0, 0, 0, 0, False)
+
+    def owner(shard):
+        return ray.get_runtime_context().get_node_id(), shard.buffer.name
+
+    with scalars(sharded) as buffer:
+        nodes, names, keys = zip(*on_each_node(buffer, where), strict=True)
+        actors = [member.actor for member in buffer._cluster.members.values()]
+        owners = ray.get([actor.__ray_call__.remote(owner) for actor in actors])
+        assert owners == list(zip(nodes, names, strict=True))
+        assert len(set(nodes)) == len(set(names)) == len(set(keys)) == 2
+        assert buffer.stats() == sr.Stats(2, 120, 2, 0, 0, 0, 0)
+    assert not any(map(exists, names))
+    with pytest.raises(sr.BufferClosed):
+        buffer.sample(1)
+
+
+def test_unequal_shards_are_drawn_from_as_one_buffer(sharded):
+    with scalars(sharded, priority=sr.Proportional(alpha=1, beta=0.5, epsilon=0)) as buffer:
+        with pytest.raises(sr.NotEnoughData):
+            buffer.sample(1)
+        keys, priorities = add_rows(buffer, [40, 4]), np.arange(1.0, 45)
+        assert_distributed([buffer.sample(7, method="uniform").obs for _ in range(300)], [1] * 44)
+        for _ in range(2):
+            batches = [buffer.sample(7) for _ in range(300)]
+            assert_distributed([batch.obs for batch in batches], priorities)
+            assert_distributed(
+                [batch.obs[0] >= 40 for batch in batches],
+                [priorities[:40].sum(), priorities[40:].sum()],
+            )
+            for batch in batches:
+                weights = priorities[batch.obs.astype(int)] ** -0.5
+                np.testing.assert_allclose(batch.weight, weights / weights.max(), rtol=1e-5)
+                assert_same(batch.key, keys[batch.obs.astype(int)])
+            priorities[[3, 42]] = 50, 900
+            assert buffer.update_priorities([keys[3], -1, keys[42]], [-50, np.nan, 900]) == 2
+        with pytest.raises(ValueError, match="finite"):
+            buffer.update_priorities(keys[[0, 43]], [5, np.inf])
+        assert set(buffer.sample(44, method="uniform", replace=False).key) == set(keys)
+
+
+def test_a_draw_takes_one_round_and_is_right_just_after_a_change(sharded, monkeypatch):
+    with scalars(sharded) as buffer:
+        add_rows(buffer, [10, 10])
+        buffer.sample(80)
+        add_rows(buffer, [50, 10])
+        assert np.bincount(buffer.sample(80).key >> 48).tolist() == [60, 20]
+        rounds, replies = [], buffer._cluster.replies
+        monkeypatch.setattr(
+            buffer._cluster, "replies", lambda requests: rounds.append(1) or replies(requests)
+        )
+        for _ in range(10):
+            buffer.sample(33)
+        assert len(rounds) == 10
+
+
+def test_rank_weights_are_true_to_the_draw(sharded):
+    with scalars(sharded, priority=sr.Rank(alpha=1, beta=1)) as buffer:
+        add_rows(buffer, [12, 3])
+        batch = buffer.sample(100_000)
+        totals = np.bincount(batch.obs.astype(int), batch.weight)
+        np.testing.assert_allclose(totals, totals.mean(), rtol=0.01)
+
+
+def test_other_ways_of_reading_pass_through(sharded):
+    with scalars(sharded) as buffer:
+        add_rows(buffer, [30, 3])
+        batch = buffer.sample(64, n_step=3, gamma=1, fields=["obs", "next_obs"])
+        assert (batch.next_obs == np.minimum(batch.obs + 3, np.where(batch.obs < 30, 30, 33))).all()
+        windows = buffer.sample_windows(16, 5, pad=None)  # only one shard has any
+        assert (windows.obs.shape, (np.diff(windows.obs) == 1).all()) == ((16, 5), True)
+        assert buffer.sample_bootstrap(16, 3).reward.shape == (3, 16)
+        out = buffer.sample(64)
+        assert buffer.sample(64, out=out) is out
+        with pytest.raises(sr.NotEnoughData):
+            buffer.sample_windows(1, 31, pad=None, timeout=0.05)
+        with pytest.raises(ValueError, match="gamma"):
+            buffer.sample(1, n_step=2)
+
+
+def test_fill_prefetch_save_and_load(sharded, tmp_path):
+    from shmreplay.integrations.torch import prefetch
+
+    def rows(buffer):
+        batch = buffer.sample(len(buffer), method="uniform", replace=False)
+        return batch[np.argsort(batch.key)]
+
+    with sharded.for_env("CartPole-v1", 1001, priority=sr.Proportional()) as buffer:
+        result = buffer.fill("CartPole-v1", 700, workers=1, seed=0, progress=False)
+        assert (result.transitions, result.reached, len(buffer)) == (700, True, 700)
+        saved = rows(buffer)
+        assert len(np.unique(saved.obs, axis=0)) == 700
+        for _, batch in zip(range(5), prefetch(buffer, 32), strict=False):
+            assert buffer.update_priorities(batch.key, batch.reward) == 32
+        buffer.save(tmp_path / "saved")
+    assert sorted(os.listdir(tmp_path / "saved")) == ["shard-0-of-2.npz", "shard-1-of-2.npz"]
+    with sharded.load(tmp_path / "saved") as loaded:
+        assert_same(rows(loaded), saved)
+        assert (loaded.capacity, loaded.update_priorities(saved.key, saved.reward)) == (1001, 700)
+        assert len({member.node for member in loaded._cluster.members.values()}) == 2
+
+
+def test_sampling_goes_on_when_a_node_is_lost(sharded, cluster):
+    node = cluster.add_node(**NODE)
+    with scalars(sharded, priority=sr.Proportional()) as buffer:
+        keys = add_rows(buffer, [5, 5, 5])
+        [(lost, name)] = [
+            (i, m.name) for i, m in buffer._cluster.members.items() if m.node == node.node_id
+        ]
+        buffer.sample(30)
+        cluster.remove_node(node, allow_graceful=False)
+        with pytest.warns(UserWarning, match="lost") as caught:
+            wait_until(lambda: set(buffer.sample(300).key) == set(keys[keys >> 48 != lost]))
+            assert buffer.update_priorities(keys, np.ones(15)) == 10
+        assert len(caught) == 1
+        assert (len(buffer), buffer.stats().stale_updates) == (10, 5)
+    wait_until(lambda: not exists(name))
+
+
+def users_of(names):
+    from shmreplay._cli.describe import attached_processes
+
+    return [
+        psutil.Process(user["pid"]) for name in names for user in attached_processes().get(name, [])
+    ]
+
+
+@pytest.mark.parametrize("ending", ["SIGKILL", "SIGINT"])
+def test_a_drivers_end_leaves_no_segment_and_no_worker(cluster, ending):
+    code = f"""
+        import ray
+        from shmreplay.integrations.ray import ShardedBuffer
+        ray.init({cluster.address!r}, logging_level="ERROR")
+        with ShardedBuffer.for_env("Acrobot-v1", 2_000_000) as buffer:
+            print(*(member.name for member in buffer._cluster.members.values()), flush=True)
+            buffer.fill("Acrobot-v1", workers=1, progress=False)
+    """
+    with subprocess.Popen(
+        [sys.executable, *script(code)[-2:]], stdout=subprocess.PIPE, text=True
+    ) as driver:
+        names = driver.stdout.readline().split()
+        wait_until(lambda: len(users_of(names)) == 4)  # an actor and a worker on each node
+        processes = users_of(names)
+        driver.send_signal(getattr(signal, ending))
+    wait_until(lambda: not any(map(exists, names)) and not any(map(is_alive, processes)))
+
+
+def test_the_code_in_the_docs_runs(cluster, tmp_path):
+    (tmp_path / "page.py").write_text("\n".join(blocks_of(ROOT / "docs/ray.md")))
+    environment = os.environ | {"RAY_ADDRESS": cluster.address}
+    subprocess.run(
+        [sys.executable, "page.py"], cwd=tmp_path, env=environment, check=True, timeout=3 * PATIENCE
+    )
