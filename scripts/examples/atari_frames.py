@@ -3,6 +3,7 @@
 Needs `pip install ale-py opencv-python-headless`.
 """
 
+import argparse
 import hashlib
 
 import gymnasium as gym
@@ -10,8 +11,6 @@ import numpy as np
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 import shmreplay as sr
-
-ROWS = 20_000
 
 
 def make_pong():
@@ -38,9 +37,9 @@ def random_policy(env, index, rng):
     return lambda obs, info: sr.Act(rng.integers(env.action_space.n), obs_digest=digest(obs))
 
 
-def main():
+def main(rows):
     options = {"frames": sr.SharedFrames(stack=4), "extras": {"obs_digest": sr.Field(32, "uint8")}}
-    with sr.ReplayBuffer.for_env(make_pong, ROWS, **options) as buffer:
+    with sr.ReplayBuffer.for_env(make_pong, rows, **options) as buffer:
         sr.fill(
             buffer, lambda: DigestInReward(make_pong()), workers=2, policy=random_policy, seed=0
         )
@@ -52,4 +51,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=20_000)
+    main(parser.parse_args().rows)
