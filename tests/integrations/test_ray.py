@@ -237,10 +237,13 @@ def test_a_drivers_end_leaves_no_segment_and_no_worker(cluster, ending):
     with subprocess.Popen(
         [sys.executable, *script(code)[-2:]], stdout=subprocess.PIPE, text=True
     ) as driver:
-        names = driver.stdout.readline().split()
-        wait_until(lambda: len(users_of(names)) == 4)  # an actor and a worker on each node
-        processes = users_of(names)
-        driver.send_signal(getattr(signal, ending))
+        try:
+            # Ray prints its own news to a driver's standard output.
+            names = next(line for line in driver.stdout if line.startswith("shmreplay-")).split()
+            wait_until(lambda: len(users_of(names)) == 4)  # an actor and a worker on each node
+            processes = users_of(names)
+        finally:
+            driver.send_signal(getattr(signal, ending))
     wait_until(lambda: not any(map(exists, names)) and not any(map(is_alive, processes)))
 
 
