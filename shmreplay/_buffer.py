@@ -182,8 +182,7 @@ class ReplayBuffer(Adding, Trajectories):
         self.close()
 
     def __len__(self) -> int:
-        tail, head, *_ = self._store.core.status()
-        return head - tail
+        return self._store.size()
 
     def __repr__(self) -> str:
         return f"<ReplayBuffer {self._store.name!r} of capacity {self.capacity:,}>"

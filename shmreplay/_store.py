@@ -166,6 +166,10 @@ class Store:
     def status(self) -> Status:
         return Status(*self.core.status())
 
+    def size(self) -> int:
+        tail, head, *_ = self.core.status()
+        return head - tail
+
     @property
     def memory(self) -> NDArray[np.uint8]:
         if (memory := self._memory) is None:

@@ -118,12 +118,10 @@ class Trajectories(Sampling):
     def _copy_all(self, fields: Names | None) -> tuple[TransitionBatch, NDArray[np.int64]]:
         """The rows that are live at one moment, oldest first, and each one's episode."""
         plan = plan_with_episodes(self._store.spec, _core.NEWEST, fields)
-        status = self._store.status()
-        room = status.head - status.tail
+        room = self._store.size()
         rows = self._read(plan, (room,))
-        after = self._store.status()
-        if after.head - after.tail > room:  # it grew, so the copy may lack the oldest rows
-            room = min(2 * (after.head - after.tail) + 4096, self._store.spec.capacity)
+        while (size := self._store.size()) > room:  # it grew, so the copy may lack the oldest rows
+            room = min(2 * size, self._store.spec.capacity)
             rows = self._read(plan, (room,))
         rows = rows[: np.count_nonzero(rows.key >= 0)]
         return rows, vars(rows).pop("_episode")
