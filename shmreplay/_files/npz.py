@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import DTypeLike, NDArray
 
+from .. import _core
 from .._errors import FormatError
 from .._progress import Bar, progress_bar
 
@@ -47,14 +48,14 @@ class Writer:
                 self._start_writeback()
 
     def write_whole(self, name: str, array: NDArray[Any]) -> None:
-        self.write(name, array.shape, array.dtype, [array])
+        with self._archive.open(f"{name}.npy", "w") as member:
+            np.save(member, array, allow_pickle=False)
 
     def _start_writeback(self) -> None:
         """Let the disk work while we copy, so that the closing fsync has little left to do."""
         position = self._file.tell()
         if position - self._flushed >= FLUSH_BYTES:
-            length = position - self._flushed
-            os.posix_fadvise(self._file.fileno(), self._flushed, length, os.POSIX_FADV_DONTNEED)
+            _core.start_writeback(self._file.fileno())
             self._flushed = position
 
 

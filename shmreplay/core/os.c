@@ -1,5 +1,6 @@
 #include "os.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/random.h>
@@ -103,6 +104,8 @@ void os_unmap(void *memory, size_t size) { munmap(memory, size); }
 bool os_use_huge_pages(void *memory, size_t size) {
     return madvise(memory, size, MADV_COLLAPSE) == 0;
 }
+
+void os_start_writeback(int fd) { sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE); }
 
 #ifdef SHMREPLAY_CRASH_POINTS
 #include <signal.h>

@@ -31,6 +31,7 @@ int os_mutex_lock_within(pthread_mutex_t *mutex, int64_t nanoseconds);
 void *os_map(int fd, size_t size); /* NULL, with errno, on failure */
 void os_unmap(void *memory, size_t size);
 bool os_use_huge_pages(void *memory, size_t size);
+void os_start_writeback(int fd); /* without waiting for it, and keeping the pages cached */
 
 static inline void cpu_relax(void) {
 #if defined(__x86_64__)

@@ -1,4 +1,4 @@
-/* shmreplay._core: its constants, and mapping a segment. */
+/* shmreplay._core: its constants, and the system calls that Python lacks. */
 #define DEFINE_NUMPY_API
 #include "binding.h"
 
@@ -35,8 +35,18 @@ static PyObject *use_huge_pages(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyBool_FromLong(os_use_huge_pages(PyArray_DATA(memory), (size_t)PyArray_SIZE(memory)));
 }
 
+static PyObject *start_writeback(PyObject *Py_UNUSED(module), PyObject *args) {
+    int fd;
+    if (!PyArg_ParseTuple(args, "i", &fd)) return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    os_start_writeback(fd);
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
     METHOD("map_file", map_file, METH_VARARGS),
+    METHOD("start_writeback", start_writeback, METH_VARARGS),
     METHOD("use_huge_pages", use_huge_pages, METH_VARARGS),
     {0},
 };
