@@ -73,3 +73,12 @@ def priority_update(keys: Any, td_errors: Any) -> tuple[NDArray[np.int64], NDArr
     if errors.dtype.kind not in "biuf":
         raise TypeError(f"td_errors must be real numbers, not {errors.dtype}")
     return keys, errors
+
+
+def check_reachable(min_size: int, capacity: int) -> None:
+    """For a wait that has no end."""
+    if min_size > capacity:
+        raise ValueError(
+            f"this call would wait forever: it needs {min_size:,} rows, and the capacity is "
+            f"{capacity:,}"
+        )

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from . import _core
 from ._batch import TransitionBatch
-from ._checks import as_keys, real, unboxed, whole
+from ._checks import as_keys, check_reachable, real, unboxed, whole
 from ._plans import Names, Plan, as_names, plan_in_place, plan_transitions, sampling_method
 from ._store import Store
 from ._views import BatchView
@@ -173,11 +173,8 @@ class Sampling:
         else:
             beta = real("beta", beta)
         min_size = whole("min_size", min_size, 0, _core.MAX_KEY) or 1
-        if timeout == math.inf and min_size > plan.spec.capacity:
-            raise ValueError(
-                f"this call would wait forever: it needs {min_size:,} rows, and the capacity is "
-                f"{plan.spec.capacity:,}"
-            )
+        if timeout == math.inf:
+            check_reachable(min_size, plan.spec.capacity)
         if plan.joins_steps and not self._has_joined_steps:
             self._warn_if_unrelated()
         given = None if out is None else plan.disassemble(out)

@@ -7,6 +7,7 @@ import math
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _core, _segment
 from ._checks import real, whole
-from ._errors import BufferClosed, BufferNotFound, FormatError, OutOfSharedMemory
+from ._errors import BufferClosed, BufferNotFound, FormatError, LockTimeout, OutOfSharedMemory
 from ._header import READY, Header, read_flags, read_header
 from ._spec import Spec
 
@@ -124,7 +125,7 @@ class Store:
         return store
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self.memory  # noqa: B018 (a closed handle should fail here, not in the child)
+        self.check_open()  # or it would fail in the child
         return _reattach, (self.give_out_name(), self.header.identity, self.lock_timeout)
 
     def give_out_name(self) -> str:
@@ -159,6 +160,14 @@ class Store:
         _segment.remove(self.name, self._inode)
         if self._give_up_name:
             self._give_up_name()
+
+    def check_open(self) -> None:
+        self.memory  # noqa: B018
+
+    def refuse_own_pause(self) -> None:
+        """Raise as a write would if this thread is inside `paused()`, by writing no rows."""
+        with suppress(LockTimeout):
+            self.core.update(np.zeros(0, np.int64), (None,) * len(self.spec.schema.leaves), 0)
 
     def is_named(self) -> bool:
         return _segment.names(self.name, self._inode)

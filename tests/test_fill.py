@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import signal
 import subprocess
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -255,3 +256,30 @@ def test_fill_inside_a_pause_is_refused(make):
     buffer = make(obs=sr.Field(1))
     with buffer.paused(), pytest.raises(RuntimeError, match="paused"):
         fill(buffer, Counter)
+
+
+def test_a_factory_that_repeats_an_environment_or_a_policy_that_is_no_factory_is_refused(make):
+    buffer, env = make(obs=sr.Field(1)), Counter()
+    with pytest.raises(ValueError, match="twice"):
+        fill(buffer, lambda: env, num_envs=2)
+    with pytest.raises(TypeError, match="factory"):
+        fill(buffer, env, policy=lambda obs, info: 0)
+    assert len(buffer) == 0
+
+
+def test_a_missing_main_guard_is_an_error_however_large_the_policy(tmp_path):
+    (tmp_path / "unguarded.py").write_text(
+        "import shmreplay as sr\n"
+        "weights = bytes(10**6)\n"
+        "buffer = sr.ReplayBuffer.for_env('CartPole-v1', 9)\n"
+        "policy = lambda *_: lambda *_: weights[0]\n"
+        "sr.fill(buffer, 'CartPole-v1', workers=1, policy=policy, start_method='spawn')\n"
+    )
+    done = subprocess.run(
+        [sys.executable, "unguarded.py"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert "WorkerError: worker 0 could not start" in done.stderr

@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any, NoReturn
 
 from .. import __version__
+from .._collect.api import MAX_WORKERS
 from .._segment import check_name
 from .._writers import MAX_ENVS
 from . import inspect, manage
@@ -79,7 +80,7 @@ def build_parser() -> Parser:
     add("--capacity", **number, help=f"rows that fit (default: the size, or {DEFAULT_SIZE:,})")
     add(
         "--workers",
-        type=lambda text: count(text, 0, 4096),
+        type=lambda text: count(text, 0, MAX_WORKERS),
         metavar="N",
         help="processes (default: one a core)",
     )

@@ -100,6 +100,9 @@ def attached_processes() -> dict[str, list[dict[str, Any]]]:
             lines = Path(f"/proc/{process.pid}/maps").read_text(errors="replace").splitlines()
             for name in {line.partition(marker)[2] for line in lines if marker in line}:
                 if process.pid != os.getpid():
-                    entry = {"pid": process.pid, "command": " ".join(process.cmdline())}
+                    entry = {
+                        "pid": process.pid,
+                        "command": " ".join(map(os.path.basename, process.cmdline())),
+                    }
                     found.setdefault(name, []).append(entry)
     return found

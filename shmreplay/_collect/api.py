@@ -13,14 +13,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._checks import whole
-from .._errors import BufferClosed, LockTimeout, WorkerError
+from .._errors import BufferClosed, WorkerError
 from .._writers import MAX_ENVS
+from .policy import PolicyFactory, check_factory
 
 if TYPE_CHECKING:
     from .._buffer import ReplayBuffer
     from .._progress import Bar
     from .crew import Crew
-    from .policy import PolicyFactory
 
 MAX_WORKERS = 4096
 POLL_SECONDS = 0.05
@@ -64,7 +64,8 @@ def fill(
             `info["action_mask"]`, and fills in the extras `log_prob`, `probs` and `action_mask`.
         seed: With the same `workers`, `num_envs` and starting state, gives the same transitions.
         env_kwargs: For `gymnasium.make`, or the factory.
-        max_episode_steps: Truncate episodes here.
+        max_episode_steps: Truncate episodes here. It replaces an id's own limit, but can only
+            shorten that of a factory's environment or an instance.
         progress: Show progress on standard error.
         start_method: Of `multiprocessing`. The default is the program's.
 
@@ -92,8 +93,7 @@ def fill(
         start_method,
     )
     before = buffer.stats()
-    with suppress(LockTimeout):  # a write of no rows raises if this very thread has paused writers
-        buffer.update([], reward=[], timeout=0)
+    buffer._store.refuse_own_pause()
     wanted = max(size - before.size, 0)
 
     with progress_bar("fill", wanted, " steps", show=progress and wanted > 0) as bar:
@@ -119,6 +119,7 @@ def _fill_in_workers(
             crew.start(index, wanted // workers + (index < wanted % workers))
         while crew.busy:
             crew.poll(POLL_SECONDS)
+            buffer._store.check_open()
             _show(crew, bar)
             # A worker that was killed may have counted a step that it never stored.
             if not crew.busy and any(crew.restarts) and not crew.found_full:
@@ -188,7 +189,8 @@ class Collector:
             return
         self._leaving.set()
         self._supervisor.join()
-        self._buffer._store.core.fail(None)
+        if self._error:
+            self._buffer._store.core.fail(None)
         self._final = self.result()
         if self._error and exception is None:
             raise self._error
@@ -238,10 +240,8 @@ def _new_crew(
     from .envs import EnvSource
     from .worker import Job
 
-    if policy is not None and not callable(policy):
-        raise TypeError(
-            f"policy must be a factory, called as policy(env, index, rng), not {policy!r}"
-        )
+    if policy is not None:
+        check_factory(policy)
     if max_episode_steps is not None:
         max_episode_steps = whole("max_episode_steps", max_episode_steps)
     job = Job(

@@ -77,9 +77,10 @@ class Crew:
         task = self._new_task(index, quota)
         self.tallies[index].started = False
         report, workers_end = self._context.Pipe(duplex=False)
+        parcel = Parcel(self._job, self.tallies)
         child = self._context.Process(
             target=process.main,
-            args=(self._store, Parcel(self._job, self.tallies), task, os.getpid(), workers_end),
+            args=(self._store, parcel, task, os.getpid(), workers_end),
             name=f"shmreplay-worker-{index}",
             daemon=True,
         )
@@ -91,6 +92,7 @@ class Crew:
             child.start()
             self._running.append(Running(task, child, report))
         finally:
+            parcel.close()
             workers_end.close()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 

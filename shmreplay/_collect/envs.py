@@ -101,6 +101,6 @@ def mismatch(env: Any, schema: Schema) -> SchemaError | None:
         ):
             return SchemaError(
                 f"the buffer holds {stored}, but the environment gives {given}; "
-                "create the buffer with ReplayBuffer.for_env"
+                "use a buffer that was made for this environment, as by ReplayBuffer.for_env"
             )
     return None

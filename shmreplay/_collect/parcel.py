@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import io
+import os
 import pickle
 from collections import ChainMap
-from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from contextlib import ExitStack
+from multiprocessing.reduction import DupFd, ForkingPickler
+from typing import Any, BinaryIO
 
 import cloudpickle  # type: ignore[import-untyped]  # Gymnasium depends on it
 
@@ -17,21 +18,30 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Takes lambdas, as cloudpickle does. Shared arrays and tensors stay shared, as they do in
     multiprocessing: a policy with a copy of its weights would never follow the learner's."""
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: BinaryIO) -> None:
         sharing: Any = ForkingPickler(file).dispatch_table
         self.dispatch_table = ChainMap(cloudpickle.Pickler.dispatch_table, sharing)
         super().__init__(file)
 
 
-class Parcel:
-    """One pickle for both, because two could each pass the same descriptor, which spawn refuses."""
+class Parcel(ExitStack):
+    """A job and its tallies, for the length of a `with` block that starts a worker.
+
+    They make one pickle, because two could each pass the same descriptor, which spawn refuses. It
+    goes through a file, because a large write to the pipe of a child that has died never returns.
+    """
 
     def __init__(self, job: Job, tallies: Any) -> None:
+        super().__init__()
         self.job, self.tallies = job, tallies
 
-    def __getstate__(self) -> bytes:
-        _Pickler(file := io.BytesIO()).dump(vars(self))
-        return file.getvalue()
+    def __reduce__(self) -> tuple[Any, ...]:
+        file = self.enter_context(open(os.memfd_create("shmreplay-job"), "w+b"))  # noqa: SIM115
+        _Pickler(file).dump((self.job, self.tallies))
+        file.seek(0)
+        return _unpack, (DupFd(file.fileno()),)
 
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(pickle.loads(state))
+
+def _unpack(descriptor: Any) -> Parcel:
+    with open(descriptor.detach(), "rb") as file:
+        return Parcel(*pickle.load(file))

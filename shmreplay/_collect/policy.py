@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -27,3 +28,15 @@ class Act:
 
 Policy = Callable[[Any, dict[str, Any]], Any]  # (obs, info) to an action or an Act
 PolicyFactory = Callable[[Any, int, "np.random.Generator"], Policy]  # (env, index, rng)
+
+
+def check_factory(policy: PolicyFactory) -> None:
+    try:
+        inspect.signature(policy).bind("env", "index", "rng")
+    except ValueError:
+        pass  # not everything that can be called has a signature
+    except TypeError:
+        raise TypeError(
+            "policy must be a factory, called as policy(env, index, rng), that returns "
+            f"act(obs, info); {policy!r} is not"
+        ) from None

@@ -30,7 +30,8 @@ def unsupported(space: Any, schema: Schema) -> ValueError | None:
         field = schema.fields[name]
         if not isinstance(field, Field) or field.shape != shapes.get(name):
             return ValueError(
-                f"the default policy can fill in extras of the shapes {shapes}, but not {name!r}; "
+                f"the default policy can fill in extras of the shapes {shapes}, but not {name!r}, "
+                f"which is {field}; "
                 "pass a policy that returns Act(action, **extras)"
             )
     return None
@@ -48,7 +49,7 @@ class UniformPolicy:
         if (mask := info.get("action_mask")) is None:
             return Act(next(self._actions), **self.extras) if self._wanted else next(self._actions)
         if isinstance(self._space, spaces.Discrete):
-            allowed = np.flatnonzero(mask)
+            allowed = np.flatnonzero(mask := np.asarray(mask))
             choice = allowed[int(self._rng.random() * len(allowed))] if len(allowed) else 0
             action = int(self._space.start + choice)
         else:

@@ -91,12 +91,18 @@ def _prepare(
             writer = VectorWriter(store, job.num_envs, mode, limited=limited)
             return lambda rng: _run_native(native, uniform, writer, _seed(rng), task.quota, tally)
 
-    actors = []
+    actors, made = [], set()
     for index, rng in enumerate(rngs, task.index * job.num_envs):
         env = job.source.make()
         cleanup.callback(env.close)
         if isinstance(env, VectorEnv):
             raise Unsuitable from TypeError("env must be one environment; use num_envs for more")
+        if id(env.unwrapped) in made:
+            raise Unsuitable from ValueError(
+                "the factory returned one environment twice; pass the environment itself, "
+                "which is then copied, or make a new one in each call"
+            )
+        made.add(id(env.unwrapped))
         if error := mismatch(env, schema):
             raise Unsuitable from error
         env.action_space.seed(_seed(rng))  # for a policy that samples from it

@@ -27,16 +27,19 @@ from .._tree import Tree, map_leaves
 
 __all__ = ["SharedReplayBuffer"]
 
+# A model that both writes and draws would wait for itself under a rate limit.
+_OPTIONS = ("frames", "name", "persist", "seed", "lock_timeout")
+
 
 class SharedReplayBuffer(buffers.ReplayBuffer):
     """Pass as `replay_buffer_class` to DQN, SAC or TD3. Its `buffer` is the `ReplayBuffer`.
 
     `replay_buffer_kwargs` may have `n_steps`, `gamma` (by default the model's),
-    `handle_timeout_termination`, and these options of `ReplayBuffer`: `frames`, `limit`, `name`,
+    `handle_timeout_termination`, and these options of `ReplayBuffer`: `frames`, `name`,
     `persist`, `seed` and `lock_timeout`. It pickles with its data, as `save_replay_buffer` needs.
 
     Raises `ValueError` for what it would otherwise ignore: the model's own `n_steps`, which
-    Stable-Baselines3 does not pass on, `optimize_memory_usage`, and priorities.
+    Stable-Baselines3 does not pass on, `optimize_memory_usage`, and other options.
     """
 
     def __init__(
@@ -58,8 +61,10 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
                 'instead of optimize_memory_usage, pass replay_buffer_kwargs={"frames": '
                 "shmreplay.SharedFrames(...)}, which saves more and keeps time limits"
             )
-        if options.get("priority") or options.get("extras"):
-            raise ValueError("Stable-Baselines3 has no use for priority or extras; leave them out")
+        if unusable := [name for name in options if name not in _OPTIONS]:
+            raise ValueError(
+                f"{unusable[0]} cannot be used here; the buffer's options are {_OPTIONS}"
+            )
         model = _model_being_set_up()
         if (wanted := getattr(model, "n_steps", 1)) not in (1, n_steps):
             raise ValueError(
@@ -101,11 +106,8 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
 
     @property
     def pos(self) -> int:  # type: ignore[override]
-        return (
-            self.buffer.stats().added // self.n_envs % self.buffer_size
-            if self.full
-            else self.size()
-        )
+        status = self.buffer._store.status()
+        return (status.head - status.origin) // self.n_envs % self.buffer_size
 
     @property
     def full(self) -> bool:  # type: ignore[override]

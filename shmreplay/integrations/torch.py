@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from .._batch import TransitionBatch
-from .._checks import real, whole
+from .._buffer import ReplayBuffer
+from .._checks import check_reachable, real, whole
 from .._errors import NotEnoughData, RateLimited
 from .._tree import walk
 
@@ -29,7 +30,8 @@ def prefetch(
     A background thread keeps up to `depth` batches ready, so each reflects the buffer of up to that
     many steps ago. For a GPU it gathers into pinned memory, and copies on a stream of its own. No
     batch is ever overwritten. The errors of `sample` are raised in the loop, and leaving the loop
-    (or calling `close()`) stops the thread. `buffer` is a `ReplayBuffer` or a `ShardedBuffer`.
+    stops the thread; if the generator has a name, call its `close()`.
+    `buffer` is a `ReplayBuffer` or a `ShardedBuffer`.
     """
     if "out" in sample_options or not sample_options.get("copy", True):
         raise ValueError("prefetch gives batches that are their own; leave out out= and copy=")
@@ -48,6 +50,8 @@ class _Prefetcher:
         self._buffer, self._batch_size, self._options = buffer, batch_size, options
         timeout = options.pop("timeout", None)
         self._timeout = None if timeout is None else real("timeout", timeout, 0, math.inf)
+        if self._timeout == math.inf:
+            check_reachable(options.get("min_size", 1), buffer.capacity)
         if device.type == "cuda" and device.index is None:  # each thread has its own current one
             device = torch.device("cuda", torch.cuda.current_device())
         self._device = device
@@ -77,6 +81,8 @@ class _Prefetcher:
     def _work(self) -> None:
         try:
             is_cuda, pinned = self._device.type == "cuda", None
+            if is_cuda:
+                torch.cuda.set_device(self._device)
             stream = torch.cuda.Stream(self._device) if is_cuda else None  # type: ignore[no-untyped-call]
             while self._room.acquire() and (batch := self._sample(pinned)) is not None:
                 if is_cuda:
@@ -91,6 +97,13 @@ class _Prefetcher:
 
     def _sample(self, out: TransitionBatch | None) -> TransitionBatch | None:
         """As `sample`, but waiting in slices. `None` once the loop has been left."""
+        if not isinstance(self._buffer, ReplayBuffer):  # slices would waste the shards' parts
+            waiting = {"timeout": self._timeout, "_stopping": self._stopping}
+            return (
+                None
+                if self._stopping.is_set()
+                else self._buffer.sample(self._batch_size, out=out, **waiting, **self._options)
+            )
         deadline = time.monotonic() + (math.inf if self._timeout is None else self._timeout)
         while not self._stopping.is_set():
             wait = min(max(deadline - time.monotonic(), 0), _SLICE_SECONDS)

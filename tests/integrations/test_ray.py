@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import numpy as np
 import psutil
@@ -197,6 +198,36 @@ def test_fill_prefetch_save_and_load(sharded, tmp_path):
         assert_same(rows(loaded), saved)
         assert (loaded.capacity, loaded.update_priorities(saved.key, saved.reward)) == (1001, 700)
         assert len({member.node for member in loaded._cluster.members.values()}) == 2
+
+
+def test_prefetch_keeps_one_shards_part_while_it_waits_for_anothers_limit(sharded):
+    from shmreplay.integrations.torch import prefetch
+
+    with scalars(sharded, limit=sr.RateLimit(1, tolerance=0)) as buffer:
+        add_rows(buffer, [10, 10])
+        batches = prefetch(buffer, 2, depth=1)
+        next(batches)
+        for sizes in ([1, 0], [0, 1]):
+            add_rows(buffer, sizes)
+            time.sleep(0.2)
+        assert sorted(next(batches).key.numpy() >> 48) == [0, 1]
+        batches.close()  # while it waits again
+
+
+def test_a_failed_fill_stops_on_every_node(sharded, tmp_path):
+    def first_fails():
+        import gymnasium
+
+        try:
+            (tmp_path / "first").touch(exist_ok=False)
+        except FileExistsError:
+            return gymnasium.make("Acrobot-v1")
+        raise OSError("no licence")
+
+    with sharded.for_env("Acrobot-v1", 2_000_000) as buffer:
+        with pytest.raises(sr.WorkerError, match="no licence"):
+            buffer.fill(first_fails, workers=1, progress=False)
+        assert len(users_of([member.name for member in buffer._cluster.members.values()])) == 2
 
 
 def test_sampling_goes_on_when_a_node_is_lost(sharded, cluster):

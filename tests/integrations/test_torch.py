@@ -96,6 +96,7 @@ def test_leaving_ends_a_wait_for_the_rate_limit(make, prefetch):
         ({"timeout": 0.12}, sr.NotEnoughData),
         ({"n_step": 2}, ValueError),
         ({"copy": False}, ValueError),
+        ({"timeout": np.inf, "min_size": 101}, ValueError),
     ],
 )
 def test_errors_reach_the_consumer(make, prefetch, options, error):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import time
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.exceptions import ActorUnschedulableError, RayActorError
+from ray.exceptions import ActorUnavailableError, ActorUnschedulableError, RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..._errors import BufferClosed, ShmReplayError
@@ -16,6 +17,7 @@ from ._shard import Reply, Shard
 
 Request = tuple[str, tuple[Any, ...], dict[str, Any]]  # a method, and its arguments
 NOTHING: Request = ("nothing", (), {})
+UNREACHABLE_SECONDS = 60  # before a shard that Ray has not declared dead is given up
 
 
 def live_nodes() -> list[str]:
@@ -40,6 +42,20 @@ class Member:
         return cls(node, actor_class.options(num_cpus=0, scheduling_strategy=pinned).remote())
 
 
+def _answer(member: Member, request: Request, reference: Any) -> Reply:
+    """An unavailable actor may only be cut off for a moment, so ask again."""
+    deadline = time.monotonic() + UNREACHABLE_SECONDS
+    while True:
+        try:
+            reply: Reply = ray.get(reference)
+            return reply
+        except ActorUnavailableError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
+            reference = member.actor.call.remote(*request)
+
+
 class Cluster:
     def __init__(self, nodes: list[str]) -> None:
         self.members = {index: Member.on(node) for index, node in enumerate(nodes)}
@@ -58,7 +74,7 @@ class Cluster:
         for index, reference in pending.items():
             member = members[index]
             try:
-                reply = replies[index] = ray.get(reference)
+                reply = replies[index] = _answer(member, requests[index], reference)
                 member.size, member.mass = reply.size, reply.mass
             except (RayActorError, ActorUnschedulableError):
                 if self.members.pop(index, None) and self.members and not self.closed:

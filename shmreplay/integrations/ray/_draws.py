@@ -8,6 +8,7 @@ split. If not, a surplus is dropped, and a second round makes up any shortfall.
 from __future__ import annotations
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..._batch import TransitionBatch
+from ..._checks import check_reachable
 from ..._errors import NotEnoughData, RateLimited
 from ..._tree import map_leaves
 from ._cluster import NOTHING, Cluster, Request
@@ -73,7 +75,7 @@ class Draw:
                 self._parts[i] = self._counts[i], reply.value
         return limited
 
-    def collect(self, min_size: int, timeout: float | None) -> None:
+    def collect(self, min_size: int, timeout: float | None, stopping: threading.Event) -> None:
         """Wait as `sample` does, until every shard has given its part."""
         cluster, deadline = (
             self._cluster,
@@ -105,7 +107,10 @@ class Draw:
                 timeout is None and isinstance(error, NotEnoughData)
             ):
                 raise error
-            time.sleep(NAP_SECONDS)
+            if timeout == math.inf:
+                check_reachable(min_size, sum(m.capacity for m in cluster.members.copy().values()))
+            if stopping.wait(NAP_SECONDS):
+                raise error
 
     def merge(self, axis: int, beta: float) -> TransitionBatch:
         """The parts as one batch in random order, with weights from the global probabilities."""

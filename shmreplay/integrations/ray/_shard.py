@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,7 +36,7 @@ class _Buffer(ReplayBuffer):
 
 class Shard:
     buffer: ReplayBuffer
-    _filling: Future[FillResult]
+    _filling: tuple[ReplayBuffer, Future[FillResult]] | None = None
 
     @cached_property
     def _name(self) -> str:
@@ -97,10 +97,20 @@ class Shard:
 
     def start_fill(self, *args: Any, **options: Any) -> None:
         """In a thread, so that the shard can still answer. Ray's threads rule out forking."""
-        pool = ThreadPoolExecutor(1)
+        self.stop_fill()
+        pool, handle = ThreadPoolExecutor(1), ReplayBuffer.attach(self.buffer.name)
         options |= {"progress": False, "start_method": "spawn"}
-        self._filling = pool.submit(fill, self.buffer, *args, **options)
+        self._filling = handle, pool.submit(fill, handle, *args, **options)
         pool.shutdown(wait=False)
 
     def fill_result(self) -> FillResult | None:
-        return self._filling.result() if self._filling.done() else None
+        if self._filling is None:
+            raise RuntimeError("another call has stopped this fill; run one at a time")
+        return self._filling[1].result() if self._filling[1].done() else None
+
+    def stop_fill(self) -> None:
+        """Closing a fill's handle ends it."""
+        if self._filling:
+            (handle, future), self._filling = self._filling, None
+            handle.close()
+            wait([future])

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import math
 import os
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -32,6 +33,8 @@ from ..._store import SHARD_KEYS, entropy
 from ..._tree import map_leaves
 from ._cluster import Cluster, live_nodes
 from ._draws import Draw
+
+_NEVER = threading.Event()
 
 
 class ShardedBuffer:
@@ -120,6 +123,8 @@ class ShardedBuffer:
                 i: ("load", (path,), {"seed": seeds[i], **options}) for i, path in enumerate(paths)
             }
             loaded, members = self._cluster.ask(requests), self._cluster.members
+            if len({spec.salt for _, spec, _ in loaded.values()}) > 1:
+                raise FormatError(f"{folder!r} mixes the shards of different buffers")
             self._cluster.members = {index: members[i] for i, (*_, index) in loaded.items()}
             for name, spec, index in loaded.values():
                 self._enrol(index, name, spec)
@@ -157,7 +162,7 @@ class ShardedBuffer:
             ]
             if not names:
                 raise BufferNotFound(
-                    f"node {node} has no shard; it joined after the buffer was made"
+                    f"node {node} has no shard; it had none when the buffer was made"
                 )
             self._local = ReplayBuffer.attach(names[0])
         return self._local
@@ -207,18 +212,20 @@ class ShardedBuffer:
         members, wanted = dict(self._cluster.members), max(size - before.size, 0)
         shares = _divide(wanted, [member.capacity - member.size for member in members.values()])
         seeds = np.random.SeedSequence(seed).generate_state(self._n_shards, np.uint64).tolist()
-        filling = self._cluster.ask(
-            {
-                i: ("start_fill", (source.env, member.size + share), {"seed": seeds[i], **options})
-                for (i, member), share in zip(members.items(), shares, strict=True)
-                if share
-            }
-        )
-        with progress_bar("fill", wanted, " steps", show=progress and wanted > 0) as bar:
-            while None in filling.values():
-                time.sleep(0.05)
-                filling = self._cluster.ask(dict.fromkeys(filling, ("fill_result", (), {})))
-                bar.update(sum(member.size for member in members.values()) - before.size - bar.n)
+        requests = {
+            i: ("start_fill", (source.env, member.size + share), {"seed": seeds[i], **options})
+            for (i, member), share in zip(members.items(), shares, strict=True)
+            if share
+        }
+        try:
+            filling = self._cluster.ask(requests)
+            with progress_bar("fill", wanted, " steps", show=progress and wanted > 0) as bar:
+                while None in filling.values():
+                    time.sleep(0.05)
+                    filling = self._cluster.ask(dict.fromkeys(filling, ("fill_result", (), {})))
+                    bar.update(sum(m.size for m in members.values()) - before.size - bar.n)
+        finally:
+            self._cluster.ask_all("stop_fill")
 
         def total(of: Callable[[FillResult], Any]) -> Any:
             return sum(map(of, filling.values()))
@@ -252,12 +259,20 @@ class ShardedBuffer:
             "sample_bootstrap", batch_size, (ensemble_size,), _core.BOOTSTRAP, options
         )
 
-    def sample_windows(self, batch_size: int, length: int, **options: Any) -> TransitionBatch:
+    def sample_windows(
+        self,
+        batch_size: int,
+        length: int,
+        *,
+        pad: str | None = "zero",
+        by: str = "step",
+        stride: int = 1,
+        **options: Any,
+    ) -> TransitionBatch:
         """As `ReplayBuffer.sample_windows`, with a `length`."""
-        defaults = {"pad": "zero", "by": "step", "stride": 1, "burn_in": 0, "method": None}
-        query = window_query(
-            self._spec, whole("length", length), *map(options.get, defaults, defaults.values())
-        )
+        length = whole("length", length)
+        query = window_query(self._spec, length, pad, by, stride, 0, options.get("method"))
+        options |= {"pad": pad, "by": by, "stride": stride}
         return self._draw("sample_windows", batch_size, (length,), query.method, options)
 
     def _draw(
@@ -272,6 +287,8 @@ class ShardedBuffer:
             raise ValueError("rows from other nodes must be copied; use local() for copy=False")
         min_size = whole("min_size", options.pop("min_size", 1), 0, _core.MAX_KEY) or 1
         timeout, out = options.pop("timeout", None), options.pop("out", None)
+        timeout = None if timeout is None else real("timeout", timeout, 0, math.inf)
+        stopping = options.pop("_stopping", _NEVER)  # prefetch's way to end a wait
         priority = self._spec.options.priority if method == _core.STRATIFIED else None
         draw = Draw(
             self._cluster,
@@ -280,11 +297,11 @@ class ShardedBuffer:
             priority is not None,
             self._rng,
         )
-        draw.collect(min_size, None if timeout is None else real("timeout", timeout, 0, math.inf))
-        beta = (
-            priority.beta if priority and options.get("beta") is None else options.get("beta") or 0
-        )
-        batch = draw.merge(int(method == _core.BOOTSTRAP), float(beta))
+        draw.collect(min_size, timeout, stopping)
+        beta = options.get("beta")
+        if beta is None:
+            beta = priority.beta if priority else 0
+        batch = draw.merge(axis=int(method == _core.BOOTSTRAP), beta=float(beta))
         if out is None:
             return batch
         map_leaves(lambda rows, to: np.copyto(to, rows, "no"), batch.asdict(), out.asdict())
