@@ -174,11 +174,13 @@ class NativeFile:
                     for pool, chunk in zip(pools.values(), chunks, strict=True):
                         wanted = chunk[kept[start : start + len(chunk)]]
                         pool[int(numbers[start]) :][: len(wanted)] = wanted
-            for start, chunks in npz.in_step(arrays, bar):
-                for (name, target), chunk in zip(targets.items(), chunks, strict=True):
-                    wanted = chunk[max(skipped - start, 0) :]
-                    wanted = numbers[wanted] if name == FRAME_IDS else wanted
-                    target[max(start - skipped, 0) :][: len(wanted)] = wanted
+
+            def place(name: str, start: int, chunk: NDArray[Any]) -> None:
+                wanted = chunk[max(skipped - start, 0) :]
+                wanted = numbers[wanted] if name == FRAME_IDS else wanted
+                targets[name][max(start - skipped, 0) :][: len(wanted)] = wanted
+
+            npz.side_by_side(dict(zip(targets, arrays, strict=True)), place, bar)
 
         store.start(self.next_key - (self.count - skipped), self.next_key, self.episodes)
         if problem := store.core.check():

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import os
 import tempfile
+import threading
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO
 
@@ -170,3 +172,22 @@ def in_step(
         yield start, chunks
         if bar is not None:
             bar.update(sum(chunk.nbytes for chunk in chunks))
+
+
+def side_by_side(
+    arrays: dict[str, Array], take: Callable[[str, int, NDArray[Any]], None], bar: Bar
+) -> None:
+    """Call `take(name, first row, chunk)` for every chunk, from two threads: checksums are slow."""
+    stopping = threading.Event()
+
+    def read_through(name: str) -> None:
+        for start, (chunk,) in in_step([arrays[name]], bar):
+            if stopping.is_set():
+                return
+            take(name, start, chunk)
+
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            list(pool.map(read_through, sorted(arrays, key=lambda name: -arrays[name].nbytes)))
+        finally:
+            stopping.set()
