@@ -17,6 +17,7 @@ from timing import (
     micros,
     rounds_elsewhere,
     rounds_of,
+    seconds_for,
 )
 from workloads import (
     BATCH,
@@ -50,9 +51,12 @@ CPPRB_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_
 def compare_all(contenders):
     """Seconds for each contender's work. Reads share their rounds, and then writes do."""
     calls = {(name, work): call for name, works in contenders.items() for work, call in works}
+    # Contenders at the same work take their turns side by side, so that they share the noise.
+    calls = dict(sorted(calls.items(), key=lambda item: c.WORK.index(item[0][1])))
     reads = c.WORK[: c.WORK.index(c.ADD)]
     seconds = compare({key: call for key, call in calls.items() if key[1] in reads})
-    return seconds | compare({key: call for key, call in calls.items() if key[1] not in reads})
+    writes = {key: rounds_of(call, 0.05) for key, call in calls.items() if key[1] not in reads}
+    return seconds | interleave(writes, rounds=35)
 
 
 def vector():
@@ -179,6 +183,15 @@ def other():
         distances.append(_distance_from_exact_ranks(ranked))
     label = "total variation from exact ranks, under a learner's updates: mean; worst"
     table.append([label, f"{np.mean(distances):.2f}; {np.max(distances):.2f}"])
+
+    ranked = full_buffer(vector_rows(), priority=sr.Rank(rebalance_every=2**62))
+    step, stalls = learner_step(ranked), []
+    for _ in range(20):
+        for _ in range(CAPACITY // 10 // BATCH):
+            step()
+        stalls.append(seconds_for(ranked.rebalance) * 1000)
+    label = "a re-sort of a million ranks: median; longest of 20"
+    table.append([label, f"{np.median(stalls):.0f} ms; {max(stalls):.0f} ms"])
 
     def importing(package):
         code = f"from time import perf_counter as t; s = t(); import {package}; print(t() - s)"
