@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import math
 import queue
 import threading
@@ -30,8 +31,8 @@ def prefetch(
     A background thread keeps up to `depth` batches ready, so each reflects the buffer of up to that
     many steps ago. For a GPU it gathers into pinned memory, and copies on a stream of its own. No
     batch is ever overwritten. The errors of `sample` are raised in the loop, and leaving the loop
-    stops the thread; if the generator has a name, call its `close()`.
-    `buffer` is a `ReplayBuffer` or a `ShardedBuffer`.
+    stops the thread; if the generator has a name, call its `close()`. `buffer` is a `ReplayBuffer`
+    or a `ShardedBuffer`.
     """
     if "out" in sample_options or not sample_options.get("copy", True):
         raise ValueError("prefetch gives batches that are their own; leave out out= and copy=")
@@ -61,7 +62,15 @@ class _Prefetcher:
 
     def batches(self) -> Generator[TransitionBatch, None, None]:
         thread = threading.Thread(target=self._work, name="shmreplay-prefetch", daemon=True)
+
+        def stop() -> None:
+            self._stopping.set()
+            self._room.release()
+            if thread is not threading.current_thread():  # garbage is collected in any thread
+                thread.join()
+
         thread.start()
+        atexit.register(stop)  # a thread that the exit catches inside torch aborts the process
         try:
             while True:
                 batch = self._ready.get()
@@ -73,10 +82,8 @@ class _Prefetcher:
                         tensor.record_stream(torch.cuda.current_stream(self._device))
                 yield batch
         finally:
-            self._stopping.set()
-            self._room.release()
-            if thread is not threading.current_thread():  # the collector can run in any thread
-                thread.join()
+            atexit.unregister(stop)
+            stop()
 
     def _work(self) -> None:
         try:

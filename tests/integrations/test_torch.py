@@ -7,7 +7,7 @@ import pytest
 import shmreplay as sr
 
 from ..envs import Counter
-from ..support import PATIENCE, add_steps, wait_until
+from ..support import PATIENCE, add_steps, run_script, wait_until
 
 pytestmark = pytest.mark.extras
 
@@ -121,3 +121,16 @@ def test_forked_workers_can_use_torch_after_the_learner_has(make, torch):
 
     buffer = make(20, sr.Field(1))
     assert sr.fill(buffer, Counter, workers=2, policy=policy, progress=False).reached
+
+
+def test_a_generator_that_is_never_closed_is_stopped_before_the_exit(torch):
+    code = """
+        import atexit, threading
+        from shmreplay.integrations.torch import prefetch
+        atexit.register(lambda: print(threading.active_count()))
+        buffer = sr.ReplayBuffer(100, sr.Field(), sr.Field())
+        buffer.extend(*np.zeros((5, 50)))
+        batches = prefetch(buffer, 8)
+        next(batches)
+    """
+    assert run_script(code) == "1"
