@@ -253,3 +253,17 @@ def test_a_scan_for_long_windows_honours_the_stride(make):
     chances[[500, 502, 504]] = 1
     starts = buffer.sample_windows(400, 600, pad=None, stride=2, fields=()).start_key
     assert_distributed(starts, [*chances, *[0] * 99, 1])
+
+
+@pytest.mark.parametrize("options", [{}, {"pad": None}, {"by": "episode"}, {"stride": 4}])
+def test_a_hundred_times_the_rows_is_no_more_work(make, options):
+    def work(size):
+        buffer, obs = make(size), np.arange(size + 1)
+        buffer.extend(obs[:-1], obs[1:], obs[1:], obs[1:], obs[1:] % 20 == 0, consecutive=True)
+        # The lock's heartbeat counts the turns of every loop that could depend on the size.
+        heartbeat = buffer._store.memory[buffer._store.header.size + 96 :][:8].view(np.uint64)
+        before = heartbeat.item()
+        buffer.sample_windows(256, 8, **options)
+        return heartbeat.item() - before
+
+    assert 0 < work(2_000_000) < 1.5 * work(20_000)
