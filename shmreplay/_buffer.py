@@ -182,7 +182,7 @@ class ReplayBuffer(Adding, Trajectories):
         self.close()
 
     def __len__(self) -> int:
-        return self._store.size()
+        return self._store.status().size
 
     def __repr__(self) -> str:
         return f"<ReplayBuffer {self._store.name!r} of capacity {self.capacity:,}>"
@@ -217,7 +217,7 @@ class ReplayBuffer(Adding, Trajectories):
         """Its size and counts, as they were at one moment."""
         s = self._store.status()
         counts = (s.head % SHARD_KEYS, s.sampled, s.episodes, s.stale_updates, s.recoveries)
-        return Stats(s.head - s.tail, self.capacity, *counts)
+        return Stats(s.size, self.capacity, *counts)
 
     def check(self) -> None:
         """Verify every internal invariant, and raise `ShmReplayError` on the first that fails."""

@@ -185,8 +185,8 @@ class Sampling:
 
     def _warn_if_unrelated(self) -> None:
         status = self._store.status()
-        self._has_joined_steps = status.head > status.tail
-        if 2 * status.unrelated > status.head - status.tail:
+        self._has_joined_steps = status.size > 0
+        if 2 * status.unrelated > status.size:
             warnings.warn(
                 "most rows came from extend() and are unrelated, so n-step returns, frame stacks "
                 "and windows hold one step each; use extend(consecutive=True) for one "

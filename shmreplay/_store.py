@@ -49,6 +49,10 @@ class Status(NamedTuple):
     unrelated: int
     total_mass: float
 
+    @property
+    def size(self) -> int:
+        return self.head - self.tail
+
 
 def entropy(seed: int | None) -> tuple[int, int]:
     """Two unrelated 64-bit values: a seed for a handle's draws, and a new buffer's salt."""
@@ -174,10 +178,6 @@ class Store:
 
     def status(self) -> Status:
         return Status(*self.core.status())
-
-    def size(self) -> int:
-        tail, head, *_ = self.core.status()
-        return head - tail
 
     @property
     def memory(self) -> NDArray[np.uint8]:

@@ -118,9 +118,11 @@ class Trajectories(Sampling):
     def _copy_all(self, fields: Names | None) -> tuple[TransitionBatch, NDArray[np.int64]]:
         """The rows that are live at one moment, oldest first, and each one's episode."""
         plan = plan_with_episodes(self._store.spec, _core.NEWEST, fields)
-        room = self._store.size()
+        room = self._store.status().size
         rows = self._read(plan, (room,))
-        while (size := self._store.size()) > room:  # it grew, so the copy may lack the oldest rows
+        while (
+            size := self._store.status().size
+        ) > room:  # it grew, so the copy may lack the oldest rows
             room = min(2 * size, self._store.spec.capacity)
             rows = self._read(plan, (room,))
         rows = rows[: np.count_nonzero(rows.key >= 0)]

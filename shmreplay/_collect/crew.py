@@ -47,7 +47,7 @@ class Crew:
         self._context: Any = multiprocessing.get_context(self._method)
         # Where the buffer has got to is part of the seed, so that a top-up brings new steps.
         status = store.status()
-        progress = status.head if status.head > status.tail else 0
+        progress = status.head if status.size else 0
         self._seeds = np.random.SeedSequence(seed, spawn_key=(progress,))
         self._running: list[Running] = []
         self.tallies: Any = RawArray(Tally, size)

@@ -48,7 +48,7 @@ def load(
         def populate(store: Store) -> None:
             file.populate(store)
             # Warning in here means that one which is raised as an error leaves no segment.
-            if (kept := store.size()) < file.count:
+            if (kept := store.status().size) < file.count:
                 message = f"only the newest {kept:,} of the {file.count:,} rows in {archive.label}"
                 warnings.warn(f"{message} fit in this capacity", stacklevel=5)
             if file.unused:

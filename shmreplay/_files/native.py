@@ -89,7 +89,7 @@ def save(store: Store, path: str | os.PathLike[str], compress: bool) -> None:
     spec = store.spec
     with replacing(path) as file, _core.Pause(store.core):
         status, rows, frames = store.status(), _row_arrays(store), _frame_arrays(store)
-        count, first = status.head - status.tail, (status.tail - status.origin) % spec.capacity
+        count, first = status.size, (status.tail - status.origin) % spec.capacity
         used = np.zeros(spec.pool_size, bool)
         for ids in _oldest_first(rows[FRAME_IDS], first, count) if frames else ():
             used[ids] = True

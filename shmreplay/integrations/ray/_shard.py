@@ -67,9 +67,10 @@ class Shard:
         if not hasattr(self, "buffer") or method == "close":
             return Reply(value, error, 0, 0)
         status = self.buffer._store.status()
-        size = status.head - status.tail
         is_proportional = isinstance(self.buffer.options.priority, Proportional)
-        return Reply(value, error, size, status.total_mass if is_proportional else size)
+        return Reply(
+            value, error, status.size, status.total_mass if is_proportional else status.size
+        )
 
     def nothing(self) -> None:
         pass
