@@ -26,10 +26,10 @@ def step_and_store_nothing(steps):
             env.reset()
 
 
-def baseline(steps):
-    share = (steps // WORKERS,)
+def baseline(steps, workers=WORKERS):
+    share = (steps // workers,)
     processes = [
-        multiprocessing.Process(target=step_and_store_nothing, args=share) for _ in range(WORKERS)
+        multiprocessing.Process(target=step_and_store_nothing, args=share) for _ in range(workers)
     ]
     for process in processes:
         process.start()
@@ -37,9 +37,9 @@ def baseline(steps):
         process.join()
 
 
-def create_and_fill(steps, **options):
+def create_and_fill(steps, workers=WORKERS, **options):
     with sr.ReplayBuffer.for_env("CartPole-v1", steps) as buffer:
-        sr.fill(buffer, "CartPole-v1", workers=WORKERS, progress=False, **options)
+        sr.fill(buffer, "CartPole-v1", workers=workers, progress=False, **options)
 
 
 def fill():

@@ -16,13 +16,13 @@ SECONDS, ROUNDS = 2, 3
 fork = multiprocessing.get_context("fork")
 
 
-def rate_of(call, start):
+def rate_of(call, start, seconds=SECONDS):
     time.sleep(max(start - time.monotonic(), 0))
     calls = 0
-    while time.monotonic() < start + SECONDS:
+    while time.monotonic() < start + seconds:
         call()
         calls += 1
-    return calls / SECONDS
+    return calls / seconds
 
 
 def latencies_of(call, start):

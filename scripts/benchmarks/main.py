@@ -13,6 +13,7 @@ import bulk
 import calls
 import contention
 import psutil
+import scaling
 
 DOCS = Path(__file__).parents[2] / "docs"
 BENCHMARKS = {
@@ -22,6 +23,7 @@ BENCHMARKS = {
         *(calls.size, contention.latency, contention.writers, calls.other, bulk.files),
     )
 }
+ON_REQUEST = {"scaling": scaling.scaling}  # it needs more cores than the rest were measured on
 PACKAGES = ["numpy", "gymnasium", "cpprb", "tianshou", "torchrl", "stable-baselines3", "torch"]
 
 
@@ -88,18 +90,18 @@ def rewrite(page, sections):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "only", nargs="*", help=f"run and print only some of: {' '.join(BENCHMARKS)}"
-    )
+    known = BENCHMARKS | ON_REQUEST
+    parser.add_argument("only", nargs="*", help=f"run and print only some of: {' '.join(known)}")
     only = parser.parse_args().only
-    if unknown := set(only) - BENCHMARKS.keys():
+    if unknown := set(only) - known.keys():
         parser.error(f"there is no benchmark named {unknown.pop()}")
 
     sections, ratios = {"machine": machine()}, []
+    print(sections["machine"])
     for name in only or BENCHMARKS:
         # Each starts in a fresh process, with nothing of the last one's heap or imports.
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-            results = pool.submit(BENCHMARKS[name]).result()
+            results = pool.submit(known[name]).result()
         sections[name] = markdown(results.table)
         ratios += results.ratios
         print(f"\n{sections[name]}", flush=True)
