@@ -208,6 +208,9 @@ def batch_of(fields: dict[str, Tree]) -> TransitionBatch:
 def _join(join: Callable[[Any], Any], batches: list[TransitionBatch]) -> TransitionBatch:
     if not batches:
         raise ValueError("there are no batches to join")
+    for batch in batches:
+        if not isinstance(batch, TransitionBatch):
+            raise TypeError(f"pass a list of batches; this one has a {type(batch).__name__}")
     paths = [{path for path, _ in walk(vars(batch))} for batch in batches]
     if odd := set.union(*paths) - set.intersection(*paths):
         raise ValueError(f"only some of these batches have {sorted(map(dotted, odd))}")

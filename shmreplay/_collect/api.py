@@ -12,13 +12,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from .._buffer import ReplayBuffer
 from .._checks import whole
 from .._errors import BufferClosed, WorkerError
 from .._writers import MAX_ENVS
 from .policy import PolicyFactory, check_factory
 
 if TYPE_CHECKING:
-    from .._buffer import ReplayBuffer
     from .._progress import Bar
     from .crew import Crew
 
@@ -77,6 +77,7 @@ def fill(
     from .._progress import progress_bar
 
     started = time.perf_counter()
+    _check_buffer(buffer)
     size = buffer.capacity if size is None else whole("size", size, 1, buffer.capacity)
     if workers is None:
         workers = len(os.sched_getaffinity(0))
@@ -152,6 +153,7 @@ class Collector:
         progress: bool = False,
         start_method: str | None = None,
     ) -> None:
+        _check_buffer(buffer)
         workers = whole("workers", workers, 1, MAX_WORKERS)
         self._crew = _new_crew(
             buffer,
@@ -223,6 +225,11 @@ class Collector:
         if self._error is None:
             self._error = WorkerError(str(error))
             self._buffer._store.core.fail(str(error))
+
+
+def _check_buffer(buffer: object) -> None:
+    if not isinstance(buffer, ReplayBuffer):
+        raise TypeError(f"pass a ReplayBuffer and then the environment, not first {buffer!r}")
 
 
 def _new_crew(

@@ -34,6 +34,8 @@ def prefetch(
     stops the thread; if the generator has a name, call its `close()`. `buffer` is a `ReplayBuffer`
     or a `ShardedBuffer`.
     """
+    if not hasattr(buffer, "sample"):
+        raise TypeError(f"buffer must be a ReplayBuffer or a ShardedBuffer, not {buffer!r}")
     if "out" in sample_options or not sample_options.get("copy", True):
         raise ValueError("prefetch gives batches that are their own; leave out out= and copy=")
     return _Prefetcher(buffer, batch_size, torch.device(device), depth, sample_options).batches()

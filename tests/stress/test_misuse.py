@@ -3,8 +3,9 @@
 import functools
 import inspect
 import warnings
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -13,7 +14,8 @@ from hypothesis.extra import numpy as arrays
 
 import shmreplay as sr
 
-from ..support import add_steps
+from ..envs import Counter
+from ..support import add_steps, exists
 
 INTEGERS = [
     -(2**70),
@@ -81,17 +83,88 @@ def started(writer, obs):
     return writer
 
 
+def emptied(buffer):
+    buffer.clear()
+    return buffer
+
+
+def noting(env, index, rng):
+    return lambda obs, info: sr.Act(0, note=0)
+
+
+def entering(make_context):
+    @functools.wraps(make_context)
+    def call(**arguments):
+        with make_context(**arguments):
+            pass
+
+    return call
+
+
+def prefetching(buffer):
+    pytest.importorskip("torch")
+    from shmreplay.integrations.torch import prefetch
+
+    def call(buffer=buffer, depth=2, **arguments):
+        next(prefetch(buffer, depth=depth, **arguments))
+
+    return call
+
+
+def for_sb3(buffer):
+    pytest.importorskip("stable_baselines3")
+    from shmreplay.integrations.sb3 import SharedReplayBuffer
+
+    @functools.wraps(SharedReplayBuffer)
+    def call(**arguments):
+        with suppress(NotImplementedError):  # how Stable-Baselines3 itself refuses a space
+            return SharedReplayBuffer(**arguments).buffer
+
+    return call
+
+
+def saved(buffer):
+    buffer.save("ours")
+    return sr.ReplayBuffer.load
+
+
+def saved_by_numpy(buffer):
+    np.savez("theirs.npz", **ROWS)
+    return sr.ReplayBuffer.load
+
+
+SPACES = {"observation_space": sr.Field(), "action_space": sr.Field()}
+OPTIONS = {"priority": None, "limit": None, "on_full": "overwrite", "seed": 0, "lock_timeout": 1}
+NAMING = {"name": "", "persist": True}
+WORKERS = {"env": Counter, "policy": noting}
+
 # For each call: how to reach it from a buffer, and arguments with which it works.
 CALLS = {
-    "ReplayBuffer": (
-        lambda b: sr.ReplayBuffer,
-        {"capacity": 2, "observation_space": sr.Field(), "action_space": sr.Field()},
+    "ReplayBuffer": (lambda b: sr.ReplayBuffer, {"capacity": 2, **SPACES, **NAMING}),
+    "for_env": (
+        lambda b: sr.ReplayBuffer.for_env,
+        {"env": "CartPole-v1", "capacity": 2, **OPTIONS, **NAMING},
     ),
-    "attach": (lambda b: functools.partial(sr.ReplayBuffer.attach, b.name), {}),
+    "load": (saved, {"path": "ours", **OPTIONS, **NAMING}),
+    "load another tool's": (
+        saved_by_numpy,
+        {"path": "theirs.npz", "frames": None, **OPTIONS, **NAMING},
+    ),
+    "save": (lambda b: b.save, {"path": "ours"}),
+    "fill": (
+        lambda b: functools.partial(sr.fill, buffer=emptied(b)),
+        {**WORKERS, "workers": 0, "progress": False},
+    ),
+    "Collector": (
+        lambda b: functools.partial(entering(sr.Collector), buffer=b),
+        {**WORKERS, "workers": 1},
+    ),
+    "attach": (lambda b: functools.partial(sr.ReplayBuffer.attach, name=b.name), {}),
     "add": (lambda b: b.add, ROW),
     "extend": (lambda b: b.extend, ROWS),
     "update": (lambda b: b.update, {"keys": [5, 6], "note": [0, 0], "reward": [0, 0]}),
     "step": (lambda b: started(b.writer(), 0).step, without(ROW, "obs")),
+    "reset": (lambda b: b.writer().reset, {"obs": 0}),
     "append": (lambda b: b.writer().append, without(ROW, "next_obs")),
     "vector_writer": (lambda b: b.vector_writer, {"envs": 2, "autoreset_mode": "SameStep"}),
     "vector reset": (lambda b: b.vector_writer(2, "Disabled").reset, {"obs": [0, 0]}),
@@ -110,8 +183,21 @@ CALLS = {
     "clear": (lambda b: b.clear, {}),
     "split": (lambda b: b.dataset().split, {"val_ratio": 0.5}),
     "returns": (lambda b: b.sample_windows(2, 2).returns, {"gamma": 0.5, "last_value": 0}),
+    "gather": (lambda b: b.sample(2, copy=False).gather, {}),
+    "stack": (lambda b: functools.partial(sr.TransitionBatch.stack, batches=[b.sample(2)]), {}),
+    "concatenate": (
+        lambda b: functools.partial(sr.TransitionBatch.concatenate, batches=[b.sample(2)]),
+        {},
+    ),
+    "add_new_batch_dim": (lambda b: b.sample(2).add_new_batch_dim, {"b": 2}),
+    "TransitionBatch": (lambda b: sr.TransitionBatch, ROW),
+    "TransitionIterator": (
+        lambda b: functools.partial(sr.TransitionIterator, data=b.dataset()),
+        {"batch_size": 2},
+    ),
+    "schedule": (lambda b: sr.LinearSchedule(0, 1, 9), {"step": 1}),
     "BootstrapIterator": (
-        lambda b: functools.partial(sr.BootstrapIterator, b.dataset()),
+        lambda b: functools.partial(sr.BootstrapIterator, data=b.dataset()),
         {"batch_size": 2, "ensemble_size": 2},
     ),
     "Field": (lambda b: sr.Field, {}),
@@ -120,45 +206,67 @@ CALLS = {
     "SharedFrames": (lambda b: sr.SharedFrames, {}),
     "RateLimit": (lambda b: sr.RateLimit, {"samples_per_insert": 1, "tolerance": 1}),
     "LinearSchedule": (lambda b: sr.LinearSchedule, {"start": 0, "end": 1, "steps": 1}),
+    "prefetch": (prefetching, {"batch_size": 2, "device": "cpu", "timeout": 0, "min_size": 1}),
+    "SharedReplayBuffer": (
+        for_sb3,
+        {"buffer_size": 2, **dict.fromkeys(SPACES, Counter.observation_space), **NAMING},
+    ),
 }
+EXTRAS = dict.fromkeys(["prefetch", "SharedReplayBuffer"], pytest.mark.extras)
 
 
-@pytest.mark.parametrize("call", CALLS)
-def test_any_argument_gives_a_result_or_an_exception(scaled, call):
+PROPER = (sr.ShmReplayError, ValueError, TypeError, MemoryError)
+# What the system, Gymnasium and torch raise for a bad value of these arguments.
+PASSED_ON = {"path": OSError, "env": gym.error.Error, "device": RuntimeError}
+BUFFERS = [
+    {"priority": sr.Rank()},
+    {"priority": sr.Proportional(), "frames": sr.SharedFrames(spare=1)},
+]
+
+
+@contextmanager
+def small_buffer(options):
+    spaces = (sr.Field(), sr.Field((), "uint8"))
+    with sr.ReplayBuffer(8, *spaces, extras={"note": sr.Field()}, seed=0, **options) as buffer:
+        add_steps(buffer, 10, note=np.zeros(10))
+        buffer.add(0, 0, 0, 0, True, note=0)
+        yield buffer
+        buffer.check()
+
+
+def try_call(function, arguments, name):
+    """Any name is put under ours, so that no other program's segment is touched."""
+    if isinstance(arguments.get("name"), str):
+        name = arguments["name"] = name + arguments["name"]
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            result = function(**arguments)
+        if isinstance(result, sr.ReplayBuffer):
+            result.unlink()
+            result.close()
+    finally:
+        assert not exists(name)
+
+
+@pytest.mark.parametrize("call", [pytest.param(x, marks=EXTRAS.get(x, ())) for x in CALLS])
+def test_any_argument_gives_a_result_or_an_exception(scaled, name, tmp_path, monkeypatch, call):
     reach, good = CALLS[call]
+    monkeypatch.chdir(tmp_path)  # any word may be a path
+    with small_buffer(BUFFERS[0]) as buffer:
+        try_call(reach(buffer), dict(good), name)  # or every refusal below could be for this
 
     @settings(max_examples=scaled(120))
-    @given(
-        st.data(),
-        st.sampled_from(
-            [
-                {"priority": sr.Rank()},
-                {"priority": sr.Proportional(), "frames": sr.SharedFrames(spare=1)},
-            ]
-        ),
-    )
+    @given(st.data(), st.sampled_from(BUFFERS[:1] if call == "gather" else BUFFERS))
     def misuse(data, options):
-        spaces = (sr.Field(), sr.Field((), "uint8"))
-        with sr.ReplayBuffer(8, *spaces, extras={"note": sr.Field()}, seed=0, **options) as buffer:
-            add_steps(buffer, 10, note=np.zeros(10))
-            buffer.add(0, 0, 0, 0, True, note=0)
+        with small_buffer(options) as buffer:
             function = reach(buffer)
-            # These two would leave a segment behind, or share one with another run.
-            names = sorted({*good, *inspect.signature(function).parameters} - {"persist", "name"})
-            bad = data.draw(
-                st.dictionaries(st.sampled_from(names), anything, min_size=1, max_size=2)
-            )
-            if "timeout" in bad and call.startswith(
-                "sample"
-            ):  # a wait for what never comes is right
-                bad = {"timeout": bad["timeout"]}
-            with (
-                warnings.catch_warnings(),
-                suppress(sr.ShmReplayError, ValueError, TypeError, MemoryError),
-            ):
-                warnings.simplefilter("ignore")
-                function(**good | bad)
-            buffer.check()
+            names = st.sampled_from(sorted({*good, *inspect.signature(function).parameters}))
+            bad = data.draw(st.dictionaries(names, anything, min_size=1, max_size=2))
+            if "timeout" in bad and call.startswith(("sample", "prefetch")):
+                bad = {"timeout": bad["timeout"]}  # a wait for what never comes would be right
+            with suppress(*PROPER, *(PASSED_ON[x] for x in bad if x in PASSED_ON)):
+                try_call(function, good | bad, name)
 
     misuse()
 
