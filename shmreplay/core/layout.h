@@ -39,8 +39,9 @@ typedef struct {
 
 typedef struct {
     _Alignas(CACHE_LINE) pthread_mutex_t lock; /* guards everything but reading records */
-    _Atomic int32_t holder;                    /* a pid, for error messages */
-    _Atomic bool starving;                     /* a long waiter asks the others to stand back */
+    _Atomic int32_t holder;                    /* a pid, or 0; only a hint */
+    _Atomic uint32_t turns; /* how often it was taken, which tells a waiter how busy it is */
+    _Atomic bool starving;  /* a long waiter asks the others to stand back */
 
     /* The live keys are exactly [tail, head). A key's slot is (key - origin) mod capacity. */
     _Alignas(CACHE_LINE) _Atomic int64_t tail;

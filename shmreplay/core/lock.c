@@ -4,8 +4,10 @@
 
 #include "recover.h"
 
-#define SPIN_TIME (50 * MICROSECOND) /* longer than drawing a batch, shorter than a sleep */
-#define COURTESY_TIME MILLISECOND    /* bounded, because the starving waiter may be dead */
+#define SHORTEST_DELAY (MICROSECOND / 4)
+#define LONGEST_DELAY (32 * MICROSECOND)
+#define USUAL_HOLD (50 * MICROSECOND) /* after this, the holder may be waiting for our core */
+#define SPIN_TIME MILLISECOND         /* many turns: a sleeper idles the lock while it wakes */
 #define LOCK_SLICE (2 * MILLISECOND)
 #define LONGEST_SLICE (50 * MILLISECOND)
 #define SHORTEST_NAP (50 * MICROSECOND)
@@ -20,18 +22,20 @@ static int try_lock(State *s) {
     return someone_starves(s) ? EBUSY : pthread_mutex_trylock(&s->lock);
 }
 
+/* Look often while one turn lasts, so as to follow it at once. Back off when others get in first,
+ * because every look takes the lock's cache line from whoever is using it. */
 static int spin(State *s) {
-    int64_t start = os_now(), waited = 0;
-    int result = EBUSY;
-    for (int delay = 4; result == EBUSY; waited = os_now() - start) {
-        bool courteous = someone_starves(s);
-        if (waited > (courteous ? COURTESY_TIME : SPIN_TIME)) break;
-        if (courteous) os_yield();
-        for (int i = 0; i < delay; i++) cpu_relax();
-        if (delay < 64) delay *= 2;
-        result = try_lock(s);
+    int64_t start = os_now(), now = start, delay = SHORTEST_DELAY;
+    for (uint32_t seen = s->turns; now - start < SPIN_TIME;) {
+        if (now - start > USUAL_HOLD) os_yield();
+        for (int64_t until = now + delay; (now = os_now()) < until;) cpu_relax();
+        int result = s->holder ? EBUSY : try_lock(s);
+        if (result != EBUSY) return result;
+        uint32_t turns = s->turns;
+        if (turns != seen && delay < LONGEST_DELAY) delay *= 2;
+        seen = turns;
     }
-    return result;
+    return EBUSY;
 }
 
 /* Sleep on the mutex in slices, between which signals are handled and progress is checked. */
@@ -71,6 +75,7 @@ Status lock(Call *call) {
     }
     if (result != 0 && result != EOWNERDEAD) return DAMAGED;
     atomic_store_explicit(&s->holder, os_pid, memory_order_relaxed);
+    atomic_store_explicit(&s->turns, s->turns + 1, memory_order_relaxed);
     heartbeat(b);
     CRASH_POINT("lock:taken");
 
