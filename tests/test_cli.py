@@ -82,6 +82,7 @@ def test_a_named_buffer_is_filled_listed_saved_removed_and_loaded(name, tmp_path
         "--capacity"
         in shmreplay("fill", "CartPole-v1", "--name", name, "--capacity", 9, status=2).stderr
     )
+    assert "environment gives" in shmreplay("fill", "Pendulum-v1", "--name", name, status=1).stderr
     shmreplay("save", name, tmp_path / "file")
     shmreplay("rm", name)
     assert not exists(name)

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import gymnasium as gym
 import numpy as np
@@ -70,6 +71,25 @@ def test_lambdas_and_instances_reach_workers(method):
         assert_same(rows.next_obs, rows.obs + 1)
         assert_same(rows.terminated, rows.next_obs[:, 0] == 4)  # the budget's cut is no end
         assert (result.mean_return, rows.truncated.any()) == (4, False)
+
+
+class Remade(Counter, gym.utils.EzPickle):
+    """Like MuJoCo's and ALE's environments, it pickles as its constructor's arguments."""
+
+    def __init__(self):
+        Counter.__init__(self, length=3)
+        gym.utils.EzPickle.__init__(self)
+
+
+@pytest.mark.parametrize("options", [{"workers": 0}, {"start_method": "spawn"}])
+def test_changes_to_an_instance_are_kept_or_reported_as_lost(options):
+    env = gym.Wrapper(Remade())
+    env.unwrapped.length = 5
+    assert filled(env, 40, **options)[1].mean_return == 5
+    assert env.unwrapped.steps == 0
+    env.unwrapped.simulator = threading.Lock()  # which cannot be copied
+    with pytest.warns(UserWarning, match="factory"):
+        assert filled(env, 40, **options)[1].mean_return == 3
 
 
 def test_an_id_registered_at_run_time_reaches_spawned_workers(monkeypatch):

@@ -56,6 +56,8 @@ def run_fill(args: Namespace) -> None:
 
 @contextmanager
 def _buffer_for(args: Namespace) -> Iterator[ReplayBuffer]:
+    from .._collect.envs import mismatch
+
     existing = None
     if args.name:
         with suppress(BufferNotFound):
@@ -68,6 +70,8 @@ def _buffer_for(args: Namespace) -> Iterator[ReplayBuffer]:
     spaces = _spaces_of(args)
     if existing is not None:
         with existing:
+            if error := mismatch(spaces, existing._schema):  # fill does not look if it is full
+                raise error
             yield existing
         return
 

@@ -71,7 +71,7 @@ def fill(
 
     Raises:
         WorkerError: A worker raised, or was killed more than 8 times.
-        SchemaError: The environment's spaces are not the buffer's.
+        SchemaError: The environment's fields or shapes are not the buffer's.
         ValueError: The action space or the buffer's extras need a `policy`.
     """
     from .._progress import progress_bar
@@ -257,7 +257,7 @@ def _new_crew(
         whole("num_envs", num_envs, 1, MAX_ENVS),
     )
     seed = None if seed is None else whole("seed", seed, 0, 2**128)
-    job.source.resolve_id()
+    job.source.prepare()
     return Crew(buffer._store, job, size, seed, start_method)
 
 

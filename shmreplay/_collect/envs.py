@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.utils import EzPickle
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from .._errors import SchemaError
@@ -33,11 +35,30 @@ class EnvSource:
             raise ValueError("env_kwargs is for an id or a factory, but env is already made")
         if self.is_id and max_episode_steps is not None:
             self.kwargs["max_episode_steps"] = max_episode_steps
+        self._attributes: dict[str, Any] = {}
 
-    def resolve_id(self) -> None:
+    def prepare(self) -> None:
+        """Do once, in the caller's process, what every worker would otherwise trip over."""
+        if self.is_id:
+            self._resolve_id()
+        elif self.is_instance and isinstance(getattr(self.env, "unwrapped", None), EzPickle):
+            self._keep_attributes()
+
+    def _keep_attributes(self) -> None:
+        """An `EzPickle` is copied by running its constructor, which forgets later changes."""
+        try:
+            copy.deepcopy(vars(self.env.unwrapped))
+        except Exception:
+            warnings.warn(
+                f"{type(self.env.unwrapped).__name__} cannot be copied, only made again, so any "
+                "change to this instance is lost; pass its id or a factory instead",
+                stacklevel=5,
+            )
+        else:
+            self._attributes = vars(self.env.unwrapped)
+
+    def _resolve_id(self) -> None:
         """Fail here if an id is wrong, and spare workers from needing it in their registry."""
-        if not self.is_id:
-            return
         with self.make() as env:
             if isinstance(self.env, str) and env.spec:
                 self.env = gym.spec(env.spec.id)
@@ -45,10 +66,16 @@ class EnvSource:
     def make(self) -> Env:
         if self.is_id:
             return gym.make(self.env, **self.kwargs)
-        env: Env = copy.deepcopy(self.env) if self.is_instance else self.env(**self.kwargs)
+        env: Env = self._copy() if self.is_instance else self.env(**self.kwargs)
         if self.max_episode_steps is None or isinstance(env, VectorEnv):
             return env
         return gym.wrappers.TimeLimit(env, self.max_episode_steps)
+
+    def _copy(self) -> Any:
+        env, attributes = copy.deepcopy((self.env, self._attributes))
+        if attributes:
+            vars(env.unwrapped).update(attributes)
+        return env
 
     def make_native(self, num_envs: int, schema: Schema) -> VectorEnv[Any, Any, Any] | None:
         """The environment's own vector version, if it has one that suits the buffer.
@@ -65,7 +92,7 @@ class EnvSource:
         except TypeError:  # it lacks an argument that the single one has
             return None
         mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.DISABLED))
-        if mode != AutoresetMode.DISABLED and not mismatch(envs, schema):
+        if mode != AutoresetMode.DISABLED and not mismatch(spaces_of(envs), schema):
             return envs
         envs.close()
         return None
@@ -77,7 +104,7 @@ def _spaces(env: Any) -> tuple[Any, Any]:
     return env.observation_space, env.action_space
 
 
-def spaces_of(env: Any, kwargs: Mapping[str, Any] | None) -> tuple[Any, Any]:
+def spaces_of(env: Any, kwargs: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
     source = EnvSource(env, kwargs)
     if source.is_instance:
         return _spaces(env)
@@ -88,9 +115,9 @@ def spaces_of(env: Any, kwargs: Mapping[str, Any] | None) -> tuple[Any, Any]:
         made.close()
 
 
-def mismatch(env: Any, schema: Schema) -> SchemaError | None:
-    """Why the buffer cannot hold this environment's steps. Its dtypes may be narrower."""
-    for name, space in zip(("obs", "action"), _spaces(env), strict=True):
+def mismatch(spaces: tuple[Any, Any], schema: Schema) -> SchemaError | None:
+    """Why the buffer cannot hold steps from these spaces. Dtypes may differ."""
+    for name, space in zip(("obs", "action"), spaces, strict=True):
         given, stored = (
             {dotted(path): field.shape for path, field in walk(tree, (name,))}
             for tree in (fields_of(space, (name,)), schema.fields[name])

@@ -17,7 +17,7 @@ from .._errors import BufferFull
 from .._store import Store
 from .._tree import map_leaves
 from .._writers import VectorWriter, Writer
-from .envs import Env, EnvSource, mismatch
+from .envs import Env, EnvSource, mismatch, spaces_of
 from .policy import Act, Policy, PolicyFactory
 from .uniform import UniformPolicy, unsupported
 
@@ -103,7 +103,7 @@ def _prepare(
                 "which is then copied, or make a new one in each call"
             )
         made.add(id(env.unwrapped))
-        if error := mismatch(env, schema):
+        if error := mismatch(spaces_of(env), schema):
             raise Unsuitable from error
         env.action_space.seed(_seed(rng))  # for a policy that samples from it
         act = (

@@ -208,12 +208,13 @@ class ShardedBuffer:
         started, before = time.perf_counter(), self.stats()
         size = self.capacity if size is None else whole("size", size, 1, self.capacity)
         source = EnvSource(env, options.get("env_kwargs"))
-        source.resolve_id()
+        source.prepare()
+        env = source.make if source.is_instance else source.env
         members, wanted = dict(self._cluster.members), max(size - before.size, 0)
         shares = _divide(wanted, [member.capacity - member.size for member in members.values()])
         seeds = np.random.SeedSequence(seed).generate_state(self._n_shards, np.uint64).tolist()
         requests = {
-            i: ("start_fill", (source.env, member.size + share), {"seed": seeds[i], **options})
+            i: ("start_fill", (env, member.size + share), {"seed": seeds[i], **options})
             for (i, member), share in zip(members.items(), shares, strict=True)
             if share
         }
