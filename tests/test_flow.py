@@ -96,6 +96,26 @@ def test_no_sizes_make_writer_and_learner_wait_for_each_other(make, ratio, rows,
     assert -batch - 1e-6 <= (stats.added - 1) * ratio - stats.sampled <= rows * ratio + 1e-6
 
 
+def test_draws_do_not_wait_for_writes_that_have_no_room(make):
+    buffer = make(10, limit=sr.RateLimit(1, 0), on_full="reject")
+
+    def draws_allowed():
+        return times_allowed(lambda: buffer.sample(1, timeout=0))
+
+    add_steps(buffer, 8)
+    assert draws_allowed() == 1
+    with pytest.raises(sr.BufferFull):
+        add_steps(buffer, 3)
+    assert draws_allowed() == math.inf
+    add(buffer)
+    assert draws_allowed() == 0
+    add(buffer)  # the last slot
+    assert draws_allowed() == math.inf
+    buffer.clear()
+    add(buffer)
+    assert draws_allowed() == 1
+
+
 def test_fill_never_waits_for_the_limit(make):
     buffer = make(obs=sr.Field(1), limit=sr.RateLimit(1, tolerance=0))
     buffer.add([0], 0, [0], 0, False)

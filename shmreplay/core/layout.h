@@ -57,6 +57,7 @@ typedef struct {
     int64_t journal_key; /* the row that the journal is being copied to, or NO_KEY */
     int64_t sampled, episodes, stale_updates, recoveries;
 
+    bool refusing; /* the last write found no room, so draws must not wait for another */
     bool limiting; /* whether the rate limit has started to count, from these two totals: */
     int64_t limit_head, limit_sampled;
 

@@ -81,6 +81,13 @@ static void count_sampled(Buffer *b, int64_t rows) {
     s->sampled += rows;
 }
 
+/* Whether writers can only go on after a clear, or after the end of the caller's own pause. */
+static bool writers_need_caller(Call *call, const Ring *ring) {
+    const Buffer *b = call->buffer;
+    bool is_full = b->reject && (b->state->refusing || ring_size(ring) == b->capacity);
+    return is_full || pause_status(call) == PAUSED_BY_CALLER;
+}
+
 /* Needs the lock. A read that has been `counted` already is past the rate limit. */
 static Status plan(Call *call, Read *r, bool counted) {
     Buffer *b = call->buffer;
@@ -95,7 +102,7 @@ static Status plan(Call *call, Read *r, bool counted) {
     if (status) return status;
 
     bool counts = is_sample(&r->query) && !counted;
-    if (counts && rate_balance(b) < -b->tolerance && pause_status(call) != PAUSED_BY_CALLER)
+    if (counts && rate_balance(b) < -b->tolerance && !writers_need_caller(call, &r->ring))
         return RATE_LIMITED;
     int64_t rows = trace_paths(b, r);
     if (counts) count_sampled(b, rows);

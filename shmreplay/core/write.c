@@ -151,7 +151,8 @@ static Status admit(Call *call, const Write *w, char *notes) {
     for (;;) {
         Status status = lock_for_writing(call);
         if (status) return status;
-        if (b->reject && !w->overwrite && !all_rows_fit(b, w, notes)) status = FULL;
+        if (b->reject) b->state->refusing = !w->overwrite && !all_rows_fit(b, w, notes);
+        if (b->reject && b->state->refusing) status = FULL;
         else if (w->limited && rate_balance(b) > b->tolerance) status = RATE_LIMITED;
         else return OK;
         unlock(call);
@@ -194,7 +195,7 @@ Status clear_rows(Call *call) {
     host_release(call);
     Status status = lock_for_writing(call);
     if (status) return status;
-    b->state->limiting = false;
+    b->state->limiting = b->state->refusing = false;
     b->state->tail = b->state->head;
     atomic_thread_fence(memory_order_release);
     CRASH_POINT("clear:emptied");
