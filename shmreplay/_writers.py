@@ -113,7 +113,7 @@ class Writer(Adding):
         self._store, self._schema = store, store.spec.schema
         self._streams = OneStream(store.core, limited)
         self._stream = self._streams.stream
-        self._pending: tuple[Tree, dict[str, Tree]] | None = None  # append's action and extras
+        self._pending: dict[str, Tree] | None = None  # append's last obs, action and extras
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Writer, (self._store,)
@@ -177,13 +177,20 @@ class Writer(Adding):
             following = None
             if not ended or extras.keys() - schema.extras:
                 schema.check_extras(extras)
-                copies = {name: schema.copy_field(name, value) for name, value in extras.items()}
-                following = schema.copy_field("action", action), copies
+                given = {"obs": obs, "action": action, **extras}
+                following = {name: schema.copy_field(name, x) for name, x in given.items()}
             if pending is None:
                 self.reset(obs)
             else:
-                taken = (pending[0], obs, reward, terminated, truncated)
-                key = self.step(*taken, priority=priority, timeout=timeout, **pending[1])
+                key = self.add(
+                    next_obs=obs,
+                    reward=reward,
+                    terminated=terminated,
+                    truncated=truncated,
+                    priority=priority,
+                    timeout=timeout,
+                    **pending,
+                )
         except BaseException:
             self._cut()
             raise

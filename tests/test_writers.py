@@ -162,6 +162,17 @@ def test_append_pairs_each_action_with_the_next_calls_reward(make):
     assert rows.state.ravel().tolist() == [0, 1, 10]
 
 
+def test_append_starts_from_its_own_last_observation(make):
+    buffer = make()
+    writer, obs = buffer.writer(), np.zeros((), "f4")
+    writer.append(obs, 7, 0, False)
+    obs += 1
+    writer.add(50, 0, 51, 0, False)
+    writer.append(obs, 8, 0, False)
+    rows = everything(buffer, n_step=2, gamma=1)
+    assert [x.tolist() for x in rows.astuple()[:3]] == [[50, 0], [0, 7], [51, 1]]
+
+
 def test_a_refused_append_stores_nothing_and_cuts(make):
     buffer = make()
     writer = buffer.writer()
