@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,8 @@ class TransitionBatch:
     for extras. An int, a slice, an index array or a mask indexes every field. Fields that a call
     did not produce are `None`.
     """
+
+    __slots__ = ("__dict__", "__weakref__", "_is_episode")  # everything in __dict__ is a field
 
     obs: Any
     action: Any
@@ -57,6 +60,7 @@ class TransitionBatch:
         vars(self).update(extras)
 
     if TYPE_CHECKING:
+        _is_episode: bool
 
         def __getattr__(self, extra: str) -> Any: ...
 
@@ -164,7 +168,8 @@ class TransitionBatch:
 
         Where a sequence does not end terminated, `last_value` (one number, or one for each
         window) is the value of its last `next_obs`; without it, that is a `ValueError`. Padding
-        has a return of 0.
+        has a return of 0. Rows from `get` or a dataset are a `ValueError` unless each one
+        terminated or leads to the next.
         """
         gamma = real("gamma", gamma, 0, 1)
         if self.reward is None or self.terminated is None or np.ndim(self.reward) == 0:
@@ -173,13 +178,13 @@ class TransitionBatch:
         real_step = np.ones(reward.shape, bool) if self.mask is None else as_array(self.mask)
         is_last = real_step.copy()
         is_last[..., :-1] &= ~real_step[..., 1:]
-        breaks = np.zeros(reward.shape, bool)
-        if self.truncated is not None:
-            breaks |= as_array(self.truncated).astype(bool) & ~terminated
-        if self.key is not None:
-            breaks[..., :-1] |= np.diff(as_array(self.key)) <= 0
-        if (breaks & real_step & ~is_last).any():
-            raise ValueError("returns needs the steps of an episode or a window, in order")
+        if self.n_steps is not None and (as_array(self.n_steps) > 1).any():
+            raise ValueError("returns needs each step's own reward; leave out n_step")
+        if (self._breaks(terminated) & real_step & ~is_last).any():
+            raise ValueError(
+                "returns needs the steps of an episode or a window, in order; take them from "
+                "episodes(), sample_episode() or sample_windows()"
+            )
         if last_value is None and (is_last & ~terminated).any():
             raise ValueError(
                 "a sequence does not end terminated, so its return is unknown; pass last_value, "
@@ -196,6 +201,27 @@ class TransitionBatch:
             returns[..., t] = np.where(real_step[..., t], here, 0)
             future = np.where(real_step[..., t], here, future)
         return returns
+
+    def _breaks(self, terminated: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Where a step's return would need a future that the next row does not hold."""
+        gaps = np.zeros(terminated.shape, bool)
+        if self.truncated is not None:
+            gaps |= as_array(self.truncated).astype(bool)
+        if self.key is None:
+            return gaps & ~terminated
+        is_linked = self.mask is not None or hasattr(self, "_is_episode")
+        if not is_linked and self.obs is not None and self.next_obs is not None:
+            for (_, obs), (_, next_obs) in zip(walk(self.obs), walk(self.next_obs), strict=True):
+                began, ended = (_row_bytes(x, gaps.shape) for x in (obs, next_obs))
+                gaps[..., :-1] |= (began[..., 1:, :] != ended[..., :-1, :]).any(-1)
+        gaps &= ~terminated
+        gaps[..., :-1] |= np.diff(as_array(self.key)) <= 0
+        return gaps
+
+
+def _row_bytes(array: Any, lead: tuple[int, ...]) -> NDArray[np.uint8]:
+    values = np.ascontiguousarray(as_array(array))
+    return values.reshape(*lead, math.prod(values.shape[len(lead) :])).view(np.uint8)
 
 
 def batch_of(fields: dict[str, Tree]) -> TransitionBatch:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._batch import TransitionBatch
-from ._checks import as_keys, real, whole
+from ._checks import as_keys, check_reachable, real, whole
 from ._convert import convert
 from ._errors import NotEnoughData, SchemaError, StaleKeyError
 from ._field import Field
@@ -68,6 +68,8 @@ class Trajectories(Sampling):
         fillers = {} if pad_values is None else _fillers(spec.schema, pad_values, fields)
         if fillers and pad is None and not burn_in:
             raise ValueError("pad=None with no burn_in leaves nothing for pad_values to fill")
+        if pad is None and timeout == math.inf:
+            check_reachable(query.span, spec.capacity)
         if length is not None:
             batch = self._read(
                 plan_windows(spec, query, fields), shape, beta, min_size, timeout, out
@@ -165,6 +167,7 @@ def _as_episode(window: TransitionBatch) -> TransitionBatch:
     del window.start_key, window.mask
     window.weight = np.ones(window.key.shape, np.float32)
     episode: TransitionBatch = window[0]
+    episode._is_episode = True
     return episode
 
 

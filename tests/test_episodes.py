@@ -246,6 +246,22 @@ def test_returns_refuses_rows_that_are_not_in_order(make):
         buffer.sample(20).returns(0.9, last_value=0)
 
 
+def test_returns_of_chosen_rows_never_cross_a_cut_or_a_gap(make):
+    buffer = make()
+    add_episode(buffer, [np.nan, np.nan, 2, 3], "terminated")
+    add_episode(buffer, [10, 11, 12], None)
+    add_episode(buffer, [20, 21], "terminated")
+    assert buffer.get([0, 1, 2, 3, 4]).returns(1, last_value=7).tolist() == [3, 2, 1, 9, 8]
+    for keys in ([3, 4, 5], [0, 2], [[0, 1], [4, 5]]):
+        with pytest.raises(ValueError, match="episodes"):
+            buffer.get(keys).returns(1, last_value=0)
+    with pytest.raises(ValueError, match="n_step"):
+        buffer.get([0, 1, 2], n_step=2, gamma=1).returns(1)
+    episode = next(buffer.episodes())
+    episode.obs += 1  # as when normalizing
+    assert episode.returns(1).tolist() == [3, 2, 1]
+
+
 def test_a_scan_for_long_windows_honours_the_stride(make):
     buffer = make(4000)
     add_episodes(buffer, [500, 604, 599, 600])

@@ -96,6 +96,8 @@ def test_too_few_rows_raise_at_once_or_after_the_timeout(make):
         buffer.sample(1, min_size=5)
     with pytest.raises(ValueError, match="forever"):
         buffer.sample(1, min_size=101, timeout=math.inf)
+    with pytest.raises(ValueError, match="forever"):
+        buffer.sample_windows(1, 101, pad=None, timeout=math.inf)
 
 
 def test_a_waiting_sample_returns_once_rows_arrive(make):

@@ -16,6 +16,7 @@ from .._batch import TransitionBatch
 from .._buffer import ReplayBuffer
 from .._checks import check_reachable, real, whole
 from .._errors import NotEnoughData, RateLimited
+from .._plans import as_names
 from .._tree import walk
 
 __all__ = ["prefetch"]
@@ -54,7 +55,10 @@ class _Prefetcher:
         timeout = options.pop("timeout", None)
         self._timeout = None if timeout is None else real("timeout", timeout, 0, math.inf)
         if self._timeout == math.inf:
-            check_reachable(options.get("min_size", 1), buffer.capacity)
+            distinct = 1 if options.get("replace", True) else batch_size
+            check_reachable(max(options.get("min_size", 1), distinct), buffer.capacity)
+        for name in options.keys() & {"fields", "next_fields"}:  # an iterator would last one batch
+            options[name] = as_names(name, options[name])
         if device.type == "cuda" and device.index is None:  # each thread has its own current one
             device = torch.device("cuda", torch.cuda.current_device())
         self._device = device

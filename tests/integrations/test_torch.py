@@ -60,7 +60,7 @@ def test_held_batches_are_never_overwritten(make, prefetch, device):
     buffer = make(50, sr.Field(10_000))
     obs = np.arange(50.0)[:, None].repeat(10_000, 1)
     buffer.extend(obs, np.arange(50), obs, obs[:, 0], np.zeros(50))
-    batches = prefetch(buffer, 4, device=device, gamma=0.5)
+    batches = prefetch(buffer, 4, device=device, gamma=0.5, fields=iter(["obs"]))
     held = [(batch.obs[1:], batch.key[1:]) for batch in itertools.islice(batches, 60)]
     batches.close()
     for obs, keys in held:
@@ -97,11 +97,12 @@ def test_leaving_ends_a_wait_for_the_rate_limit(make, prefetch):
         ({"n_step": 2}, ValueError),
         ({"copy": False}, ValueError),
         ({"timeout": np.inf, "min_size": 101}, ValueError),
+        ({"timeout": np.inf, "batch_size": 101, "replace": False}, ValueError),
     ],
 )
 def test_errors_reach_the_consumer(make, prefetch, options, error):
     with pytest.raises(error):
-        next(prefetch(make(), 4, **options))
+        next(prefetch(make(), **{"batch_size": 4} | options))
     assert not is_prefetching()
 
 
