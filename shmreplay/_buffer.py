@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -162,7 +163,7 @@ class ReplayBuffer(Adding, Trajectories):
         return type(self)._on, (self._store,)
 
     def __copy__(self: Self) -> Self:
-        return self.attach(self.name, lock_timeout=self._store.lock_timeout)
+        return self._on(copy.copy(self._store))
 
     def close(self) -> None:
         """Detach. The creating handle also removes the name, unless `persist` was set.
@@ -312,7 +313,8 @@ class ReplayBuffer(Adding, Trajectories):
     def paused(self) -> AbstractContextManager[None]:
         """Make `add`, `extend`, `update` and `clear` wait until the block ends or its process dies.
 
-        Sampling and priority updates go on. A write from this thread is a `RuntimeError`.
+        Sampling and priority updates go on. Other threads' pauses wait, and so does `save`, which
+        is one. A write from this thread is a `RuntimeError`.
         """
         return _core.Pause(self._store.core)
 

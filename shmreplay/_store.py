@@ -129,7 +129,12 @@ class Store:
         return store
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self.check_open()  # or it would fail in the child
+        self.check_open()  # or it would fail in the child, as it would without its name
+        if not self.is_named():
+            raise BufferNotFound(
+                f"the name {self.name!r} was removed, so only a fork can share this buffer; "
+                "keep the creating handle open, and unlink after the others have attached"
+            )
         return _reattach, (self.give_out_name(), self.header.identity, self.lock_timeout)
 
     def give_out_name(self) -> str:

@@ -111,6 +111,15 @@ def test_a_name_that_is_used_again_belongs_to_the_new_buffer(make, name):
         pickle.loads(handle)
 
 
+@pytest.mark.parametrize("share", [copy.copy, pickle.dumps])
+def test_a_handle_whose_name_is_gone_cannot_be_passed_on(make, name, share):
+    old = make(name=name)
+    old.unlink()
+    make(name=name)
+    with pytest.raises(sr.BufferNotFound, match="removed"):
+        share(old)
+
+
 def test_memory_is_reserved_at_creation(make):
     buffer = make(100_000)
     assert os.stat(f"/dev/shm/{buffer.name}").st_blocks * 512 >= buffer.nbytes
