@@ -85,6 +85,8 @@ def latency():
             add, sample = at_once(latencies_of, [partial(buffer.add, *rows.one()), learn])
         table.append([f"add, {name}", *map(micros, add)])
         table.append([f"sample{' + update' if priority else ''}, {name}", *map(micros, sample)])
+    idle = np.max(at_once(latencies_of, [lambda: None] * 2), axis=0)
+    table.append(["a call that does nothing", *map(micros, idle)])
     return Results(table)
 
 

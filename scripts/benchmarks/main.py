@@ -61,6 +61,13 @@ def machine():
     )
 
 
+def share_stolen_since(before):
+    """A virtual machine's host can stop its cores, which upsets the races most of all."""
+    now = psutil.cpu_times()
+    stolen = now.steal - before.steal
+    return stolen / (stolen + now.user - before.user + now.system - before.system)
+
+
 def draw_chart(ratios, path):
     from matplotlib.figure import Figure
 
@@ -96,8 +103,7 @@ def main():
     if unknown := set(only) - known.keys():
         parser.error(f"there is no benchmark named {unknown.pop()}")
 
-    sections, ratios = {"machine": machine()}, []
-    print(sections["machine"])
+    sections, ratios, cpu_times = {}, [], psutil.cpu_times()
     for name in only or BENCHMARKS:
         # Each starts in a fresh process, with nothing of the last one's heap or imports.
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
@@ -108,6 +114,9 @@ def main():
     if ratios:
         sections["ratios"] = markdown(ratio_table(ratios))
         print(f"\n{sections['ratios']}")
+    stolen = f"The host took {share_stolen_since(cpu_times):.1%} of the busy time."
+    sections["machine"] = f"{machine()}\n{stolen}"
+    print(f"\n{sections['machine']}")
     if not only:
         rewrite(DOCS / "performance.md", sections)
         draw_chart(ratios, DOCS / "performance.png")
