@@ -84,6 +84,13 @@ def private_megabytes(function):
     return max(*peaks, before) / 1e6 - before / 1e6
 
 
+def seconds_in_warm_memory(function):
+    """A virtual machine may hand free pages back to its host. Whoever then touches them first,
+    which is a matter of chance, pays more for that than for all the work."""
+    np.ones(2**32, np.uint8)
+    return seconds_for(function)
+
+
 def time_files(buffer, folder):
     ours, theirs = os.path.join(folder, "ours.npz"), os.path.join(folder, "theirs.npz")
     save, load = partial(buffer.save, ours), lambda: sr.ReplayBuffer.load(ours).close()
@@ -99,7 +106,7 @@ def time_files(buffer, folder):
         if os.path.exists(path):
             os.unlink(path)
         os.sync()  # or one would pay for what the other left to write
-        return seconds_for(function)
+        return seconds_in_warm_memory(function)
 
     saves = {
         "save": partial(timed_save, save, ours),
@@ -107,10 +114,8 @@ def time_files(buffer, folder):
     }
     seconds = interleave(saves, rounds=3)
     os.sync()
-    seconds |= interleave(
-        {"load": partial(seconds_for, load), "numpy.load": partial(seconds_for, numpy_load)},
-        rounds=3,
-    )
+    loads = {"load": load, "numpy.load": numpy_load}
+    seconds |= interleave({name: partial(seconds_in_warm_memory, f) for name, f in loads.items()})
     size = f"{os.path.getsize(ours) / 1e9:.1f} GB"
     for (work, peer), megabytes in zip(
         [("save", "numpy.savez"), ("load", "numpy.load")], memory, strict=True
