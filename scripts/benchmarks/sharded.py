@@ -52,7 +52,8 @@ def measure():
                 "sample": partial(buffer.sample, BATCH),
                 "bare round": lambda: ray.get([actor.get.remote() for actor in bare]),
                 "step": lambda: buffer.update_priorities(buffer.sample(BATCH).key, next(errors)),
-            }
+            },
+            rounds=21,  # Ray's processes share the cores, so single rounds are noisy
         )
         seconds |= compare(
             {

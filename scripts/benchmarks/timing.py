@@ -46,8 +46,8 @@ def interleave(measures, rounds=ROUNDS):
     return {name: statistics.median(sample[name] for sample in samples) for name in measures}
 
 
-def compare(calls):
-    return interleave({name: rounds_of(call) for name, call in calls.items()})
+def compare(calls, rounds=ROUNDS):
+    return interleave({name: rounds_of(call) for name, call in calls.items()}, rounds)
 
 
 def seconds_for(function, *args, **options):

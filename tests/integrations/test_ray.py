@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
@@ -228,6 +229,23 @@ def test_a_failed_fill_stops_on_every_node(sharded, tmp_path):
         with pytest.raises(sr.WorkerError, match="no licence"):
             buffer.fill(first_fails, workers=1, progress=False)
         assert len(users_of([member.name for member in buffer._cluster.members.values()])) == 2
+
+
+def test_changes_to_an_instance_reach_every_node(sharded):
+    class Remade(gym.Env, gym.utils.EzPickle):
+        observation_space = action_space = gym.spaces.Discrete(1)
+        reward = 1.0
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {}
+
+        def step(self, action):
+            return 0, self.reward, True, False, {}
+
+    env = Remade()
+    env.reward = 5.0
+    with sharded.for_env(env, 10) as buffer:
+        assert buffer.fill(env, workers=1, progress=False).mean_return == 5
 
 
 def test_sampling_goes_on_when_a_node_is_lost(sharded, cluster):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import time
 import warnings
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from ray.exceptions import ActorUnavailableError, ActorUnschedulableError, RayAc
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..._errors import BufferClosed, ShmReplayError
-from ._shard import Reply, Shard
+from ._shard import Reply, Shard, pack
 
 Request = tuple[str, tuple[Any, ...], dict[str, Any]]  # a method, and its arguments
 NOTHING: Request = ("nothing", (), {})
@@ -41,19 +42,22 @@ class Member:
         actor_class: Any = ray.remote(Shard)
         return cls(node, actor_class.options(num_cpus=0, scheduling_strategy=pinned).remote())
 
+    def send(self, request: Request) -> Any:
+        return self.actor.call.remote(pack(request))
+
 
 def _answer(member: Member, request: Request, reference: Any) -> Reply:
     """An unavailable actor may only be cut off for a moment, so ask again."""
     deadline = time.monotonic() + UNREACHABLE_SECONDS
     while True:
         try:
-            reply: Reply = ray.get(reference)
+            reply: Reply = pickle.loads(ray.get(reference))
             return reply
         except ActorUnavailableError:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.2)
-            reference = member.actor.call.remote(*request)
+            reference = member.send(request)
 
 
 class Cluster:
@@ -66,7 +70,7 @@ class Cluster:
             raise BufferClosed("this ShardedBuffer is closed")
         members = dict(self.members)  # another thread may lose one meanwhile
         pending = {
-            index: members[index].actor.call.remote(*request)
+            index: members[index].send(request)
             for index, request in requests.items()
             if index in members
         }
@@ -104,7 +108,7 @@ class Cluster:
         self.closed = True
         members = list(self.members.values())
         if ray.is_initialized():
-            closing = [member.actor.call.remote("close", (), {}) for member in members]
+            closing = [member.send(("close", (), {})) for member in members]
             ray.wait(closing, num_returns=len(closing), timeout=30)
             for member in members:
                 ray.kill(member.actor)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import pickle
 import subprocess
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from ray import cloudpickle
 
 from ..._batch import TransitionBatch
 from ..._buffer import ReplayBuffer
@@ -26,6 +29,12 @@ class Reply(NamedTuple):
     error: Exception | None
     size: int
     mass: float  # what its share of a draw by priority is proportional to
+
+
+def pack(message: Any) -> bytes:
+    """Ray passes bytes as they are, but is slow over each other argument or array."""
+    packed: bytes = cloudpickle.dumps(message)  # type: ignore[no-untyped-call]
+    return packed
 
 
 class _Buffer(ReplayBuffer):
@@ -57,7 +66,10 @@ class Shard:
         os.close(watched)
         return name
 
-    def call(self, method: str, args: tuple[Any, ...], options: dict[str, Any]) -> Reply:
+    def call(self, request: bytes) -> bytes:
+        return pack(self._reply_to(*pickle.loads(request)))
+
+    def _reply_to(self, method: str, args: tuple[Any, ...], options: dict[str, Any]) -> Reply:
         """Run one of our methods, or the buffer's. Errors come back with their own types."""
         value = error = None
         try:
