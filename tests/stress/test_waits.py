@@ -141,7 +141,7 @@ def test_ctrl_c_ends_a_wait(make, crash_points, report, prepare):
             assert times[1] > sent
             delays.append((times[1] - sent) / 1e9)
     assert min(delays) < 0.2  # the best of three, so that a busy machine cannot fail it
-    report("longest delay after Ctrl-C, s", max(delays))
+    report("longest delay after Ctrl-C, s", float(max(delays)))
 
 
 def test_suspending_a_whole_job_is_no_timeout(make, crash_points):
