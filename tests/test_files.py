@@ -98,7 +98,7 @@ def test_a_loaded_buffer_is_the_saved_one(path, priority, frames, compress):
     ],
 )
 def test_files_of_every_format_version_still_open(file, options):
-    with load(ROOT / "tests/data" / file, seed=0) as loaded, varied(**options) as buffer:
+    with load(ROOT / "tests/compat" / file, seed=0) as loaded, varied(**options) as buffer:
         assert_equivalent(loaded, buffer)
         # What the second member held when the file was saved.
         resample = {9, 10, 12, 13, 15, 16, 17, 18, 20, 21, 22, 23, 24, 25, 26, 27}

@@ -1,0 +1,74 @@
+"""What a buffer or a pickled value holds, as JSON. It uses only what the first release had."""
+
+import dataclasses
+import inspect
+import pkgutil
+
+import numpy as np
+
+import shmreplay as sr
+
+
+def plain(value):
+    if isinstance(value, (sr.Dataset, sr.TransitionIterator)):
+        parts = value.split(0.5, "episode", seed=0) if isinstance(value, sr.Dataset) else value
+        return [plain(part[:]) for part in parts]
+    if isinstance(value, sr.TransitionBatch):
+        return plain(value.asdict())
+    if isinstance(value, (sr.Field, BaseException, sr.Act)):
+        return repr(value)
+    if dataclasses.is_dataclass(value):
+        return {"class": type(value).__name__} | plain(vars(value))
+    if isinstance(value, dict):
+        return {str(key): plain(branch) for key, branch in value.items()}
+    if isinstance(value, (tuple, list)):
+        return [plain(branch) for branch in value]
+    if isinstance(value, (np.ndarray, np.generic)):
+        return [value.dtype.name, value.tolist()]
+    return value
+
+
+def buffer_contents(buffer):
+    keys, stats = buffer.keys(), buffer.stats()
+    spans = buffer.get(keys, n_step=3, gamma=0.5, fields=["reward"], next_fields=["action"])
+    return plain(
+        {
+            "about": (buffer.capacity, buffer.fields, buffer.options, stats.added, stats.episodes),
+            "rows": buffer.get(keys),
+            "spans": spans,
+            "episodes": [episode.key for episode in buffer.episodes()],
+            "priorities": buffer.priorities(keys) if buffer.options.priority else None,
+            "resample": np.unique(buffer.sample_bootstrap(2000, 2).key[1]),
+            "even steps": np.unique(
+                buffer.sample_windows(2000, 2, stride=2, method="uniform").start_key
+            ),
+        }
+    )
+
+
+def interface(name):
+    """The parameters of a public name and of its members. `None` is an attribute."""
+    public = pkgutil.resolve_name(name)
+    found = {"": _parameters(public)}
+    if isinstance(public, type):
+        fields = dataclasses.fields(public) if dataclasses.is_dataclass(public) else ()
+        found |= {field.name: None for field in fields if field.name[0] != "_"}
+        for base in reversed(public.__mro__):
+            for member in vars(base) if base.__module__.startswith("shmreplay") else ():
+                if member[0] != "_" or member in PROTOCOLS:
+                    found[member] = _parameters(getattr(public, member))
+    return found
+
+
+PROTOCOLS = {"__len__", "__getitem__", "__iter__", "__contains__", "__enter__", "__call__"}
+
+
+def _parameters(value):
+    if not inspect.isroutine(value) and not isinstance(value, type):
+        return None
+    if isinstance(value, type) and issubclass(value, BaseException):
+        return None
+    return [
+        [each.name, each.kind.name, None if each.default is each.empty else repr(each.default)]
+        for each in inspect.signature(value).parameters.values()
+    ]

@@ -1,0 +1,117 @@
+"""Store a sample of everything that the installed release can store, with what it reads back.
+
+At each release, with every extra installed: python -m tests.compat.freeze
+A folder that exists is never made again, since its worth is that older code wrote it.
+"""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+from gymnasium import spaces
+
+import shmreplay as sr
+from shmreplay._cli.arguments import build_parser
+from shmreplay.integrations.sb3 import SharedReplayBuffer
+
+from .contents import buffer_contents, interface, plain
+
+INTEGRATIONS = ["torch.prefetch", "sb3.SharedReplayBuffer", "ray.ShardedBuffer"]
+# Legal names for extras, which later features may want for themselves.
+TEMPTING_NAMES = [
+    *("is_first", "source", "future", "future_key", "future_steps", "future_next_obs", "newest"),
+    *("state", "start_state", "stream", "to_jax", "relabel", "batch", "observations", "rewards"),
+    *("path", "force", "first", "env"),
+]
+BUFFERS = {
+    "plain": {"on_full": "overwrite", "limit": sr.RateLimit(2, 1e9)},
+    "rank": {"priority": sr.Rank(0.6, 0.3, rebalance_every=5)},
+    "proportional": {"priority": sr.Proportional(0.5, 0.2, 0.01)},
+    "frames": {"frames": sr.SharedFrames(2, 0.5), "priority": sr.Proportional()},
+    "names": {"extras": dict.fromkeys(TEMPTING_NAMES, sr.Field())},
+}
+
+
+def varied(extras=None, **options):
+    """Nested fields, two writers, a clear, an update, an unrelated row, and a wrapped ring."""
+    obs = {"pixels": sr.Field((2, 3), "uint8"), "parts": (sr.Field(2, "float64"),)}
+    extras = extras or {"log_prob": sr.Field()}
+    buffer = sr.ReplayBuffer(13, obs, spaces.Discrete(50), extras=extras, seed=0, **options)
+    writers = [buffer.writer(), buffer.writer()]
+
+    def observe(t):
+        return {"pixels": [[t] * 3, [t + 2] * 3], "parts": ([t / 4, (t + 2) / 4],)}
+
+    for t in range(27):
+        if t == 3:
+            buffer.clear()
+        values = {name: t + 100 * i for i, name in enumerate(extras)}
+        priority = t % 11 + t / 64 if buffer.options.priority else None
+        flags = (t % 7 == 4, t % 11 == 1)
+        writers[t % 2].add(observe(t), t, observe(t + 2), t, *flags, priority=priority, **values)
+    last = buffer.get([26])
+    buffer.extend(*last.astuple(), **{name: last[name] for name in extras})
+    buffer.update([20], reward=[-1])
+    return buffer
+
+
+def values_to_pickle(buffer, named):
+    return {
+        "batch": buffer.sample(4, n_step=2, gamma=0.5, next_fields=["action"]),
+        "windows": buffer.sample_windows(3, 2, burn_in=1),
+        "episode": max(buffer.episodes(), key=len),
+        "names": named.sample(2),
+        "made by hand": sr.TransitionBatch(*np.arange(10).reshape(5, 2), note=np.ones(2)),
+        "options": [sr.Options(**{**BUFFERS["frames"], **BUFFERS["plain"]}), BUFFERS["rank"]],
+        "schedule": sr.LinearSchedule(0.4, 1, 100, delay=5),
+        "fields": buffer.fields,
+        "snapshot": buffer.snapshot(),
+        "iterator": sr.TransitionIterator(buffer.snapshot(), 8),
+        "results": [buffer.stats(), sr.FillResult(9, 2, 4.5, 0.25, 0, True), sr.Act(1, note=2)],
+        "error": sr.StaleKeyError("gone"),
+    }
+
+
+def sb3_buffer():
+    box = spaces.Box(0, 99, (2,))
+    buffer = SharedReplayBuffer(12, box, spaces.Discrete(9), "cpu", 2, n_steps=2, gamma=0.5)
+    for t in range(8):
+        obs, done = np.float32([[t, 0], [t, 50]]), np.array([t == 3, t == 5])
+        infos = [{}, {"TimeLimit.truncated": True}]
+        buffer.add(obs, obs + np.float32([1, 0]), np.array([t, 8 - t]), obs[:, 0], done, infos)
+    return buffer
+
+
+def command_line():
+    commands = build_parser()._subparsers._group_actions[0].choices
+    return {
+        word: [flag for action in parser._actions for flag in action.option_strings]
+        for word, parser in commands.items()
+    }
+
+
+def main():
+    folder = Path(__file__).with_name(sr.__version__)
+    folder.mkdir()
+    buffers, contents = {name: varied(**options) for name, options in BUFFERS.items()}, {}
+    for name, buffer in buffers.items():
+        buffer.save(folder / f"{name}.npz", compress=name != "plain")
+        shutil.copyfile(f"/dev/shm/{buffer.name}", folder / f"{name}.segment")
+        contents[name] = buffer_contents(buffer)
+    values, sb3 = values_to_pickle(buffers["rank"], buffers["names"]), sb3_buffer()
+    handles = {"buffer": buffers["plain"], "writer": buffers["plain"].writer()}
+    for name, value in {"values": values, "sb3": sb3, **handles}.items():
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))
+    contents |= {"values": plain(values), "sb3": buffer_contents(sb3.buffer)}
+
+    names = [*sr.__all__, *(f"integrations.{name}" for name in INTEGRATIONS)]
+    public = {name: interface(f"shmreplay.{name}") for name in names}
+    for name, entries in {"contents": contents, "names": public, "flags": command_line()}.items():
+        lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
+        (folder / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()

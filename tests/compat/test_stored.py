@@ -1,0 +1,99 @@
+"""What each release stored still opens, whole. `freeze.py` made the samples."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+
+import shmreplay as sr
+
+from .contents import buffer_contents, plain
+
+HERE = Path(__file__).parent
+
+
+def each(pattern):
+    paths = sorted(HERE.glob(f"*/{pattern}"))
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda p: f"{p.parent.name}/{p.name}")
+
+
+def released_part(actual, expected):
+    """Options and results may gain attributes. Everything else must be the same."""
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        keys = expected if "class" in expected else actual
+        return {key: released_part(actual[key], expected.get(key)) for key in keys}
+    if isinstance(expected, list) and len(actual) == len(expected):
+        return list(map(released_part, actual, expected))
+    return actual
+
+
+def assert_as_frozen(contents, path):
+    expected = json.loads(path.with_name("contents.json").read_text())[path.stem]
+    assert released_part(contents, expected) == expected
+
+
+@each("*.npz")
+def test_a_file(path):
+    with sr.ReplayBuffer.load(path, seed=0) as buffer:
+        buffer.check()
+        assert_as_frozen(buffer_contents(buffer), path)
+
+
+@each("*.segment")
+def test_a_segment(path, name, monkeypatch):
+    monkeypatch.setattr("shmreplay._header._check_platform", lambda *_: None)
+    shutil.copyfile(path, f"/dev/shm/{name}")
+    with sr.ReplayBuffer.attach(name, seed=0) as buffer:
+        buffer.check()
+        assert_as_frozen(buffer_contents(buffer), path)
+
+
+@each("values.pickle")
+def test_pickled_values(path):
+    values = pickle.loads(path.read_bytes())
+    assert_as_frozen(plain(values), path)
+    assert_as_frozen(plain(pickle.loads(pickle.dumps(values))), path)
+    assert values["episode"].returns(0, last_value=0).tolist() == values["episode"].reward.tolist()
+    assert values["schedule"](55) == pytest.approx(0.7)
+
+    fields, options = values["fields"], values["options"][0]
+    with sr.ReplayBuffer(9, fields["obs"], fields["action"], **vars(options)) as buffer:
+        assert buffer.options == options
+        buffer.extend(*values["episode"].astuple())
+        with pytest.raises(sr.SchemaError, match="0 to 49"):
+            buffer.add(values["episode"][0].obs, 50, values["episode"][0].obs, 0, False)
+
+
+@each("[bw]*.pickle")
+def test_a_pickled_handle_says_that_its_buffer_is_gone(path):
+    with pytest.raises(sr.BufferNotFound):
+        pickle.loads(path.read_bytes())
+
+
+@pytest.mark.extras
+@each("sb3.pickle")
+def test_a_stable_baselines3_buffer(path):
+    pytest.importorskip("stable_baselines3")
+    loaded = pickle.loads(path.read_bytes())
+    with loaded.buffer as buffer:
+        assert_as_frozen(buffer_contents(buffer), path)
+        assert (loaded.n_envs, loaded.size(), loaded.full) == (2, 6, True)
+        assert set(loaded.sample(200).discounts.ravel().tolist()) == {0.5, 0.25}
+
+
+@each("names.npz")
+def test_an_extra_keeps_a_name_that_a_later_feature_uses(path):
+    with sr.ReplayBuffer.load(path, seed=0) as buffer:
+        extras = list(buffer.fields)[6:]
+        rows = buffer.get(buffer.keys())
+        by_name = {extra: rows[extra] for extra in extras}
+        buffer.extend(*rows.astuple(), consecutive=True, **by_name)
+        buffer.update(buffer.keys(), **by_name)
+        buffer.add(*rows[0].astuple(), **{extra: rows[extra][0] for extra in extras})
+        by_hand = sr.TransitionBatch(*rows.astuple(), **by_name)
+        for batch in (buffer.sample(9), buffer.sample_windows(9, 2)[:, 0], by_hand):
+            for i, extra in enumerate(extras):
+                assert (getattr(batch, extra) == batch.action + 100 * i).all()
