@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ._cgroups import groups
 from ._errors import OutOfSharedMemory
-
-CGROUPS = Path("/sys/fs/cgroup")
-OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def check_room(size: int, folder: Path) -> None:
@@ -38,22 +36,13 @@ def no_room_in(folder: Path, size: int) -> OutOfSharedMemory:
 
 
 def _room_in_cgroups() -> Iterator[int]:
-    lines: list[str] = []
-    with suppress(OSError):
-        lines = OWN_CGROUPS.read_text().splitlines()
-    for line in lines:
-        _, controllers, path = line.split(":", 2)
-        if not controllers:
-            root, files, prefix = CGROUPS, ("memory.max", "memory.current"), ""
-        elif controllers == "memory":
-            root, prefix = CGROUPS / "memory", "total_"
-            files = ("memory.limit_in_bytes", "memory.usage_in_bytes")
+    for version, group in groups("memory"):
+        if version == 2:
+            files, prefix = ("memory.max", "memory.current"), ""
         else:
-            continue
-        own = Path(path.lstrip("/"))
-        for group in (root / part for part in (own, *own.parents)):
-            with suppress(OSError, ValueError, KeyError):  # not mounted, or no limit
-                limit, used = (int((group / name).read_text()) for name in files)
-                stats = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
-                cache = sum(int(stats[f"{prefix}{age}_file"]) for age in ("active", "inactive"))
-                yield limit - used + cache
+            files, prefix = ("memory.limit_in_bytes", "memory.usage_in_bytes"), "total_"
+        with suppress(OSError, ValueError, KeyError):  # not mounted, or no limit
+            limit, used = (int((group / name).read_text()) for name in files)
+            stats = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+            cache = sum(int(stats[f"{prefix}{age}_file"]) for age in ("active", "inactive"))
+            yield limit - used + cache

@@ -303,3 +303,33 @@ def test_a_missing_main_guard_is_an_error_however_large_the_policy(tmp_path):
         timeout=PATIENCE,
     )
     assert "WorkerError: worker 0 could not start" in done.stderr
+
+
+V1_PERIOD = {"cpu/cpu.cfs_period_us": "100000"}
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "workers"),
+    [
+        ("0::/pod/box", {"pod/cpu.max": "200000 100000", "pod/box/cpu.max": "max 100000"}, 2),
+        ("0::/", {"cpu.max": "5000 50000"}, 1),
+        ("0::/", {"cpu.max": "900000 100000"}, 4),
+        ("4:cpu,cpuacct:/docker/unmounted", {"cpu/cpu.cfs_quota_us": "250000"} | V1_PERIOD, 3),
+        ("4:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1"} | V1_PERIOD, 4),
+    ],
+)
+def test_a_cpu_quota_limits_the_default_workers(monkeypatch, tmp_path, own, files, workers):
+    for path, text in (files | {"cgroup": own}).items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text + "\n")
+    monkeypatch.setattr("shmreplay._cgroups.CGROUPS", tmp_path)
+    monkeypatch.setattr("shmreplay._cgroups.OWN_CGROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(4)))
+    rows, _ = filled(
+        Counter,
+        12,
+        buffer_options={"extras": {"owner": sr.Field()}},
+        policy=lambda env, index, rng: lambda obs, info: sr.Act(0, owner=index),
+        workers=None,
+    )
+    assert len(set(rows.owner)) == workers

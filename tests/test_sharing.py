@@ -145,8 +145,8 @@ def test_a_containers_memory_limit_is_respected(make, tmp_path, monkeypatch, own
     (group / files[1]).write_text("8500000")
     (group / "memory.stat").write_text(f"{files[2]}active_file 0\n{files[2]}inactive_file 500000")
     (tmp_path / "cgroup").write_text(own)
-    monkeypatch.setattr("shmreplay._memory.CGROUPS", tmp_path)
-    monkeypatch.setattr("shmreplay._memory.OWN_CGROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr("shmreplay._cgroups.CGROUPS", tmp_path)
+    monkeypatch.setattr("shmreplay._cgroups.OWN_CGROUPS", tmp_path / "cgroup")
     make(1000)
     with pytest.raises(sr.OutOfSharedMemory, match="has 1,000,000 free"):
         make(100_000)

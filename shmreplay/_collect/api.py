@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._buffer import ReplayBuffer
+from .._cgroups import usable_cores
 from .._checks import whole
 from .._errors import BufferClosed, WorkerError
 from .._writers import MAX_ENVS
@@ -57,7 +58,8 @@ def fill(
     Args:
         env: An id, a factory, or an instance, which is copied and reseeded.
         size: The default is the capacity. If the buffer cannot grow that far, `fill` warns.
-        workers: The default is the cores that this process may use. 0 runs in the caller.
+        workers: The default is the cores that this process may use, within a container's CPU
+            quota. 0 runs in the caller.
         num_envs: Environments in each worker.
         policy: Called for each environment as `policy(env, index, rng)`. It returns
             `act(obs, info)`, which gives an action or an `Act`. The default is uniform, honours
@@ -80,7 +82,7 @@ def fill(
     _check_buffer(buffer)
     size = buffer.capacity if size is None else whole("size", size, 1, buffer.capacity)
     if workers is None:
-        workers = len(os.sched_getaffinity(0))
+        workers = usable_cores()
     workers = whole("workers", workers, 0, MAX_WORKERS)
     crew = _new_crew(
         buffer,
