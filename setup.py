@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import sysconfig
 from pathlib import Path
 
 import numpy
@@ -14,6 +15,9 @@ if sys.platform != "linux" and "sdist" not in sys.argv:
 CORE = Path("shmreplay/core")
 # Unlike CFLAGS, these come after Python's own flags, so test builds can override any of them.
 extra_flags = shlex.split(os.environ.get("SHMREPLAY_CFLAGS", ""))
+# Free-threaded Python has no stable ABI, so there the core is built for that version alone.
+stable_abi = not sysconfig.get_config_var("Py_GIL_DISABLED")
+abi_macros = [("Py_LIMITED_API", "0x030A0000")] if stable_abi else []
 
 setup(
     ext_modules=[
@@ -21,7 +25,7 @@ setup(
             "shmreplay._core",
             sources=sorted(map(str, CORE.rglob("*.c"))),
             depends=sorted(map(str, CORE.rglob("*.h"))),
-            define_macros=[("Py_LIMITED_API", "0x030A0000"), ("_GNU_SOURCE", "1")],
+            define_macros=[*abi_macros, ("_GNU_SOURCE", "1")],
             extra_compile_args=[
                 *("-std=c11", "-O3", "-fvisibility=hidden", "-fno-math-errno"),
                 *("-Wall", "-Wextra", "-Wshadow", "-isystem", numpy.get_include()),
@@ -29,8 +33,8 @@ setup(
             ],
             extra_link_args=["-pthread", *extra_flags],
             libraries=["m"],
-            py_limited_api=True,
+            py_limited_api=stable_abi,
         )
     ],
-    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}} if stable_abi else {},
 )

@@ -1,6 +1,8 @@
 # Sourced from the project's root. `prepare [EXTRAS]` makes .venv, installs the package there and
 # compiles its core, doing only what is out of date. PYTHON chooses the interpreter, VENV the folder.
 VENV=${VENV:-.venv}
+# The core needs the GIL. Unless asked for it, free-threaded Python warns as it turns it on.
+export PYTHON_GIL=1
 
 fail() {
     echo "shmreplay: $*" >&2
@@ -17,10 +19,16 @@ find_python() {
     fail "Python 3.10 or later was not found. Install it, or set PYTHON to its path."
 }
 
+# Where the compiled core goes. Its name differs for free-threaded Python.
+core_file() {
+    "$VENV/bin/python" -c 'from sysconfig import get_config_var as get
+print("shmreplay/_core" + (get("EXT_SUFFIX") if get("Py_GIL_DISABLED") else ".abi3.so"))'
+}
+
 prepare() {
     [ "$(uname -s)" = Linux ] || fail "it runs only on Linux."
     stamp=$VENV/installed-$(echo "${1:-core}" | tr , -)
-    if [ -f "$stamp" ] && [ -f shmreplay/_core.abi3.so ] &&
+    if [ -f "$stamp" ] && [ -f "$(core_file)" ] &&
         [ -z "$(find pyproject.toml setup.py shmreplay/core -newer "$stamp")" ]; then
         return
     fi
@@ -40,4 +48,11 @@ prepare() {
         fail "the installation failed; $VENV/install.log has all of its output."
     }
     touch "$stamp"
+}
+
+# `copy_project FOLDER` copies what a build and the tests need, without any compiled core.
+copy_project() {
+    mkdir -p "$1"
+    cp -r MANIFEST.in README.md pyproject.toml setup.py docs scripts shmreplay tests "$1"
+    rm -f "$1"/shmreplay/_core.*.so
 }
