@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 import tempfile
-from operator import itemgetter
+from collections.abc import Callable
+from operator import attrgetter, itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ from .._buffer import ReplayBuffer
 from .._checks import real, whole
 from .._field import Field
 from .._tree import Tree, map_leaves
+from .._views import view_slots
 
 __all__ = ["SharedReplayBuffer"]
 
@@ -36,7 +38,9 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
 
     `replay_buffer_kwargs` may have `n_steps`, `gamma` (by default the model's),
     `handle_timeout_termination`, and these options of `ReplayBuffer`: `frames`, `name`,
-    `persist`, `seed` and `lock_timeout`. It pickles with its data, as `save_replay_buffer` needs.
+    `persist`, `seed` and `lock_timeout`. It pickles with its data, as `save_replay_buffer` needs,
+    and resumes with any number of environments. `observations`, `rewards` and the other arrays
+    of the base class are read-only.
 
     Raises `ValueError` for what it would otherwise ignore: the model's own `n_steps`, which
     Stable-Baselines3 does not pass on, `optimize_memory_usage`, and other options.
@@ -78,22 +82,25 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         self.observation_space, self.action_space = observation_space, action_space
         self.obs_shape = get_obs_shape(observation_space)  # type: ignore[assignment]
         self.action_dim = get_action_dim(action_space)
-        self.device, self.n_envs = get_device(device), n_envs
-        self.buffer_size = max(buffer_size // n_envs, 1)
+        self.device = get_device(device)
         self.optimize_memory_usage = False
         self.handle_timeout_termination = handle_timeout_termination
 
         is_box = isinstance(action_space, spaces.Box)
         action = Field(action_space.shape or (), "float32") if is_box else action_space
         options.setdefault("seed", _seed())
-        self._hold(ReplayBuffer(self.buffer_size * n_envs, observation_space, action, **options))
+        capacity = max(whole("buffer_size", buffer_size, 0) // n_envs, 1) * n_envs
+        self.buffer = ReplayBuffer(capacity, observation_space, action, **options)
+        self._start_writing(n_envs)
 
-    def _hold(self, buffer: ReplayBuffer) -> None:
-        self.buffer = buffer
-        self._writers = [buffer.writer() for _ in range(self.n_envs)]
+    def _start_writing(self, n_envs: int) -> None:
+        self.n_envs, self.buffer_size = n_envs, max(self.buffer.capacity // n_envs, 1)
+        self._writers = [self.buffer.writer() for _ in range(n_envs)]
+        self._first_key = self.buffer._store.status().head  # that environment 0 will be given
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: x for name, x in vars(self).items() if name not in ("buffer", "_writers")}
+        remade = ("buffer", "_writers", "_first_key")
+        state = {name: x for name, x in vars(self).items() if name not in remade}
         with tempfile.TemporaryDirectory() as folder:
             self.buffer.save(path := Path(folder, "buffer.npz"))
             return {**state, "file": path.read_bytes()}
@@ -102,20 +109,53 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "buffer.npz")).write_bytes(state.pop("file"))
             vars(self).update(state)
-            self._hold(ReplayBuffer.load(path, seed=_seed()))
+            self.buffer = ReplayBuffer.load(path, seed=_seed())
+        self._start_writing(self.n_envs)
+
+    def _grid(self) -> _Grid:
+        status = self.buffer._store.status()
+        skipped = (self._first_key - status.origin) % self.n_envs
+        written = max(status.head - status.origin - skipped, 0)
+        return _Grid(self.buffer.capacity, self.buffer_size * self.n_envs, skipped, written)
 
     @property
     def pos(self) -> int:  # type: ignore[override]
-        status = self.buffer._store.status()
-        return (status.head - status.origin) // self.n_envs % self.buffer_size
+        return self._grid().written // self.n_envs % self.buffer_size
 
     @property
     def full(self) -> bool:  # type: ignore[override]
-        return len(self.buffer) == self.buffer.capacity
+        return self.size() == self.buffer_size
 
     def size(self) -> int:
         """In steps of all the environments, as Stable-Baselines3 counts."""
-        return len(self.buffer) // self.n_envs
+        return min(len(self.buffer), self._grid().written) // self.n_envs
+
+    observations = property(lambda self: self._observations("obs"))  # type: ignore[assignment]
+    next_observations = property(lambda self: self._observations("next_obs"))  # type: ignore[assignment]
+    actions = property(lambda self: self._array(attrgetter("action"), self.action_dim))  # type: ignore[assignment]
+    rewards = property(lambda self: self._array(attrgetter("reward")))  # type: ignore[assignment]
+    dones = property(lambda self: self._array(_dones))  # type: ignore[assignment]
+    timeouts = property(lambda self: self._array(_timeouts))  # type: ignore[assignment]
+
+    def _observations(self, name: str) -> Any:
+        if self.buffer.options.frames:
+            raise AttributeError(
+                "observations in shared frames are not one array; with this object's `buffer`, "
+                f"use buffer.get(buffer.keys()[-100:]).{name} for the newest 100"
+            )
+        if isinstance(self.obs_shape, dict):
+            return {
+                key: self._array(lambda rows, key=key: getattr(rows, name)[key], *shape)
+                for key, shape in self.obs_shape.items()
+            }
+        return self._array(attrgetter(name), *self.obs_shape)
+
+    def _array(self, column: Callable[[TransitionBatch], Any], *shape: int) -> NDArray[Any]:
+        """A column of the ring as a read-only `(buffer_size, n_envs, *shape)`."""
+        array: NDArray[Any] = self._grid().arrange(column(view_slots(self.buffer._store)))
+        array = array.reshape(self.buffer_size, self.n_envs, *shape)
+        array.flags.writeable = False
+        return array
 
     def reset(self) -> None:
         """Drop every row."""
@@ -131,14 +171,14 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         infos: list[dict[str, Any]],
     ) -> None:
         """Store a step of each environment, given as `(n_envs, ...)`."""
-        fields = self.buffer._schema.fields
+        fields, n_envs = self.buffer._schema.fields, len(done)
 
         def by_env(name: str, value: Tree) -> Tree:
-            return map_leaves(
-                lambda f, x: np.reshape(x, (self.n_envs, *f.shape)), fields[name], value
-            )
+            return map_leaves(lambda f, x: np.reshape(x, (n_envs, *f.shape)), fields[name], value)
 
         steps = (by_env("obs", obs), by_env("action", action), by_env("obs", next_obs))
+        if n_envs != self.n_envs:  # a loaded buffer is not told of its new model's environments
+            self._start_writing(n_envs)
         for i, writer in enumerate(self._writers):
             timed_out = self.handle_timeout_termination and infos[i].get(
                 "TimeLimit.truncated", False
@@ -154,7 +194,28 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         else:
             batch = self.buffer.sample(batch_size, n_step=self.n_steps, gamma=self.gamma)
             batch.reward = self._normalize_reward(batch.reward, env)
+        return self._as_samples(batch, env)
 
+    def _get_samples(self, batch_inds: NDArray[Any], env: VecNormalize | None = None) -> Any:
+        """As `sample`, for the step of a random environment at each of these positions."""
+        envs = np.random.randint(self.n_envs, size=len(batch_inds))  # noqa: NPY002
+        positions = np.asarray(batch_inds, np.int64)
+        if ((positions < -self.buffer_size) | (positions >= self.buffer_size)).any():
+            raise IndexError(f"positions must be below buffer_size, {self.buffer_size:,}")
+        store, cells = self.buffer._store, positions * self.n_envs + envs
+        with self.buffer.paused():  # other processes may be writing
+            rows, slots = view_slots(store), self._grid().slots(cells)
+            if (rows.key[slots] < 0).any():
+                raise IndexError(f"only {self.size():,} positions hold steps; use sample()")
+            batch = self.buffer.get(rows.key[slots], n_step=self.n_steps, gamma=self.gamma)
+            batch.reward = np.zeros(len(slots), np.float32)
+            for step in range(self.n_steps):
+                rewards = self._normalize_reward(rows.reward[slots], env)
+                batch.reward += np.where(step < batch.n_steps, self.gamma**step * rewards, 0)
+                slots = (slots + store.links()["next"][slots]) % self.buffer.capacity
+        return self._as_samples(batch, env)
+
+    def _as_samples(self, batch: TransitionBatch, env: VecNormalize | None) -> Any:
         def tensor(array: Any, dtype: Any = None) -> torch.Tensor:
             array = np.asarray(array, dtype)
             return torch.as_tensor(array[:, None] if array.ndim == 1 else array, device=self.device)
@@ -162,7 +223,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         is_dict = isinstance(self.observation_space, spaces.Dict)
         return (DictReplayBufferSamples if is_dict else ReplayBufferSamples)(
             observations=map_leaves(tensor, self._normalize_obs(batch.obs, env)),
-            actions=tensor(batch.action.reshape(batch_size, self.action_dim)),
+            actions=tensor(batch.action.reshape(-1, self.action_dim)),
             next_observations=map_leaves(tensor, self._normalize_obs(batch.next_obs, env)),
             dones=tensor(batch.terminated, np.float32),
             rewards=tensor(batch.reward, np.float32),
@@ -173,12 +234,40 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         """`VecNormalize` clips rewards, so they must be summed after it and not before."""
         windows = self.buffer.sample_windows(batch_size, self.n_steps)
         steps = windows.mask.sum(axis=1)
-        batch: TransitionBatch = windows[np.arange(batch_size), steps - 1]
+        batch: TransitionBatch = windows[np.arange(len(steps)), steps - 1]
         first = windows[:, 0]
         batch.obs, batch.action, batch.n_steps = first.obs, first.action, steps
         rewards = self._normalize_reward(windows.reward, env) * windows.mask
         batch.reward = rewards @ self.gamma ** np.arange(self.n_steps)
         return batch
+
+
+class _Grid(NamedTuple):
+    """Where in the ring lie the cells of a flattened `(buffer_size, n_envs)` array.
+
+    Cell i is slot i, unless the ring was filled with another number of environments.
+    """
+
+    capacity: int
+    cells: int
+    skipped: int  # the first rows, too few for a step of every environment
+    written: int  # the rows since
+
+    def slots(self, cells: NDArray[np.int64]) -> NDArray[np.int64]:
+        ages = (self.written - 1 - cells) % self.cells
+        return (self.skipped + self.written - 1 - ages) % self.capacity
+
+    def arrange(self, column: NDArray[Any]) -> NDArray[Any]:
+        is_aligned = self.cells == self.capacity and not self.skipped
+        return column if is_aligned else column[self.slots(np.arange(self.cells))]
+
+
+def _dones(rows: TransitionBatch) -> Any:
+    return (rows.terminated | rows.truncated).astype(np.float32)
+
+
+def _timeouts(rows: TransitionBatch) -> Any:
+    return (rows.truncated & ~rows.terminated).astype(np.float32)
 
 
 def _seed() -> int:

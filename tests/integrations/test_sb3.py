@@ -1,9 +1,13 @@
+import itertools
+import pickle
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import shmreplay as sr
+from shmreplay._tree import walk
 
 from ..support import assert_same, everything
 
@@ -47,9 +51,17 @@ def trained(sb3, algorithm, env, *, wrapper=None, normalize=False, steps=150, **
     )
 
 
-def distinct_rows(model):
+def by_sample(buffer, env):
+    return buffer.sample(6000, env)
+
+
+def by_position(buffer, env):
+    return buffer._get_samples(np.arange(6000) % buffer.size(), env)
+
+
+def distinct_rows(model, draw):
     """Every row that the model's buffer can give, with the layout that it gives them in."""
-    samples = model.replay_buffer.sample(6000, model.get_vec_normalize_env())
+    samples = draw(model.replay_buffer, model.get_vec_normalize_env())
     tensors = {
         f"{name}.{key}": tensor
         for name, value in samples._asdict().items()
@@ -73,15 +85,94 @@ def distinct_rows(model):
 )
 def test_samples_are_those_of_sb3s_own_buffers(sb3, shared, algorithm, env, options):
     options = options | {"learning_starts": 1000}
-    theirs = distinct_rows(trained(sb3, algorithm, env, **options))
+    theirs = distinct_rows(trained(sb3, algorithm, env, **options), by_sample)
     kwargs = {"n_steps": options.pop("n_steps", 1)}
-    ours = distinct_rows(
-        trained(
-            sb3, algorithm, env, replay_buffer_class=shared, replay_buffer_kwargs=kwargs, **options
-        )
+    model = trained(
+        sb3, algorithm, env, replay_buffer_class=shared, replay_buffer_kwargs=kwargs, **options
     )
-    assert ours[:2] == theirs[:2]
-    np.testing.assert_allclose(ours[2], theirs[2], rtol=1e-5, atol=1e-6)
+    for draw in (by_sample, by_position):
+        ours = distinct_rows(model, draw)
+        assert ours[:2] == theirs[:2]
+        np.testing.assert_allclose(ours[2], theirs[2], rtol=1e-5, atol=1e-6)
+
+
+ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+
+
+def arrays_of(buffer):
+    return {name: getattr(buffer, name) for name in ARRAYS}
+
+
+@pytest.mark.parametrize("steps", [150, 420])
+@pytest.mark.parametrize(
+    ("algorithm", "env", "wrapper"),
+    [("DQN", "CartPole-v1", None), ("DQN", "FrozenLake-v1", None), ("SAC", "Pendulum-v1", as_dict)],
+)
+def test_arrays_are_those_of_sb3s_own_buffers(sb3, shared, algorithm, env, wrapper, steps):
+    options = {"wrapper": wrapper, "steps": steps, "learning_starts": 1000}
+    theirs, ours = (
+        trained(sb3, algorithm, env, replay_buffer_class=kind, **options).replay_buffer
+        for kind in (None, shared)
+    )
+    assert (ours.pos, ours.full, ours.size()) == (theirs.pos, theirs.full, theirs.size())
+    assert_same(arrays_of(ours), arrays_of(theirs))
+    assert not any(array.flags.writeable for _, array in walk(arrays_of(ours)))
+    assert np.shares_memory(ours.actions, ours.buffer.view().action)
+
+
+def add_numbered(buffer, numbers):
+    """A step of an environment for each number, which is also its observation and reward."""
+    obs, zeros = np.float32(numbers)[:, None], np.zeros(len(numbers), int)
+    buffer.add(obs, obs, zeros, obs[:, 0], zeros, [{}] * len(numbers))
+
+
+def numbered(shared, size, **options):
+    return shared(size, spaces.Box(0, 1000, (1,)), spaces.Discrete(2), **options)
+
+
+def test_what_cannot_be_given_names_the_way(shared):
+    buffer = numbered(shared, 10, frames=sr.SharedFrames())
+    add_numbered(buffer, [7])
+    assert buffer.rewards[0, 0] == buffer._get_samples(np.array([0])).observations.item() == 7
+    with pytest.raises(AttributeError, match=r"buffer\.get\(.*next_obs"):
+        buffer.next_observations  # noqa: B018
+    for position in (1, -1, 10, -20):
+        with pytest.raises(IndexError, match="positions"):
+            buffer._get_samples(np.array([position]))
+
+
+@pytest.mark.parametrize("saved_steps", [0, 3, 4, 23])
+@pytest.mark.parametrize(("before", "after"), [(1, 2), (2, 1), (1, 3), (3, 2), (2, 2)])
+def test_positions_follow_a_new_number_of_environments(shared, before, after, saved_steps):
+    buffer, numbers = numbered(shared, 10, n_envs=before), itertools.count(1)
+    for _ in range(saved_steps):
+        add_numbered(buffer, list(itertools.islice(numbers, before)))
+    buffer = pickle.loads(pickle.dumps(buffer))
+    for _ in range(25):
+        add_numbered(buffer, step := list(itertools.islice(numbers, after)))
+        assert buffer.observations.shape == (buffer.buffer.capacity // after, after, 1)
+        assert buffer.rewards[buffer.pos - 1].tolist() == step
+        assert buffer._get_samples(np.array([buffer.pos - 1])).rewards.item() in step
+        oldest_first = np.roll(buffer.rewards[: buffer.size()], -buffer.pos, 0).ravel()
+        assert_same(oldest_first, everything(buffer.buffer).reward[-buffer.size() * after :])
+
+
+@pytest.mark.parametrize("n_envs", [1, 2, 7])
+def test_a_saved_buffer_resumes_with_other_environments(sb3, shared, tmp_path, n_envs):
+    from stable_baselines3.common.env_util import make_vec_env
+
+    model = trained(sb3, "SAC", "Pendulum-v1", replay_buffer_class=shared, steps=63)
+    rows = everything(model.replay_buffer.buffer)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+
+    model = sb3.SAC.load(tmp_path / "model", make_vec_env("Pendulum-v1", n_envs, seed=1))
+    model.load_replay_buffer(tmp_path / "buffer")
+    buffer = model.replay_buffer.buffer
+    model.learn(5 * n_envs, reset_num_timesteps=False)
+    assert_same(buffer.get(rows.key), rows)
+    new = buffer.get(buffer.keys()[63:], n_step=9, gamma=1)
+    assert new.n_steps.tolist() == np.repeat([5, 4, 3, 2, 1], n_envs).tolist()
 
 
 @pytest.mark.parametrize(
