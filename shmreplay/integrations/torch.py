@@ -18,6 +18,7 @@ from .._checks import check_reachable, real, whole
 from .._errors import NotEnoughData, RateLimited
 from .._plans import as_names
 from .._tree import walk
+from ._pause import is_in_own_pause
 
 __all__ = ["prefetch"]
 
@@ -79,17 +80,32 @@ class _Prefetcher:
         atexit.register(stop)  # a thread that the exit catches inside torch aborts the process
         try:
             while True:
-                batch = self._ready.get()
-                if isinstance(batch, BaseException):
-                    raise batch
-                self._room.release()
-                if self._device.type == "cuda":  # or the thread's stream could reuse the memory
-                    for _, tensor in walk(vars(batch)):
-                        tensor.record_stream(torch.cuda.current_stream(self._device))
-                yield batch
+                yield self._draw_here() if self._would_wait_for_itself() else self._take()
         finally:
             atexit.unregister(stop)
             stop()
+
+    def _would_wait_for_itself(self) -> bool:
+        """The rate limit lets a pauser draw, but makes our thread wait for the paused writers."""
+        local = self._buffer if isinstance(self._buffer, ReplayBuffer) else self._buffer._local
+        is_limited = local is not None and local.options.limit is not None
+        return is_limited and self._ready.empty() and is_in_own_pause(local)
+
+    def _draw_here(self) -> TransitionBatch:
+        batch: TransitionBatch = self._buffer.sample(
+            self._batch_size, timeout=self._timeout, **self._options
+        )
+        return batch.to_torch(self._device)
+
+    def _take(self) -> TransitionBatch:
+        batch = self._ready.get()
+        if isinstance(batch, BaseException):
+            raise batch
+        self._room.release()
+        if self._device.type == "cuda":  # or the thread's stream could reuse the memory
+            for _, tensor in walk(vars(batch)):
+                tensor.record_stream(torch.cuda.current_stream(self._device))
+        return batch
 
     def _work(self) -> None:
         try:

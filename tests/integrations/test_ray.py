@@ -116,6 +116,59 @@ def test_local_is_the_shard_of_the_callers_own_node(sharded):
         buffer.sample(1)
 
 
+def test_nodes_chooses_where_shards_go(sharded, tmp_path):
+    import ray
+
+    here = ray.get_runtime_context().get_node_id()
+    [other] = [n["NodeID"] for n in ray.nodes() if n["Alive"] and n["NodeID"] != here]
+    with sharded.for_env("CartPole-v1", 50, nodes=iter([other])) as buffer:
+        assert [member.node for member in buffer._cluster.members.values()] == [other]
+        assert buffer.fill("CartPole-v1", workers=0, progress=False).transitions == 50
+        with pytest.raises(sr.BufferNotFound, match=other):
+            buffer.local()
+        buffer.save(tmp_path)
+    with sharded.load(tmp_path, nodes=[here], lock_timeout=7) as buffer:
+        assert (len(buffer.local()), buffer.local()._store.lock_timeout) == (50, 7)
+    for nodes, error in [
+        ([], ValueError),
+        ([here] * 2, ValueError),
+        (["head"], ValueError),
+        (here, TypeError),
+        (2, TypeError),
+    ]:
+        with pytest.raises(error, match="nodes"):
+            scalars(sharded, nodes=nodes)
+
+
+def test_every_handle_on_a_shard_keeps_lock_timeout(sharded):
+    def of_fill(shard):
+        shard.start_fill("CartPole-v1", 1, workers=0)
+        return shard._filling[0]._store.lock_timeout
+
+    import ray
+
+    with sharded.for_env("CartPole-v1", 10, lock_timeout=7) as buffer:
+        assert on_each_node(buffer, lambda b, _: b.local()._store.lock_timeout) == [7, 7]
+        assert ray.get(buffer._cluster.members[0].actor.__ray_call__.remote(of_fill)) == 7
+
+
+def test_nothing_waits_forever_for_the_callers_own_pause(sharded, tmp_path):
+    from shmreplay.integrations.torch import prefetch
+
+    with scalars(sharded, limit=sr.RateLimit(1, tolerance=0)) as buffer:
+        add_rows(buffer, [10, 10])
+        with buffer.local().paused():
+            buffer.sample(20)  # within the limit
+            for call in (
+                lambda: buffer.sample(20),
+                lambda: next(prefetch(buffer, 20)),
+                lambda: buffer.save(tmp_path),
+                lambda: buffer.fill("CartPole-v1"),
+            ):
+                with pytest.raises(RuntimeError, match="paused"):
+                    call()
+
+
 def test_unequal_shards_are_drawn_from_as_one_buffer(sharded):
     with scalars(sharded, priority=sr.Proportional(alpha=1, beta=0.5, epsilon=0)) as buffer:
         with pytest.raises(sr.NotEnoughData):
@@ -263,6 +316,20 @@ def test_sampling_goes_on_when_a_node_is_lost(sharded, cluster):
         assert len(caught) == 1
         assert (len(buffer), buffer.stats().stale_updates) == (10, 5)
     wait_until(lambda: not exists(name))
+
+
+def test_a_shard_that_the_memory_monitor_kills_is_lost(sharded, cluster, monkeypatch):
+    with monkeypatch.context() as patch:  # this node is always short of memory
+        patch.setenv("RAY_memory_usage_threshold", "0.0001")
+        node = cluster.add_node(**NODE)
+    try:
+        with pytest.warns(UserWarning, match="lost") as caught, scalars(sharded) as buffer:
+            wait_until(lambda: buffer.stats().capacity == 80)
+            add_rows(buffer, [5, 5, 5])
+            assert len(set(buffer.sample(300).key)) == 10
+        print([str(w.message) for w in caught])
+    finally:
+        cluster.remove_node(node)
 
 
 def users_of(names):

@@ -89,6 +89,21 @@ def test_leaving_ends_a_wait_for_the_rate_limit(make, prefetch):
     assert not is_prefetching()
 
 
+@pytest.mark.parametrize("drawn_before", [0, 1])
+def test_inside_ones_own_pause_the_rate_limit_is_waived_as_for_sample(make, prefetch, drawn_before):
+    buffer = make(limit=sr.RateLimit(1, 0))
+    add_steps(buffer, 9)
+    batches = prefetch(buffer, 4, fields=["obs"])
+    list(itertools.islice(batches, drawn_before))
+    with buffer.paused():
+        for batch in itertools.islice(batches, 10):
+            assert (batch.obs == batch.key).all()
+            assert batch.reward is None
+    add_steps(buffer, 1)
+    batches.close()
+    assert not is_prefetching()
+
+
 @pytest.mark.parametrize(
     ("options", "error"),
     [

@@ -5,12 +5,12 @@ from __future__ import annotations
 import pickle
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.exceptions import ActorUnavailableError, ActorUnschedulableError, RayActorError
+from ray import exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..._errors import BufferClosed, ShmReplayError
@@ -19,12 +19,29 @@ from ._shard import Reply, Shard, pack
 Request = tuple[str, tuple[Any, ...], dict[str, Any]]  # a method, and its arguments
 NOTHING: Request = ("nothing", (), {})
 UNREACHABLE_SECONDS = 60  # before a shard that Ray has not declared dead is given up
+LOSSES = (
+    exceptions.RayActorError,
+    exceptions.ActorUnschedulableError,
+    exceptions.NodeDiedError,
+    exceptions.OutOfMemoryError,  # Ray's memory monitor killed the actor
+)
 
 
-def live_nodes() -> list[str]:
+def chosen_nodes(nodes: Iterable[str] | None) -> list[str]:
+    """The ids of these nodes, or by default of all that are alive."""
     if not ray.is_initialized():
         raise RuntimeError("call ray.init() before making a ShardedBuffer")
-    return sorted(node["NodeID"] for node in ray.nodes() if node["Alive"])  # type: ignore[no-untyped-call]
+    alive = sorted(node["NodeID"] for node in ray.nodes() if node["Alive"])  # type: ignore[no-untyped-call]
+    if nodes is None:
+        return alive
+    if isinstance(nodes, str) or not isinstance(nodes, Iterable):
+        raise TypeError(f'nodes must be a list of ids, each a "NodeID" of ray.nodes(): {nodes!r}')
+    nodes = list(nodes)
+    if unknown := [node for node in nodes if node not in alive]:
+        raise ValueError(f'{unknown[0]!r} is not the "NodeID" of a live node in ray.nodes()')
+    if not nodes or len(set(nodes)) < len(nodes):
+        raise ValueError(f"nodes must name at least one node, and each only once: {nodes}")
+    return nodes
 
 
 @dataclass
@@ -53,7 +70,7 @@ def _answer(member: Member, request: Request, reference: Any) -> Reply:
         try:
             reply: Reply = pickle.loads(ray.get(reference))
             return reply
-        except ActorUnavailableError:
+        except exceptions.ActorUnavailableError:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.2)
@@ -80,11 +97,11 @@ class Cluster:
             try:
                 reply = replies[index] = _answer(member, requests[index], reference)
                 member.size, member.mass = reply.size, reply.mass
-            except (RayActorError, ActorUnschedulableError):
+            except LOSSES as error:
                 if self.members.pop(index, None) and self.members and not self.closed:
                     warnings.warn(
-                        f"the shard on node {member.node} is lost, with its {member.size:,} rows; "
-                        "the others carry on",
+                        f"the shard on node {member.node} is lost ({type(error).__name__}), with "
+                        f"its {member.size:,} rows; the others carry on",
                         stacklevel=5,
                     )
         if not self.members:

@@ -32,9 +32,11 @@ class Draw:
         count: int,
         by_priority: bool,
         rng: np.random.Generator,
+        paused: int | None,
     ) -> None:
+        """`paused` is a shard that must not be waited for, since the caller has paused it."""
         self._cluster, self._request, self._count = cluster, request, count
-        self._by_priority, self._rng = by_priority, rng
+        self._by_priority, self._rng, self._paused = by_priority, rng, paused
         self._offset = rng.random()  # rounds the split up or down, without bias
         self._parts: dict[int, tuple[int, TransitionBatch]] = {}  # each with its number of items
         self._unable: dict[int, Exception] = {}  # shards with no row that suits
@@ -66,6 +68,11 @@ class Draw:
         limited = None
         for i, reply in self._cluster.replies(requests).items():
             if isinstance(reply.error, RateLimited):
+                if i == self._paused:
+                    raise RuntimeError(
+                        "this thread is inside local().paused(), so the rate limit would hold its "
+                        "draw back forever; draw from local(), or after the block"
+                    )
                 limited = reply.error
             elif isinstance(reply.error, NotEnoughData):
                 self._unable[i] = reply.error

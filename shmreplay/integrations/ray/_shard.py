@@ -111,7 +111,8 @@ class Shard:
     def start_fill(self, *args: Any, **options: Any) -> None:
         """In a thread, so that the shard can still answer. Ray's threads rule out forking."""
         self.stop_fill()
-        pool, handle = ThreadPoolExecutor(1), ReplayBuffer.attach(self.buffer.name)
+        handle = ReplayBuffer.attach(self.buffer.name, lock_timeout=self.buffer._store.lock_timeout)
+        pool = ThreadPoolExecutor(1)
         options |= {"progress": False, "start_method": "spawn"}
         self._filling = handle, pool.submit(fill, handle, *args, **options)
         pool.shutdown(wait=False)

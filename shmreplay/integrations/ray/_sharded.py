@@ -9,7 +9,7 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,18 +31,20 @@ from ..._schema import Schema
 from ..._spec import Spec
 from ..._store import SHARD_KEYS, entropy
 from ..._tree import map_leaves
-from ._cluster import Cluster, live_nodes
+from .._pause import is_in_own_pause
+from ._cluster import Cluster, chosen_nodes
 from ._draws import Draw
 
 _NEVER = threading.Event()
 
 
 class ShardedBuffer:
-    """A `ReplayBuffer` on each live node of a Ray cluster, which together sample as one.
+    """A `ReplayBuffer` on each node of a Ray cluster, which together sample as one.
 
     The arguments are those of `ReplayBuffer`, without `name` and `persist`. `capacity` is for all
-    the shards, while a `limit` applies to each. Pass the handle to tasks and actors, and have them
-    write to `local()`. If a node is lost, each handle warns once and goes on with the others.
+    the shards, while a `limit` applies to each. `nodes` are the ids of those that get a shard, by
+    default all that are alive. Pass the handle to tasks and actors, and have them write to
+    `local()`. If a node is lost, each handle warns once and goes on with the others.
     """
 
     def __init__(
@@ -52,16 +54,17 @@ class ShardedBuffer:
         action_space: Any,
         *,
         extras: Mapping[str, Any] | None = None,
+        nodes: Iterable[str] | None = None,
         seed: int | None = None,
         lock_timeout: float = 30.0,
         **options: Any,
     ) -> None:
-        nodes = live_nodes()
+        nodes = chosen_nodes(nodes)
         capacity = whole("capacity", capacity, len(nodes), len(nodes) * _core.MAX_CAPACITY)
         schema = Schema(observation_space, action_space, extras)
         salt, chosen = entropy(seed)[1], Options(**options)
         specs = [Spec(share, schema, chosen, salt) for share in _divide(capacity, [1] * len(nodes))]
-        with self._starting(nodes, seed) as seeds:
+        with self._starting(nodes, seed, lock_timeout) as seeds:
             requests = {
                 i: ("create", (i, spec), {"seed": seeds[i], "lock_timeout": lock_timeout})
                 for i, spec in enumerate(specs)
@@ -70,8 +73,10 @@ class ShardedBuffer:
                 self._enrol(i, name, specs[i])
 
     @contextmanager
-    def _starting(self, nodes: list[str], seed: int | None) -> Iterator[list[int]]:
-        self._rng = np.random.default_rng(seed)
+    def _starting(
+        self, nodes: list[str], seed: int | None, lock_timeout: float
+    ) -> Iterator[list[int]]:
+        self._rng, self._lock_timeout = np.random.default_rng(seed), lock_timeout
         self._local: ReplayBuffer | None = None
         self._is_creator, self._n_shards, self._lost_updates = True, len(nodes), 0
         self._cluster = Cluster(nodes)
@@ -94,14 +99,20 @@ class ShardedBuffer:
 
     @classmethod
     def load(
-        cls, folder: str | os.PathLike[str], *, seed: int | None = None, **options: Any
+        cls,
+        folder: str | os.PathLike[str],
+        *,
+        nodes: Iterable[str] | None = None,
+        seed: int | None = None,
+        lock_timeout: float = 30.0,
+        **options: Any,
     ) -> ShardedBuffer:
-        """The shards that `save` wrote, each on a node that can see its file.
+        """The shards that `save` wrote, each on one of `nodes` that can see its file.
 
         Keys stay valid. `options` are those of `ReplayBuffer.load`, for each shard. With fewer
         nodes than files, some hold several shards; with more, some hold none.
         """
-        folder, nodes, self = os.path.abspath(folder), live_nodes(), cls.__new__(cls)
+        folder, nodes, self = os.path.abspath(folder), chosen_nodes(nodes), cls.__new__(cls)
         scouts = Cluster(nodes)
         try:
             seen = scouts.ask_all("list_files", folder)
@@ -117,7 +128,8 @@ class ShardedBuffer:
         for file in files:
             homes.append(min((nodes[i] for i in seen if file in seen[i]), key=homes.count))
 
-        with self._starting(homes, seed) as seeds:
+        options["lock_timeout"] = lock_timeout
+        with self._starting(homes, seed, lock_timeout) as seeds:
             paths = [os.path.join(folder, file) for file in files]
             requests = {
                 i: ("load", (path,), {"seed": seeds[i], **options}) for i, path in enumerate(paths)
@@ -137,6 +149,7 @@ class ShardedBuffer:
 
     def save(self, folder: str | os.PathLike[str], *, compress: bool = False) -> None:
         """Have each node write `shard-I-of-N.npz` into `folder`, as that node sees it."""
+        self._refuse_own_pause("save")
         path = os.path.join(os.path.abspath(folder), "shard-")
         self._cluster.ask(
             {
@@ -162,10 +175,25 @@ class ShardedBuffer:
             ]
             if not names:
                 raise BufferNotFound(
-                    f"node {node} has no shard; it had none when the buffer was made"
+                    f"node {node} has no shard; run this on one of "
+                    f"{sorted({member.node for member in self._cluster.members.values()})}"
                 )
-            self._local = ReplayBuffer.attach(names[0])
+            self._local = ReplayBuffer.attach(names[0], lock_timeout=self._lock_timeout)
         return self._local
+
+    def _paused_shard(self) -> int | None:
+        """The shard whose `local().paused()` this thread is inside, if there is one."""
+        if self._local is None or not is_in_own_pause(self._local):
+            return None
+        members = self._cluster.members.copy()
+        return next((i for i, member in members.items() if member.name == self._local.name), None)
+
+    def _refuse_own_pause(self, call: str) -> None:
+        if self._paused_shard() is not None:
+            raise RuntimeError(
+                f"this thread is inside local().paused(), so its shard would wait forever to "
+                f"{call}; {call} after the block"
+            )
 
     def close(self) -> None:
         """Detach. The creating handle also removes every shard, and ends their workers."""
@@ -205,6 +233,7 @@ class ShardedBuffer:
         **options: Any,
     ) -> FillResult:
         """Run `shmreplay.fill` on every node at once. `size` is in all, and `workers` for each."""
+        self._refuse_own_pause("fill")
         started, before = time.perf_counter(), self.stats()
         size = self.capacity if size is None else whole("size", size, 1, self.capacity)
         source = EnvSource(env, options.get("env_kwargs"))
@@ -291,12 +320,14 @@ class ShardedBuffer:
         timeout = None if timeout is None else real("timeout", timeout, 0, math.inf)
         stopping = options.pop("_stopping", _NEVER)  # prefetch's way to end a wait
         priority = self._spec.options.priority if method == _core.STRATIFIED else None
+        may_wait_forever = self._spec.options.limit is not None and timeout in (None, math.inf)
         draw = Draw(
             self._cluster,
             lambda count: (call, (count, *args), {**options, "timeout": 0}),
             whole("batch_size", batch_size),
             priority is not None,
             self._rng,
+            self._paused_shard() if may_wait_forever else None,
         )
         draw.collect(min_size, timeout, stopping)
         beta = options.get("beta")
