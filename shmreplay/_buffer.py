@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -17,6 +17,7 @@ from ._batch import TransitionBatch
 from ._checks import as_keys, priority_update
 from ._dataset import CopiedRows, Dataset, LiveRows
 from ._errors import SchemaError, ShmReplayError
+from ._interrupts import deferred
 from ._options import Options, Proportional, Rank, RateLimit, SharedFrames
 from ._schema import Schema
 from ._spec import Spec
@@ -85,9 +86,22 @@ class ReplayBuffer(Adding, Trajectories):
     ) -> None:
         schema = Schema(observation_space, action_space, extras)
         spec = Spec(capacity, schema, Options(priority, frames, limit, on_full), entropy(seed)[1])
-        self._hold(
-            Store.create(spec, name=name, persist=persist, seed=seed, lock_timeout=lock_timeout)
+        self._create(
+            Store.create, spec, name=name, persist=persist, seed=seed, lock_timeout=lock_timeout
         )
+
+    def _create(self: Self, create: Callable[..., Store], *args: Any, **options: Any) -> Self:
+        """Hold a new store. After Ctrl-C at any moment, there is none."""
+        store = None
+        try:
+            with deferred():
+                store = create(*args, **options)
+                self._hold(store)
+        except BaseException:
+            if store:
+                store.discard()
+            raise
+        return self
 
     def _hold(self: Self, store: Store) -> Self:
         self._store, self._schema = store, store.spec.schema
@@ -147,7 +161,7 @@ class ReplayBuffer(Adding, Trajectories):
         """
         from ._files.load import load
 
-        return cls._on(load(path, capacity, fields, options))
+        return cls.__new__(cls)._create(load, path, capacity, fields, options)
 
     def save(self, path: str | os.PathLike[str], *, compress: bool = False) -> None:
         """Write an `.npz` file at exactly `path`, atomically and durably. Writers wait meanwhile.

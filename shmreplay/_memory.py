@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ._cgroups import groups
@@ -24,6 +25,22 @@ def check_room(size: int, folder: Path) -> None:
             "free; lower the capacity, use SharedFrames for pixels, or raise the limit "
             "(Docker: --memory and --shm-size)"
         )
+
+
+@contextmanager
+def explaining_limits(what: str) -> Iterator[None]:
+    """Report a refused mapping or allocation as `OutOfSharedMemory`."""
+    try:
+        yield
+    except OutOfSharedMemory:
+        raise
+    except (MemoryError, OSError) as error:
+        if isinstance(error, OSError) and error.errno != errno.ENOMEM:
+            raise
+        raise OutOfSharedMemory(
+            f"this process was refused the memory for {what}; raise its limit on address space "
+            "(ulimit -v), or lower the capacity"
+        ) from error
 
 
 def no_room_in(folder: Path, size: int) -> OutOfSharedMemory:

@@ -12,14 +12,15 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _core
+from . import _core, _janitor
 from ._errors import BufferExists, BufferNotFound, FormatError
+from ._interrupts import checkpoint
 from ._memory import check_room, no_room_in
 
 FOLDER = Path("/dev/shm")
@@ -71,36 +72,54 @@ def try_lock(fd: int, *, exclusive: bool) -> bool:
     return True
 
 
-def create(name: str, size: int) -> None:
-    """Make an empty segment, which Python's resource tracker removes if this process is killed."""
+@contextmanager
+def drafted(name: str, size: int) -> Iterator[tuple[str, int]]:
+    """The temporary name and the descriptor of an empty segment, to `publish` as `name`.
+
+    Only the temporary name, which is never used again, is known to Python's resource tracker.
+    """
+    from multiprocessing import resource_tracker
     from multiprocessing.shared_memory import SharedMemory
 
-    check_name(name)
-    taken = BufferExists(
+    if os.path.lexists(FOLDER / check_name(name)):
+        raise _taken(name)
+    check_room(size, FOLDER)
+    draft = f"shmreplay-draft-{os.urandom(8).hex()}"
+    _janitor.watch(_path(draft), _janitor.ANY)
+    try:
+        # The tracker complains of a name that it lacks, and a failing SharedMemory unregisters it.
+        resource_tracker.register(f"/{draft}", "shared_memory")
+        SharedMemory(draft, create=True, size=size).close()
+        with opened(draft) as fd:
+            fcntl.flock(fd, fcntl.LOCK_SH)
+            yield draft, fd
+    finally:
+        give_up(draft, _janitor.ANY)
+        resource_tracker.register(f"/{draft}", "shared_memory")
+        resource_tracker.unregister(f"/{draft}", "shared_memory")
+
+
+def publish(draft: str, name: str, inode: int) -> None:
+    """Give a segment its name, which goes when this process ends, unless told to `persist`."""
+    _janitor.watch(_path(name), inode)
+    try:
+        os.link(FOLDER / draft, FOLDER / name)
+    except FileExistsError:
+        raise _taken(name) from None
+
+
+def _taken(name: str) -> BufferExists:
+    return BufferExists(
         f"the name {name!r} is taken; attach to it with ReplayBuffer.attach, remove it with "
         f"`shmreplay rm {name}`, or choose another"
     )
-    if os.path.lexists(FOLDER / name):
-        raise taken
-    check_room(size, FOLDER)
-    try:
-        SharedMemory(name, create=True, size=size).close()
-    except FileExistsError:
-        raise taken from None
-
-
-def untrack(name: str) -> None:
-    from multiprocessing import resource_tracker
-
-    # The tracker complains about a name that it does not have, so make sure that it does.
-    resource_tracker.register(f"/{name}", "shared_memory")
-    resource_tracker.unregister(f"/{name}", "shared_memory")
 
 
 def reserve(fd: int, memory: NDArray[np.uint8]) -> None:
     """Allocate every page now, so that a full /dev/shm is an error here and not a SIGBUS later."""
     use_huge_pages = True
     for start in range(0, len(memory), RESERVE_STEP):
+        checkpoint()
         part = memory[start : start + RESERVE_STEP]
         whole_pages = len(part) - len(part) % _core.HUGE_PAGE
         if use_huge_pages and whole_pages:
@@ -120,16 +139,25 @@ def allocate(fd: int, offset: int, size: int) -> None:
         raise
 
 
-def names(name: str, inode: int | None) -> bool:
-    """Whether a name still leads to that segment, or for `None`, to any."""
-    try:
-        return inode in (None, os.lstat(FOLDER / name).st_ino)
-    except FileNotFoundError:
-        return False
+def names(name: str, inode: int) -> bool:
+    """Whether a name still leads to that segment."""
+    return _janitor.leads_to(_path(name), inode)
 
 
-def remove(name: str, inode: int | None) -> None:
+def remove(name: str, inode: int) -> None:
     """Remove a name, unless it has since been given to another segment."""
-    with suppress(FileNotFoundError):
-        if names(name, inode):
-            os.unlink(FOLDER / name)
+    _janitor.remove(_path(name), inode)
+
+
+def persist(name: str, inode: int) -> None:
+    _janitor.forget(_path(name), inode)
+
+
+def give_up(name: str, inode: int) -> None:
+    """`remove`, for the creator."""
+    remove(name, inode)
+    _janitor.forget(_path(name), inode)
+
+
+def _path(name: str) -> str:
+    return f"{FOLDER}/{name}"

@@ -7,7 +7,7 @@ import math
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,16 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _core, _segment
 from ._checks import real, whole
-from ._errors import BufferClosed, BufferNotFound, FormatError, LockTimeout, OutOfSharedMemory
+from ._errors import (
+    BufferClosed,
+    BufferExists,
+    BufferNotFound,
+    FormatError,
+    LockTimeout,
+    OutOfSharedMemory,
+)
 from ._header import READY, Header, read_flags, read_header
+from ._memory import explaining_limits
 from ._spec import Spec
 
 SHARD_KEYS = 2**48  # shard i of a ShardedBuffer counts its keys from i times this
@@ -72,7 +80,7 @@ class Store:
         self.layout = Layout(*self.core.layout())
         self.nbytes = header.size + self.layout.size
         self._memory: NDArray[np.uint8] | None = None
-        self._inode: int | None = None
+        self._inode = -1  # no segment's
 
     @classmethod
     def create(
@@ -91,31 +99,47 @@ class Store:
         identity = os.urandom(8).hex()
         is_named, name = name is not None, f"shmreplay-{identity}" if name is None else name
         store = cls(name, Header(spec, identity, bool(persist)), seed, lock_timeout)
-        _segment.create(name, store.nbytes)
         try:
-            with _segment.opened(name) as fd:
-                fcntl.flock(fd, fcntl.LOCK_SH)
-                _segment.allocate(fd, 0, store.header.size)
-                store.header.write(fd, ready=False)
-                _segment.reserve(fd, store._map(fd))
-                (populate or Store.start)(store)
-                store.header.write(fd, ready=True)
+            with explaining_limits(f"a buffer of {store.nbytes:,} bytes"):
+                store._build(populate or Store.start)
         except BaseException:
-            store.close()
-            _give_up_name(name, store._inode)
+            store.discard()
             raise
         if persist:
-            _segment.untrack(name)
+            _segment.persist(name, store._inode)
         else:
             # Unlike atexit, this also runs in a child process. A negative priority runs it after
             # the children have been joined, so that those still starting can attach.
-            store._give_up_name = Finalize(None, _give_up_name, (name, store._inode), None, -1)
+            store._give_up_name = Finalize(None, _segment.give_up, (name, store._inode), None, -1)
             store._name_is_known = is_named
         return store
 
+    def _build(self, populate: Callable[[Store], None]) -> None:
+        with ExitStack() as stack:
+            # By the time that it has its name, a segment is marked as ours and as in use.
+            with _segment.drafted(self.name, self.nbytes) as (draft, fd):
+                self._inode = os.fstat(fd).st_ino
+                _segment.allocate(fd, 0, self.header.size)
+                self.header.write(fd, ready=False)
+                _segment.publish(draft, self.name, self._inode)
+                # A mapping is listed under the name that it was opened by.
+                fd = stack.enter_context(_segment.opened(self.name))
+                if os.fstat(fd).st_ino != self._inode:
+                    raise BufferExists(f"another buffer took the name {self.name!r} meanwhile")
+                fcntl.flock(fd, fcntl.LOCK_SH)
+            _segment.reserve(fd, self._map(fd))
+            populate(self)
+            self.header.write(fd, ready=True)
+
+    def discard(self) -> None:
+        """Undo `create`, however far it got."""
+        self.close()
+        if self._inode >= 0:
+            _segment.give_up(self.name, self._inode)
+
     @classmethod
     def attach(cls, name: str, *, seed: int | None = None, lock_timeout: float = 30.0) -> Store:
-        with _segment.opened(name) as fd:
+        with _segment.opened(name) as fd, explaining_limits(f"the buffer {name!r}"):
             _wait_for_creator(fd, real("lock_timeout", lock_timeout, 0, math.inf))
             header = read_header(fd, name)
             try:
@@ -226,15 +250,20 @@ class Store:
 
 
 def _reattach(name: str, identity: str, lock_timeout: float) -> Store:
-    store = Store.attach(name, lock_timeout=lock_timeout)
+    advice = (
+        "A pickle holds only a buffer's name, not its rows: keep the creating handle open while "
+        "others unpickle it, or keep the rows with buffer.save(path) and ReplayBuffer.load(path)"
+    )
+    try:
+        store = Store.attach(name, lock_timeout=lock_timeout)
+    except BufferNotFound:
+        raise BufferNotFound(f"no buffer is named {name!r} any more. {advice}") from None
     if store.header.identity != identity:
-        raise BufferNotFound(f"the buffer named {name!r} is gone, and another has taken its name")
+        store.close()
+        raise BufferNotFound(
+            f"the buffer named {name!r} is gone, and another has taken its name. {advice}"
+        )
     return store
-
-
-def _give_up_name(name: str, inode: int | None) -> None:
-    _segment.remove(name, inode)
-    _segment.untrack(name)
 
 
 def _wait_for_creator(fd: int, timeout: float) -> None:
@@ -242,7 +271,7 @@ def _wait_for_creator(fd: int, timeout: float) -> None:
     deadline = time.monotonic() + timeout
     while time.monotonic() <= deadline:
         flags = read_flags(fd)
-        if flags is None:  # a creator marks its segment within moments
+        if flags is None:  # earlier versions name a segment just before they mark it
             info = os.fstat(fd)
             if info.st_blocks or time.time() - info.st_ctime > 1:
                 break

@@ -183,12 +183,11 @@ def test_rm_leaves_other_programs_segments_alone(name, make):
 def test_clean_removes_only_our_abandoned_segments():
     code = """
         import subprocess
-        from multiprocessing import resource_tracker
         def make(name, **options):
             return sr.ReplayBuffer(4, sr.Field(), sr.Field(), name=name, **options)
-        if os.fork() == 0:  # a creator that dies along with its resource tracker
+        if os.fork() == 0:  # a creator that dies along with its janitor
+            sr._janitor.watch = lambda *_: None
             kept = [make("abandoned"), make("orphan-in-use"), make("persistent", persist=True)]
-            os.kill(resource_tracker._resource_tracker._pid, 9)
             os.kill(os.getpid(), 9)
         os.wait()
         kept = [make("in-use"), sr.ReplayBuffer.attach("orphan-in-use").view()]

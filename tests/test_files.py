@@ -3,6 +3,7 @@ import json
 import os
 import resource
 import signal
+import struct
 import tracemalloc
 import zipfile
 
@@ -11,6 +12,7 @@ import pytest
 from gymnasium import spaces
 
 import shmreplay as sr
+from shmreplay._cli import main
 from shmreplay._files import npz
 
 from .support import (
@@ -22,6 +24,7 @@ from .support import (
     everything,
     exists,
     run,
+    run_script,
     running,
 )
 
@@ -259,9 +262,72 @@ def test_names_can_be_mapped_and_unused_arrays_are_named(path):
 @pytest.mark.parametrize("on_full", ["overwrite", "reject"])
 def test_a_foreign_episode_that_lost_its_start_is_not_complete(path, on_full):
     np.savez(path, **clean_arrays())
-    with pytest.warns(UserWarning, match="newest 15"):
+    with pytest.warns(UserWarning, match="only the last 15"):
         loaded = load(path, capacity=15, on_full=on_full, frames=sr.SharedFrames(spare=0.5))
     assert [len(episode) for episode in loaded.episodes()] == [10]
+
+
+def save_as_mbrl(path, steps, flagged=True, arrange=lambda array: array):
+    """A ring of 20 rows, with room to finish an episode. Step s of episode e sees 100 e + s."""
+    slots, closed, start, done = {}, [], 0, 0
+    for episode, length in enumerate([7, 6, 9, 4, 8, 5, 3, 9, 6, 8]):
+        taken = min(length, steps - done)
+        for step in range(taken):
+            slots[start + step] = (100 * episode + step, flagged and step == length - 1)
+        stop, done = start + taken, done + taken
+        reach = stop + (0 < taken < length)  # an open episode also claims its next slot
+        closed = [(a, b) for a, b in closed if not start <= a < reach]
+        if taken < length:
+            break
+        closed.append((start, stop))
+        start = stop if stop < 20 else 0
+    ids, flags = map(np.array, zip(*slots.values(), strict=True))
+    obs = arrange(np.stack([ids, ids], 1).astype("f4"))
+    arrays = {"obs": obs, "action": ids, "next_obs": obs + 1, "reward": ids, "terminated": flags}
+    np.savez(path, **arrays, trajectory_indices=closed)
+    still_open = list(range(100 * episode, 100 * episode + taken))
+    return ids.tolist(), [ids[a:b].tolist() for a, b in closed], still_open
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("arrange", [np.ascontiguousarray, np.asfortranarray])
+def test_an_mbrl_lib_ring_is_put_in_order_and_its_stubs_are_no_episodes(path, arrange):
+    for steps in range(7, 65):
+        ids, closed, still_open = save_as_mbrl(path, steps, arrange=arrange)
+        newest = [*np.concatenate(closed), *still_open]
+        with load(path) as loaded:
+            rows = everything(loaded)
+            assert sorted(rows.action) == sorted(ids)
+            assert (rows.obs[:, 1] == rows.action).all()
+            assert rows.action[-len(newest) :].tolist() == newest
+            assert [episode.action.tolist() for episode in loaded.episodes()] == closed
+        with pytest.warns(UserWarning, match="newest 5"), load(path, capacity=5) as loaded:
+            assert everything(loaded).action.tolist() == newest[-5:]
+
+
+def test_an_mbrl_lib_ring_with_no_flags_is_put_in_order(path):
+    for steps in (26, 28):
+        _, closed, still_open = save_as_mbrl(path, steps, flagged=False)
+        newest = [*np.concatenate(closed), *still_open]
+        with load(path) as loaded:
+            assert everything(loaded).action[-len(newest) :].tolist() == newest
+
+
+@pytest.mark.parametrize(
+    "indices",
+    [
+        [[0, 12], [10, 20]],
+        [[0, 31]],
+        [[-1, 10]],
+        [[20, 30], [10, 20], [0, 10]],
+        [[0.0, 10]],
+        [1, 2],
+    ],
+)
+def test_trajectory_indices_that_describe_no_ring_are_not_used(path, indices):
+    np.savez(path, **clean_arrays(), trajectory_indices=indices)
+    with pytest.warns(UserWarning, match="not used.*trajectory_indices"), load(path) as loaded:
+        assert_same(everything(loaded).obs, clean_arrays()["obs"])
 
 
 def assert_refused(path, name, message, error=sr.FormatError):
@@ -306,6 +372,81 @@ def test_a_header_that_claims_too_much_is_refused(path, name):
         for array in clean_arrays():
             archive.writestr(f"{array}.npy", header.getvalue())
     assert_refused(path, name, "claims")
+
+
+def assert_refused_at_once(path, monkeypatch, capsys):
+    monkeypatch.setattr("shmreplay._segment.check_room", lambda *_: pytest.fail("it took memory"))
+    monkeypatch.setattr("warnings.showwarning", None)  # to be restored, since `main` sets it
+    tracemalloc.start()
+    try:
+        with pytest.raises(sr.FormatError, match="claims"):
+            load(path)
+        assert main(["info", str(path)]) == 1
+        assert tracemalloc.get_traced_memory()[1] < 5e6
+    finally:
+        tracemalloc.stop()
+    assert "claims" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+@pytest.mark.parametrize("lies", [["file_size"], ["file_size", "compress_size"]])
+def test_a_directory_that_claims_too_much_is_refused(path, monkeypatch, capsys, method, lies):
+    header, rows = io.BytesIO(), 25_000_000
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f4", "fortran_order": False, "shape": (rows,)}
+    )
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for array in clean_arrays():
+            archive.writestr(f"{array}.npy", header.getvalue())
+            for size in lies:
+                setattr(archive.filelist[-1], size, header.tell() + 4 * rows)
+    assert_refused_at_once(path, monkeypatch, capsys)
+
+
+def test_a_huge_array_header_is_not_read(path, monkeypatch, capsys):
+    header = np.lib.format.magic(2, 0) + struct.pack("<I", 2**24) + b" " * 2**24
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for array in clean_arrays():
+            archive.writestr(f"{array}.npy", header if array == "obs" else b"")
+    assert_refused_at_once(path, monkeypatch, capsys)
+
+
+def test_the_most_compressible_file_still_loads(path, monkeypatch):
+    monkeypatch.undo()
+    obs, zeros = np.zeros((4, 2**23), "u1"), np.zeros(4)
+    np.savez_compressed(path, obs=obs, action=zeros, next_obs=obs, reward=zeros, terminated=zeros)
+    with load(path) as loaded:
+        assert len(loaded) == 4
+
+
+def test_a_named_pipe_is_refused_without_a_wait(path, name):
+    os.mkfifo(path)
+    assert_refused(path, name, "not an .npz")
+
+
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer needs address space")
+@pytest.mark.parametrize("room", [8, 68], ids=["no room to map", "no room for a thread"])
+def test_a_limit_on_address_space_is_out_of_shared_memory(make, path, name, room):
+    buffer = make(1000, sr.Field(8000))
+    buffer.save(path)
+    code = f"""
+        import psutil, resource, threading, shmreplay._files.load
+        sr.ReplayBuffer(4, sr.Field(), sr.Field()).close()
+        threading.stack_size(2**24)
+        limit = psutil.Process().memory_info().vms + {room} * 2**20
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        calls = [
+            lambda: sr.ReplayBuffer.load({str(path)!r}, name={name!r}),
+            lambda: sr.ReplayBuffer(2000, sr.Field(8000), sr.Field(), name={name!r}),
+            lambda: [sr.ReplayBuffer.attach({buffer.name!r}) for _ in range(2)],
+        ]
+        for call in calls:
+            try:
+                call()
+            except sr.OutOfSharedMemory as error:
+                print("ulimit -v" in str(error), os.path.exists("/dev/shm/{name}"))
+    """
+    assert run_script(code).splitlines() == ["True False"] * 3
 
 
 def with_capacity(arrays, capacity):

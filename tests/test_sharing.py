@@ -107,7 +107,15 @@ def test_a_name_that_is_used_again_belongs_to_the_new_buffer(make, name):
     make(7, name=name)
     old.close()
     assert sr.ReplayBuffer.attach(name).capacity == 7
-    with pytest.raises(sr.BufferNotFound, match="another"):
+    with pytest.raises(sr.BufferNotFound, match="another.*save"):
+        pickle.loads(handle)
+
+
+def test_a_pickle_that_outlived_its_buffer_says_how_to_keep_rows(make):
+    buffer = make()
+    handle = pickle.dumps(buffer)
+    buffer.close()
+    with pytest.raises(sr.BufferNotFound, match=r"pickle holds only a buffer's name.*save\("):
         pickle.loads(handle)
 
 

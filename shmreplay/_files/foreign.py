@@ -12,7 +12,7 @@ from .._options import Options
 from .._schema import STANDARD, Schema
 from .._spec import Spec
 from .._store import Store
-from . import npz
+from . import mbrl, npz
 
 D4RL = ("observations", "actions", "next_observations", "rewards", "terminals", "timeouts")
 
@@ -21,7 +21,6 @@ class ForeignFile:
     def __init__(self, archive: npz.Reader, fields: Mapping[str, str], salt: int) -> None:
         self._label = archive.label
         names = _match_names(archive, fields)
-        self.unused = [name for name in archive.names if name not in names.values()]
         self._arrays = {ours: archive.open(theirs) for ours, theirs in names.items()}
         lengths = {names[ours]: array.shape[:1] for ours, array in self._arrays.items()}
         if len(set(lengths.values())) > 1 or () in lengths.values():
@@ -38,19 +37,27 @@ class ForeignFile:
             raise FormatError(f"{archive.label} cannot be loaded: {error}") from None
         self.spec = Spec(min(max(self.count, 1), _core.MAX_CAPACITY), schema, Options(), salt)
 
+        by_age = mbrl.runs_by_age(archive, self._arrays)
+        self._runs = by_age or [mbrl.Run(0, self.count)]
+        self.end = "newest" if by_age else "last"  # a ring that was saved as it lay has no order
+        used = {*names.values(), *([mbrl.TRAJECTORIES] if by_age else [])}
+        self.unused = [name for name in archive.names if name not in used]
+
     def populate(self, store: Store) -> None:
         store.start()
         # Rows that do not fit pass through too, so that the oldest kept is no false episode start.
         stream = _core.Stream(store.core, overwrite=True)
         arrays = list(self._arrays.values())
         with npz.bar_if_slow("load", sum(array.nbytes for array in arrays)) as bar:
-            for _, chunks in npz.in_step(arrays, bar):
-                given: dict[str, Any] = dict(zip(self._arrays, chunks, strict=True))
-                values = tuple(given.get(name, False) for name in store.spec.schema.fields)
-                try:
-                    stream.extend(len(chunks[0]), True, None, None, *values)
-                except SchemaError as error:
-                    raise FormatError(f"{self._label} cannot be loaded: {error}") from None
+            for start, stop, consecutive in self._runs:
+                stream.cut()
+                for _, chunks in npz.in_step(arrays, bar, start, stop):
+                    given: dict[str, Any] = dict(zip(self._arrays, chunks, strict=True))
+                    values = tuple(given.get(name, False) for name in store.spec.schema.fields)
+                    try:
+                        stream.extend(len(chunks[0]), consecutive, None, None, *values)
+                    except SchemaError as error:
+                        raise FormatError(f"{self._label} cannot be loaded: {error}") from None
 
 
 def _match_names(archive: npz.Reader, fields: Mapping[str, str]) -> dict[str, str]:

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from .._memory import explaining_limits
 from .._options import Options
 from .._spec import Spec
 from .._store import Store, entropy
@@ -33,7 +34,7 @@ def load(
         raise TypeError(f"fields must map our names to the file's, not be {fields!r}")
     overrides = {name: options.pop(name) for name in BUFFER_OPTIONS if name in options}
 
-    with npz.Reader(path) as archive:
+    with explaining_limits(repr(os.fsdecode(path))), npz.Reader(path) as archive:
         file: NativeFile | ForeignFile
         if METADATA in archive.names:
             file = NativeFile(archive)
@@ -49,11 +50,11 @@ def load(
             file.populate(store)
             # Warning in here means that one which is raised as an error leaves no segment.
             if (kept := store.status().size) < file.count:
-                message = f"only the newest {kept:,} of the {file.count:,} rows in {archive.label}"
-                warnings.warn(f"{message} fit in this capacity", stacklevel=5)
+                which = f"{file.end} {kept:,} of the {file.count:,} rows in {archive.label}"
+                warnings.warn(f"only the {which} fit in this capacity", stacklevel=7)
             if file.unused:
                 warnings.warn(
-                    f"these arrays of {archive.label} were not used: {file.unused}", stacklevel=5
+                    f"these arrays of {archive.label} were not used: {file.unused}", stacklevel=7
                 )
 
         return Store.create(spec, populate=populate, **options)

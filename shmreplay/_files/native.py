@@ -20,6 +20,7 @@ from .._checks import whole
 from .._errors import FormatError
 from .._field import Field
 from .._header import MAX_JSON_BYTES
+from .._interrupts import allowed, deferred
 from .._spec import Spec, decoding
 from .._store import Store
 from . import npz
@@ -87,7 +88,8 @@ def _renumbering(kept: NDArray[np.bool_]) -> NDArray[np.uint32]:
 
 def save(store: Store, path: str | os.PathLike[str], compress: bool) -> None:
     spec = store.spec
-    with replacing(path) as file, _core.Pause(store.core):
+    # Ctrl-C comes at a checkpoint, except that it ends the wait for the pause at once.
+    with deferred(), replacing(path) as file, allowed(), _core.Pause(store.core), deferred():
         status, rows, frames = store.status(), _row_arrays(store), _frame_arrays(store)
         count, first = status.size, (status.tail - status.origin) % spec.capacity
         used = np.zeros(spec.pool_size, bool)
@@ -112,6 +114,8 @@ def save(store: Store, path: str | os.PathLike[str], compress: bool) -> None:
 
 
 class NativeFile:
+    end = "newest"  # what to call the rows that are stored last
+
     def __init__(self, archive: npz.Reader) -> None:
         self._archive = archive
         version = archive.open(VERSION).read_scalar(8)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import os
 import tempfile
@@ -9,9 +10,9 @@ import threading
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -19,10 +20,14 @@ from numpy.typing import DTypeLike, NDArray
 
 from .. import _core
 from .._errors import FormatError
+from .._interrupts import checkpoint
 from .._progress import Bar, progress_bar
 
 CHUNK_BYTES = 2**20  # small enough to stay in the cache between the steps of a copy
 FLUSH_BYTES = 2**25
+MAX_HEADER_BYTES = 10_000  # NumPy's own limit, which it applies only after reading a header
+# The most bytes that one can unpack to. Deflate spends at least two bits on 258 bytes.
+MAX_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 
 
 def rows_per_chunk(row_bytes: int) -> int:
@@ -45,6 +50,7 @@ class Writer:
         with self._archive.open(f"{name}.npy", "w", force_zip64=True) as member:
             npy.write_array_header_1_0(member, header)
             for chunk in chunks:
+                checkpoint()
                 member.write(np.ascontiguousarray(chunk, dtype).reshape(-1).view(np.uint8).data)
                 self._bar.update(chunk.nbytes)
                 self._start_writeback()
@@ -73,7 +79,7 @@ def _parsing(what: str) -> Iterator[None]:
     """zipfile, its codecs and NumPy's header parser raise all sorts of things for bad input."""
     try:
         yield
-    except FormatError:
+    except (FormatError, MemoryError):
         raise
     except Exception as error:
         raise FormatError(
@@ -81,12 +87,17 @@ def _parsing(what: str) -> Iterator[None]:
         ) from None
 
 
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)  # a named pipe would wait for a writer
+
+
 class Reader(ExitStack):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__()
         self.label = repr(os.fsdecode(path))
         with ExitStack() as opening:
-            file = opening.enter_context(open(path, "rb"))
+            file = opening.enter_context(open(path, "rb", opener=_without_waiting))
+            self._size = os.fstat(file.fileno()).st_size
             if file.read(2) != b"PK":
                 raise FormatError(f"{self.label} is not an .npz file, such as numpy.savez writes")
             with _parsing(self.label):
@@ -100,7 +111,24 @@ class Reader(ExitStack):
     def open(self, name: str) -> Array:
         if name not in self._members:
             raise FormatError(f"{self.label} has no array {name!r}; it has {self.names}")
-        return Array(self, self._archive, self._members[name], f"{name!r} in {self.label}")
+        info, label = self._members[name], f"{name!r} in {self.label}"
+        # Memory is reserved by what an array claims, so first see that the file could hold it.
+        packed = max(min(info.compress_size, self._size - info.header_offset), 1)
+        if info.file_size > packed * MAX_EXPANSION.get(info.compress_type, math.inf):
+            raise FormatError(
+                f"{label} is cut short or damaged: it claims {info.file_size:,} bytes, but has at "
+                f"most {packed:,} in the file"
+            )
+        return Array(self, self._archive, info, label)
+
+
+def _read_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    is_first_version = npy.read_magic(member) == (1, 0)
+    prefix = member.read(2 if is_first_version else 4)
+    if (length := int.from_bytes(prefix, "little")) > MAX_HEADER_BYTES:
+        raise ValueError(f"its header claims to be {length:,} bytes long")
+    read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    return read(io.BytesIO(prefix + member.read(length)))
 
 
 class Array:
@@ -113,12 +141,9 @@ class Array:
         with _parsing(label), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about headers from Python 2
             self._member = owner.enter_context(archive.open(info))
-            is_first_version = npy.read_magic(self._member) == (1, 0)
-            read_header = (
-                npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-            )
-            self.shape, fortran_order, self.dtype = read_header(self._member)
-            held = info.file_size - self._member.tell()
+            self.shape, fortran_order, self.dtype = _read_header(self._member)
+            self._header_size = self._member.tell()
+        held = info.file_size - self._header_size
         if self.dtype.hasobject:
             raise FormatError(
                 f"{label} holds pickled objects, which are never loaded; save numbers"
@@ -135,6 +160,7 @@ class Array:
         self._position = 0
 
     def _bytes(self, count: int) -> bytes:
+        checkpoint()
         with _parsing(self.label):
             data = self._member.read(count)
         if len(data) != count:
@@ -145,6 +171,18 @@ class Array:
         if self.shape or not 0 < self.nbytes <= max_bytes or self.dtype.kind not in "iuS":
             raise FormatError(f"{self.label} is damaged: it should be one small value")
         return np.frombuffer(self._bytes(self.nbytes), self.dtype).item()
+
+    def seek(self, row: int) -> None:
+        """By reading up to it, since a jump would turn off the checksum."""
+        if self._by_columns:
+            self._position = row
+        if row < self._position:
+            with _parsing(self.label):
+                self._member.seek(0)
+                self._member.read(self._header_size)
+            self._position = 0
+        while self._position < row:
+            self.read(min(row - self._position, rows_per_chunk(self.row_bytes)))
 
     def read(self, rows: int) -> NDArray[Any]:
         """The next rows, or as many as are left."""
@@ -158,18 +196,22 @@ class Array:
             for start in range(0, self.nbytes, CHUNK_BYTES):
                 self._spool.write(self._bytes(min(CHUNK_BYTES, self.nbytes - start)))
             self._spool.flush()
+        checkpoint()
         whole = np.memmap(self._spool, self.dtype, "r", shape=self.shape, order="F")
         return np.array(whole[self._position - rows : self._position], order="C")
 
 
 def in_step(
-    arrays: list[Array], bar: Bar | None = None
+    arrays: list[Array], bar: Bar | None = None, start: int = 0, stop: int | None = None
 ) -> Iterator[tuple[int, list[NDArray[Any]]]]:
     """Chunks of arrays of one length, each with the number of its first row."""
     rows = rows_per_chunk(sum(array.row_bytes for array in arrays))
-    for start in range(0, arrays[0].shape[0], rows):
-        chunks = [array.read(rows) for array in arrays]
-        yield start, chunks
+    stop = arrays[0].shape[0] if stop is None else stop
+    for first in range(start, stop, rows):
+        for array in arrays:
+            array.seek(first)
+        chunks = [array.read(min(rows, stop - first)) for array in arrays]
+        yield first, chunks
         if bar is not None:
             bar.update(sum(chunk.nbytes for chunk in chunks))
 
@@ -188,6 +230,15 @@ def side_by_side(
 
     with ThreadPoolExecutor(2) as pool:
         try:
-            list(pool.map(read_through, sorted(arrays, key=lambda name: -arrays[name].nbytes)))
+            try:
+                largest_first = sorted(arrays, key=lambda name: -arrays[name].nbytes)
+                reading = {pool.submit(read_through, name) for name in largest_first}
+            except RuntimeError as error:  # there is no room for a thread's stack
+                raise MemoryError from error
+            while reading:
+                done, reading = wait(reading, 0.01, FIRST_EXCEPTION)
+                checkpoint()
+                for future in done:
+                    future.result()
         finally:
             stopping.set()

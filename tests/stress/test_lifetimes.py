@@ -2,16 +2,28 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 import shmreplay as sr
 from shmreplay._header import PREFIX
 
-from ..support import START_METHODS, exists, run, run_script, script, wait_until, with_private_shm
+from ..support import (
+    START_METHODS,
+    exists,
+    run,
+    run_script,
+    running,
+    script,
+    wait_until,
+    with_private_shm,
+)
 
 
 @pytest.mark.parametrize("method", [*START_METHODS, "unrelated"])
@@ -32,6 +44,101 @@ def test_a_killed_creators_segment_is_removed(name):
     code = f"b = sr.ReplayBuffer(4, sr.Field(), sr.Field(), name={name!r}); os.kill(os.getpid(), 9)"
     assert subprocess.run(script(code), capture_output=True).returncode == -9
     wait_until(lambda: not exists(name))
+
+
+def creator(name, then):
+    """A process in a group of its own that has made `name`, then a second buffer, and so on."""
+    code = f"""
+        kept = [sr.ReplayBuffer(4, sr.Field(), sr.Field(), name=n) for n in ({name!r}, None)]
+        {then}
+        print(kept[1].name, flush=True)
+        sys.stdin.read()
+    """
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(script(code), **pipes, text=True, start_new_session=True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_to_the_whole_process_group_leaves_no_segment(name, number):
+    with creator(name, "import signal; signal.signal(signal.SIGHUP, signal.SIG_DFL)") as process:
+        other = process.stdout.readline().strip()
+        os.killpg(process.pid, number)
+        wait_until(lambda: not exists(name) and not exists(other))
+        assert process.stderr.read() == ""
+
+
+def janitor_of(pid):
+    pipes = {os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir()}
+    for process in psutil.process_iter(["cmdline"]):
+        if sr._janitor.__file__ in (process.info["cmdline"] or ()):
+            with suppress(OSError):
+                if os.readlink(f"/proc/{process.pid}/fd/0") in pipes:
+                    return process
+    raise AssertionError("it has no janitor")
+
+
+def wait_for_end(process):
+    with suppress(psutil.NoSuchProcess):
+        wait_until(lambda: process.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_dead_creators_name_is_left_to_its_new_owner(make, name):
+    with creator(name, "os.fork() or os._exit(len(sys.stdin.read()))") as process:
+        other = process.stdout.readline().strip()
+        janitor = janitor_of(process.pid)
+        process.kill()
+        sr.ReplayBuffer.attach(name).unlink()
+        make(7, name=name, persist=True)
+        assert process.communicate() == ("", "")  # the forked child ends
+    wait_for_end(janitor)
+    assert not exists(other)
+    assert sr.ReplayBuffer.attach(name).capacity == 7
+
+
+def test_a_killed_janitor_is_replaced(name):
+    again = f"kept.append(sr.ReplayBuffer(4, sr.Field(), sr.Field(), name={name!r}))"
+    with creator(
+        name, f"[b.close() for b in kept]; print(flush=True); input(); {again}"
+    ) as process:
+        process.stdout.readline()
+        janitor = janitor_of(process.pid)
+        janitor.kill()
+        wait_for_end(janitor)
+        print(file=process.stdin, flush=True)
+        process.stdout.readline()
+        assert exists(name)
+        process.kill()
+    wait_until(lambda: not exists(name))
+
+
+def test_the_janitor_is_nobodys_child_and_ends_with_its_creator(name):
+    with creator(name, "") as process:
+        process.stdout.readline()
+        janitor = janitor_of(process.pid)
+        assert janitor not in psutil.Process(process.pid).children(recursive=True)
+    wait_for_end(janitor)
+
+
+def test_a_killed_forks_own_buffer_goes_while_its_parent_lives(make, name):
+    parents = make()
+    with running(lambda: (make(name=name), os.kill(os.getpid(), signal.SIGKILL))) as child:
+        child.join()
+    wait_until(lambda: not exists(name))
+    assert exists(parents.name)
+
+
+@pytest.mark.parametrize("step", ["allocate", "publish", "reserve"])
+def test_a_creator_killed_halfway_leaves_nothing_even_if_it_would_persist(step):
+    code = f"""
+        if os.fork() == 0:
+            os.setsid()
+            sr._segment.{step} = lambda *_: os.killpg(0, 9)
+            sr.ReplayBuffer(4, sr.Field(), sr.Field(), name="half", persist=True)
+        assert os.wait()[1] == 9
+        while os.listdir("/dev/shm"):
+            time.sleep(0.002)
+    """
+    run_script(code, with_private_shm("16m"))
 
 
 @pytest.mark.parametrize("look_first", [True, False])

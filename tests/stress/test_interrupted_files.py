@@ -1,0 +1,162 @@
+"""Ctrl-C at any moment of creation, `load` and `save`."""
+
+import gc
+import os
+import random
+import signal
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import psutil
+import pytest
+
+import shmreplay as sr
+from shmreplay._files import npz
+
+from ..support import PATIENCE, add_steps, assert_same, everything, exists, running
+from .interrupts import interrupt, moments
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(npz, "CHUNK_BYTES", 400)
+
+
+@pytest.fixture
+def source(make):
+    buffer = make(300, priority=sr.Rank())
+    add_steps(buffer, 300)
+    return buffer
+
+
+@pytest.fixture(params=["create", "persist", "load", "load foreign", "save", "save compressed"])
+def call(request, source, tmp_path, name, monkeypatch):
+    """A long call. Its `undo()` clears up after a success, and `unharmed()` checks a failure."""
+    path, foreign, rows = tmp_path / "rows.npz", tmp_path / "foreign.npz", everything(source)
+    source.save(path)
+    np.savez(foreign, **{field: rows[field] for field in source.fields})
+    spaces, made, drafts = (sr.Field(), sr.Field()), [None], set()
+    watch = sr._janitor.watch
+    monkeypatch.setattr(sr._janitor, "watch", lambda *args: (drafts.add(args[0]), watch(*args)))
+    work = {
+        "create": lambda: sr.ReplayBuffer(4, *spaces, name=name),
+        "persist": lambda: sr.ReplayBuffer(4, *spaces, name=name, persist=True),
+        "load": lambda: sr.ReplayBuffer.load(path, name=name),
+        "load foreign": lambda: sr.ReplayBuffer.load(foreign, name=name),
+        "save": lambda: source.save(path),
+        "save compressed": lambda: source.save(path, compress=True),
+    }[request.param]
+
+    def call():
+        made[0] = work()
+
+    def undo():
+        if made[0] is not None:
+            made[0].unlink()
+            made[0].close()
+            made[0] = None
+
+    def unharmed():
+        assert not exists(name)
+        assert not any(map(os.path.exists, drafts))
+        assert sorted(os.listdir(tmp_path)) == ["foreign.npz", "rows.npz"]
+        with np.load(path) as file:
+            assert_same(file["obs"], rows.obs)
+        source.update([], reward=[], timeout=0)  # the pause has ended
+
+    call.undo, call.unharmed = undo, unharmed
+    return call
+
+
+@contextmanager
+def leaking_nothing():
+    def held():
+        return threading.active_count(), psutil.Process().num_fds(), signal.getsignal(signal.SIGINT)
+
+    gc.collect()
+    before = held()
+    yield
+    assert held() == before
+
+
+def test_ctrl_c_at_chosen_moments_leaves_nothing(call, scaled):
+    chosen = moments(lambda: (call(), call.undo()), scaled(120))
+    interrupted = 0
+    with leaking_nothing():
+        for moment in chosen:
+            if interrupt(call, moment):
+                interrupted += 1
+                call.unharmed()
+            call.undo()
+        call()
+        call.undo()
+    assert interrupted > len(chosen) / 4
+
+
+@contextmanager
+def ctrl_c_after(seconds):
+    """From a timer, so that it also comes during system calls and waits."""
+    with ExitStack() as stack:
+        for number, handler in (
+            (signal.SIGINT, signal.default_int_handler),
+            (signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT)),
+        ):
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        with pytest.raises(KeyboardInterrupt):
+            yield lambda: signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def test_ctrl_c_at_random_times_leaves_nothing(call, scaled):
+    started, rng = time.monotonic(), random.Random(0)
+    call()
+    duration = time.monotonic() - started
+    call.undo()
+    with leaking_nothing():
+        for _ in range(scaled(30)):
+            with ctrl_c_after(rng.uniform(1e-5, duration)) as start:
+                start()
+                call()
+                time.sleep(PATIENCE)
+            call.undo()
+            call.unharmed()
+
+
+def test_ctrl_c_ends_a_saves_wait_for_a_pause(source, tmp_path):
+    reader, writer = os.pipe()
+
+    def pause():
+        with source.paused():
+            os.write(writer, b".")
+            signal.pause()
+
+    with running(pause):
+        os.read(reader, 1)
+        with ctrl_c_after(0.1) as start:
+            start()
+            source.save(tmp_path / "rows.npz")
+    os.close(reader)
+    os.close(writer)
+    assert not os.listdir(tmp_path)
+
+
+def test_ctrl_c_ends_a_save_at_the_next_chunk(source, tmp_path, monkeypatch):
+    chunks = []
+    monkeypatch.setattr(
+        npz.Writer, "_start_writeback", lambda _: chunks.append(signal.raise_signal(signal.SIGINT))
+    )
+    with pytest.raises(KeyboardInterrupt):
+        source.save(tmp_path / "rows.npz")
+    assert (len(chunks), os.listdir(tmp_path)) == (1, [])
+
+
+def test_a_handler_that_does_not_raise_runs_once_and_the_call_goes_on(make, monkeypatch):
+    seen = []
+    monkeypatch.setattr(sr._segment, "check_room", lambda *_: signal.raise_signal(signal.SIGINT))
+    before = signal.signal(signal.SIGINT, lambda number, _: seen.append(number))
+    try:
+        assert len(make()) == 0
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert seen == [signal.SIGINT]
