@@ -83,9 +83,24 @@ def fields_of(space: Any, path: Path) -> Tree:
         if odd := [key for key in space if not isinstance(key, str) and type(key) is not int]:
             raise SchemaError(f"{dotted(path)!r} has the key {odd[0]!r}; use strings or integers")
         return {key: fields_of(part, (*path, key)) for key, part in space.items()}
-    raise SchemaError(
-        f"{dotted(path)!r} is a {type(space).__name__}, which cannot be stored; use a Box, "
-        "Discrete, MultiDiscrete, MultiBinary or Field, or a dict or tuple of them"
+    raise SchemaError(f"{dotted(path)!r} {_why_not_stored(space)}")
+
+
+def _why_not_stored(space: Any) -> str:
+    if any(kind.__module__.startswith("gym.") for kind in type(space).__mro__):
+        return (
+            f"is a {type(space).__name__} of the old `gym` library; use gymnasium.spaces, or wrap "
+            "the environment in Shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0"
+        )
+    if hasattr(getattr(space, "__self__", None), "possible_agents"):
+        return (
+            "is a method of a PettingZoo environment, which has a space for each agent; make the "
+            "buffer from env.observation_space(agent) and env.action_space(agent), and step the "
+            "environment yourself, with a buffer.writer() for each agent"
+        )
+    return (
+        f"is a {type(space).__name__}, which cannot be stored; use a Box, Discrete, "
+        "MultiDiscrete, MultiBinary or Field, or a dict or tuple of them"
     )
 
 

@@ -7,8 +7,8 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,9 @@ from .._buffer import ReplayBuffer
 from .._cgroups import usable_cores
 from .._checks import whole
 from .._errors import BufferClosed, WorkerError
+from .._interrupts import checkpoint, deferred
 from .._writers import MAX_ENVS
+from .background import Background
 from .policy import PolicyFactory, check_factory
 
 if TYPE_CHECKING:
@@ -76,8 +78,6 @@ def fill(
         SchemaError: The environment's fields or shapes are not the buffer's.
         ValueError: The action space or the buffer's extras need a `policy`.
     """
-    from .._progress import progress_bar
-
     started = time.perf_counter()
     _check_buffer(buffer)
     size = buffer.capacity if size is None else whole("size", size, 1, buffer.capacity)
@@ -99,12 +99,10 @@ def fill(
     buffer._store.refuse_own_pause()
     wanted = max(size - before.size, 0)
 
-    with progress_bar("fill", wanted, " steps", show=progress and wanted > 0) as bar:
-        if workers:
-            _fill_in_workers(crew, workers, wanted, buffer, before.added, bar)
-        elif wanted:
-            with _following(crew, bar):
-                crew.run_here(wanted)
+    if wanted and workers:
+        _fill_in_workers(crew, workers, wanted, buffer, before.added, progress)
+    elif wanted:
+        _fill_here(crew, wanted, progress)
     if (reached := len(buffer)) < size:
         warnings.warn(
             f"the buffer stopped at {reached:,} rows of the {size:,} asked for; if short episodes "
@@ -115,23 +113,47 @@ def fill(
 
 
 def _fill_in_workers(
-    crew: Crew, workers: int, wanted: int, buffer: ReplayBuffer, added_before: int, bar: Bar
+    crew: Crew, workers: int, wanted: int, buffer: ReplayBuffer, added_before: int, progress: bool
 ) -> None:
-    try:
-        for index in range(min(workers, wanted)):
-            crew.start(index, wanted // workers + (index < wanted % workers))
-        while crew.busy:
-            crew.poll(POLL_SECONDS)
-            buffer._store.check_open()
+    from .._progress import progress_bar
+
+    with deferred(), progress_bar("fill", wanted, " steps", show=progress) as bar:
+        try:
+            for index in range(min(workers, wanted)):
+                checkpoint()
+                crew.start(index, wanted // workers + (index < wanted % workers))
+            while crew.busy:
+                checkpoint()
+                crew.poll(POLL_SECONDS)
+                buffer._store.check_open()
+                _show(crew, bar)
+                # A worker that was killed may have counted a step that it never stored.
+                if not crew.busy and any(crew.restarts) and not crew.found_full:
+                    missing = added_before + wanted - buffer.stats().added
+                    if missing > 0:
+                        crew.tallies[0].transitions -= missing
+                        crew.start(0, crew.tallies[0].transitions + missing)
+        finally:
+            crew.stop()
+
+
+def _fill_here(crew: Crew, wanted: int, progress: bool) -> None:
+    """A thread keeps the bar up to date, while this one does the work."""
+    from .._progress import progress_bar
+
+    def follow(stopping: threading.Event) -> None:
+        with progress_bar("fill", wanted, " steps", show=progress) as bar:
+            while not stopping.wait(2 * POLL_SECONDS):
+                _show(crew, bar)
             _show(crew, bar)
-            # A worker that was killed may have counted a step that it never stored.
-            if not crew.busy and any(crew.restarts) and not crew.found_full:
-                missing = added_before + wanted - buffer.stats().added
-                if missing > 0:
-                    crew.tallies[0].transitions -= missing
-                    crew.start(0, crew.tallies[0].transitions + missing)
+
+    follower = Background(follow)
+    try:
+        follower.start()
+        crew.run_here(wanted)
+        follower.stop()  # here too, as Ctrl-C may come just before it is deferred
     finally:
-        crew.stop()
+        follower.stop()
 
 
 class Collector:
@@ -169,8 +191,7 @@ class Collector:
             start_method,
         )
         self._buffer, self._progress = buffer, progress
-        self._leaving = threading.Event()
-        self._supervisor: threading.Thread | None = None
+        self._supervisor: Background | None = None
         self._error: BaseException | None = None
         self._final: FillResult | None = None
 
@@ -178,26 +199,36 @@ class Collector:
         if self._supervisor:
             raise RuntimeError("a Collector runs once; make a new one")
         self._started, self._owner = time.perf_counter(), os.getpid()
-        self._supervisor = threading.Thread(target=self._supervise, daemon=True)
+        self._supervisor = Background(self._supervise)
         try:
-            for index in range(len(self._crew.tallies)):
-                self._crew.start(index, None)
-            self._supervisor.start()
+            with deferred():
+                for index in range(len(self._crew.tallies)):
+                    self._crew.start(index, None)
+                    checkpoint()
+                self._supervisor.start()
         except BaseException:
-            self._crew.stop()
+            self._stop()
             raise
         return self
 
     def __exit__(self, kind: object, exception: BaseException | None, trace: object) -> None:
+        try:
+            self._stop()
+        except KeyboardInterrupt:  # it may have come just before it was deferred
+            self._stop()
+            raise
+        if self._error and exception is None and os.getpid() == self._owner:
+            raise self._error
+
+    def _stop(self) -> None:
         if not self._supervisor or os.getpid() != self._owner:
             return
-        self._leaving.set()
-        self._supervisor.join()
-        if self._error:
-            self._buffer._store.core.fail(None)
-        self._final = self.result()
-        if self._error and exception is None:
-            raise self._error
+        with deferred():
+            self._supervisor.stop()
+            self._crew.stop()  # if the supervisor never started
+            if self._error:
+                self._buffer._store.core.fail(None)
+            self._final = self.result()
 
     def result(self) -> FillResult:
         """The totals so far, or after the block, the final ones."""
@@ -209,12 +240,12 @@ class Collector:
             reached = len(self._buffer) == self._buffer.capacity
         return _result(self._crew, seconds, reached)
 
-    def _supervise(self) -> None:
+    def _supervise(self, leaving: threading.Event) -> None:
         from .._progress import progress_bar
 
         try:
             with progress_bar("collect", None, " steps", show=self._progress) as bar:
-                while not self._leaving.wait(POLL_SECONDS):
+                while not leaving.wait(POLL_SECONDS):
                     self._crew.poll(0)
                     _show(self._crew, bar)
         except Exception as error:
@@ -273,22 +304,3 @@ def _result(crew: Crew, seconds: float, reached: bool) -> FillResult:
 
 def _show(crew: Crew, bar: Bar) -> None:
     bar.update(crew.total("transitions") - bar.n)
-
-
-@contextmanager
-def _following(crew: Crew, bar: Bar) -> Iterator[None]:
-    """Keep the bar up to date while this thread does the work itself."""
-    done = threading.Event()
-
-    def follow() -> None:
-        while not done.wait(2 * POLL_SECONDS):
-            _show(crew, bar)
-        _show(crew, bar)
-
-    thread = threading.Thread(target=follow, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()

@@ -1,4 +1,7 @@
-"""Starting, watching, replacing and stopping worker processes."""
+"""Starting, watching, replacing and stopping worker processes.
+
+None of that survives a KeyboardInterrupt half way, so callers defer interrupts.
+"""
 
 from __future__ import annotations
 
@@ -80,7 +83,7 @@ class Crew:
         parcel = Parcel(self._job, self.tallies)
         child = self._context.Process(
             target=process.main,
-            args=(self._store, parcel, task, os.getpid(), workers_end),
+            args=(self._store, parcel, task, os.getpid(), self._method == "fork", workers_end),
             name=f"shmreplay-worker-{index}",
             daemon=True,
         )
@@ -91,6 +94,8 @@ class Crew:
         try:
             child.start()
             self._running.append(Running(task, child, report))
+        except (ConnectionError, EOFError) as error:  # the fork server died in the main script
+            raise self._could_not_start(index) from error
         finally:
             parcel.close()
             workers_end.close()
@@ -115,10 +120,7 @@ class Crew:
 
     def _replace(self, task: Task, code: int) -> None:
         if code > 0 and not self.tallies[task.index].started:
-            raise WorkerError(
-                f"worker {task.index} could not start; its error is on standard error. With "
-                f"{self._method}, the main script needs `if __name__ == '__main__':`"
-            )
+            raise self._could_not_start(task.index)
         if self.restarts[task.index] == MAX_RESTARTS:
             cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"status {code}"
             raise WorkerError(
@@ -127,6 +129,13 @@ class Crew:
             )
         self.restarts[task.index] += 1
         self.start(task.index, task.quota)
+
+    def _could_not_start(self, index: int) -> WorkerError:
+        return WorkerError(
+            f"worker {index} could not start; its error is on standard error. With {self._method}, "
+            "the main script is imported again, so it must make buffers and start workers only "
+            "under `if __name__ == '__main__':`"
+        )
 
     def _reap(self, worker: Running, deadline: float) -> int:
         worker.process.join(max(deadline - time.monotonic(), 0))
@@ -147,7 +156,7 @@ class Crew:
             for worker in list(self._running):
                 self._reap(worker, deadline)
         finally:
-            for worker in self._running:  # a second Ctrl-C cut the wait short
+            for worker in self._running:  # another signal's handler cut the wait short
                 worker.process.kill()
         return errors[0] if errors else None
 

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import EzPickle
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from .._errors import SchemaError
-from .._field import fields_of
+from .._field import Field, fields_of
 from .._schema import Schema
 from .._tree import dotted, walk
 
@@ -33,6 +34,8 @@ class EnvSource:
             raise TypeError(f"env must be an id, a factory or an environment, not {env!r}")
         if self.is_instance and self.kwargs:
             raise ValueError("env_kwargs is for an id or a factory, but env is already made")
+        if self.is_instance:
+            _check_library(env)
         if self.is_id and max_episode_steps is not None:
             self.kwargs["max_episode_steps"] = max_episode_steps
         self._attributes: dict[str, Any] = {}
@@ -67,6 +70,7 @@ class EnvSource:
         if self.is_id:
             return gym.make(self.env, **self.kwargs)
         env: Env = self._copy() if self.is_instance else self.env(**self.kwargs)
+        _check_library(env)
         if self.max_episode_steps is None or isinstance(env, VectorEnv):
             return env
         return gym.wrappers.TimeLimit(env, self.max_episode_steps)
@@ -87,15 +91,25 @@ class EnvSource:
             return None
         if self.kwargs.get("max_episode_steps", 1) in (None, -1):  # only gym.make knows these
             return None
+        # Gymnasium's JAX version does not step the others while it resets one, so rows are wrong.
+        if str(spec.vector_entry_point).startswith("gymnasium.envs.phys2d."):
+            return None
         try:
             envs = gym.make_vec(spec, num_envs, "vector_entry_point", **self.kwargs)
-        except TypeError:  # it lacks an argument that the single one has
+        except Exception:  # the single one took these arguments, so only this one is at fault
             return None
         mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.DISABLED))
         if mode != AutoresetMode.DISABLED and not mismatch(spaces_of(envs), schema):
             return envs
         envs.close()
         return None
+
+
+def _check_library(env: Any) -> None:
+    """Another library's environment is best known by its spaces, which `fields_of` names."""
+    if not isinstance(env, (gym.Env, VectorEnv)):
+        for name, space in zip(("obs", "action"), _spaces(env), strict=True):
+            fields_of(space, (name,))
 
 
 def _spaces(env: Any) -> tuple[Any, Any]:
@@ -119,15 +133,45 @@ def mismatch(spaces: tuple[Any, Any], schema: Schema) -> SchemaError | None:
     """Why the buffer cannot hold steps from these spaces. Dtypes may differ."""
     for name, space in zip(("obs", "action"), spaces, strict=True):
         given, stored = (
-            {dotted(path): field.shape for path, field in walk(tree, (name,))}
+            {dotted(path): field for path, field in walk(tree, (name,))}
             for tree in (fields_of(space, (name,)), schema.fields[name])
         )
-        if given.keys() != stored.keys() or any(
-            given[leaf] != shape and (given[leaf], shape) != ((1,), ())
-            for leaf, shape in stored.items()
-        ):
+        if problem := _other_shapes(given, stored) or _wider_range(given, stored):
             return SchemaError(
-                f"the buffer holds {stored}, but the environment gives {given}; "
-                "use a buffer that was made for this environment, as by ReplayBuffer.for_env"
+                f"{problem}; use a buffer that was made for this environment, as by "
+                "ReplayBuffer.for_env"
             )
     return None
+
+
+def _other_shapes(*trees: dict[str, Field]) -> str | None:
+    given, stored = ({leaf: field.shape for leaf, field in tree.items()} for tree in trees)
+    if given.keys() != stored.keys() or any(
+        given[leaf] != shape and (given[leaf], shape) != ((1,), ())
+        for leaf, shape in stored.items()
+    ):
+        return f"the buffer holds {stored}, but the environment gives {given}"
+    return None
+
+
+def _wider_range(given: dict[str, Field], stored: dict[str, Field]) -> str | None:
+    for leaf, field in given.items():
+        if field._bounds is None:
+            continue
+        room = stored[leaf]._bounds or _exact_integers(stored[leaf].dtype)
+        # As Python's integers, since no dtype holds both int64 and uint64.
+        low, high, least, most = (np.array(limit, object) for limit in (*field._bounds, *room))
+        if np.any(low < least) or np.any(high > most):
+            return (
+                f"the buffer holds {leaf!r} from {least} to {most}, but the environment gives "
+                f"{low} to {high}"
+            )
+    return None
+
+
+def _exact_integers(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """The range in which a dtype holds every integer."""
+    if dtype.kind == "f":
+        most = 2 ** (np.finfo(dtype).nmant + 1)
+        return -most, most
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import pickle
+import tempfile
 from collections import ChainMap
 from contextlib import ExitStack
 from multiprocessing.reduction import DupFd, ForkingPickler
 from typing import Any, BinaryIO
 
 import cloudpickle  # type: ignore[import-untyped]  # Gymnasium depends on it
+import numpy as np
 
+from .shared_arrays import SharedArrays
 from .worker import Job
 
 
@@ -21,7 +23,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: BinaryIO) -> None:
         sharing: Any = ForkingPickler(file).dispatch_table
         self.dispatch_table = ChainMap(cloudpickle.Pickler.dispatch_table, sharing)
+        self._arrays = SharedArrays()
         super().__init__(file)
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) in (np.ndarray, np.memmap) and (view := self._arrays.reduce(value)):
+            return view
+        return super().reducer_override(value)
 
 
 class Parcel(ExitStack):
@@ -36,7 +44,7 @@ class Parcel(ExitStack):
         self.job, self.tallies = job, tallies
 
     def __reduce__(self) -> tuple[Any, ...]:
-        file = self.enter_context(open(os.memfd_create("shmreplay-job"), "w+b"))  # noqa: SIM115
+        file = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         _Pickler(file).dump((self.job, self.tallies))
         file.seek(0)
         return _unpack, (DupFd(file.fileno()),)

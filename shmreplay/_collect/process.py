@@ -18,6 +18,7 @@ import psutil
 
 from .._errors import BufferClosed, BufferFull, WorkerError
 from .._store import Store
+from . import forked_jax
 from .parcel import Parcel
 from .worker import Job, Tally, Task, Unsuitable, work
 
@@ -37,14 +38,20 @@ def attempt(store: Store, job: Job, task: Task, tally: Tally) -> Outcome:
     return None
 
 
-def main(store: Store, parcel: Parcel, task: Task, parent: int, report: Connection) -> None:
+def main(
+    store: Store, parcel: Parcel, task: Task, parent: int, forked: bool, report: Connection
+) -> None:
     tally = parcel.tallies[task.index]
     tally.started = True
     # Ctrl-C reaches the whole process group. The parent handles it, and then asks us to stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Closing ends a wait or the next write with an exception, so a step is never half counted.
     signal.signal(signal.SIGTERM, lambda *_: store.core.close())
+    signal.set_wakeup_fd(-1)  # or the parent's event loop would take our signals for its own
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
+    # A fork server may have run JAX too, in importing the main script.
+    if forked_jax.has_run() and (forked or psutil.Process().num_threads() == 1):
+        forked_jax.on_deadlock(lambda: _give_up_on_jax(task, report))
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
 
     multiprocessing.current_process().daemon = False  # an environment may start processes
@@ -54,6 +61,16 @@ def main(store: Store, parcel: Parcel, task: Task, parent: int, report: Connecti
     if not isinstance(outcome, BufferClosed):
         with suppress(BrokenPipeError):
             report.send(outcome)
+
+
+def _give_up_on_jax(task: Task, report: Connection) -> None:
+    error = WorkerError(
+        f"worker {task.index} uses JAX, which cannot work in a fork of a process where it has "
+        'already run; pass start_method="spawn", or workers=0'
+    )
+    with suppress(BrokenPipeError):
+        report.send(error)
+    os._exit(1)
 
 
 def _part_from_parent(seed: int) -> None:

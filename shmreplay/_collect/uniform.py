@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from gymnasium import spaces
 from .._field import Field
 from .._schema import Schema
 from .._tree import Tree, map_leaves, walk
+from .masks import KEY, fit_mask, has_mask
 from .policy import Act
 
 BLOCK_VALUES = 4096  # one call to a space's `sample` costs more than a cheap environment's step
@@ -42,20 +44,34 @@ class UniformPolicy:
         self._space, self._parts, self._rng = copy.deepcopy(space), _parts(space), rng
         self._space.seed(int(rng.integers(2**32)))
         self._wanted = extras
+        self._looks_in_obs = True
         self.extras = self._extras(None)  # where there is no mask
         self._actions = self._draw_in_blocks()
 
     def __call__(self, obs: Any, info: dict[str, Any]) -> Any:
-        if (mask := info.get("action_mask")) is None:
+        if (mask := self._mask(obs, info)) is None:
             return Act(next(self._actions), **self.extras) if self._wanted else next(self._actions)
         if isinstance(self._space, spaces.Discrete):
-            allowed = np.flatnonzero(mask := np.asarray(mask))
+            allowed = np.flatnonzero(mask)
             choice = allowed[int(self._rng.random() * len(allowed))] if len(allowed) else 0
             action = int(self._space.start + choice)
         else:
-            mask = map_leaves(lambda part: np.asarray(part, np.int8), mask)
             action = self._space.sample(mask)
         return Act(action, **self._extras(mask))
+
+    def _mask(self, obs: Any, info: dict[str, Any]) -> Tree:
+        if (mask := info.get(KEY)) is not None:
+            try:
+                return fit_mask(self._parts, mask)
+            except ValueError as error:
+                raise ValueError(f"cannot use info[{KEY!r}]: {error}; pass a policy") from None
+        if type(obs) is not np.ndarray and self._looks_in_obs and has_mask(obs):
+            try:
+                return fit_mask(self._parts, obs[KEY])
+            except ValueError as error:  # an observation may mean something else by that name
+                self._looks_in_obs = False
+                warnings.warn(f"ignoring obs[{KEY!r}]: {error}; pass a policy", stacklevel=1)
+        return None
 
     def draw(self, count: int) -> Tree:
         """That many actions, with a leading axis."""

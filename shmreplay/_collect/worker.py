@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from .._errors import BufferFull
+from .._errors import BufferFull, SchemaError
 from .._store import Store
 from .._tree import map_leaves
 from .._writers import VectorWriter, Writer
 from .envs import Env, EnvSource, mismatch, spaces_of
+from .masks import has_mask
 from .policy import Act, Policy, PolicyFactory
 from .uniform import UniformPolicy, unsupported
 
@@ -85,7 +86,7 @@ def _prepare(
     native = job.source.make_native(job.num_envs, schema) if wanted else None
     if native:
         cleanup.callback(native.close)
-        if "action_mask" not in native.reset(seed=0)[1]:
+        if not any(map(has_mask, native.reset(seed=0))):
             uniform = _uniform_policy(native.single_action_space, store, rngs[0])
             mode = native.metadata["autoreset_mode"]
             writer = VectorWriter(store, job.num_envs, mode, limited=limited)
@@ -93,7 +94,10 @@ def _prepare(
 
     actors, made = [], set()
     for index, rng in enumerate(rngs, task.index * job.num_envs):
-        env = job.source.make()
+        try:
+            env = job.source.make()
+        except SchemaError as refusal:
+            raise Unsuitable from refusal
         cleanup.callback(env.close)
         if isinstance(env, VectorEnv):
             raise Unsuitable from TypeError("env must be one environment; use num_envs for more")
@@ -191,7 +195,7 @@ def _run_native(
         except BaseException:
             tally.transitions -= rows
             raise
-        _, reward, terminated, truncated, _ = result
+        reward, terminated, truncated = map(np.asarray, result[1:4])  # JAX's are immutable
         returns += reward * storing
         ended = np.logical_or(terminated, truncated) & storing
         tally.total_return += float(returns[ended].sum())
