@@ -147,9 +147,9 @@ def _fill_here(crew: Crew, wanted: int, progress: bool) -> None:
                 _show(crew, bar)
             _show(crew, bar)
 
-    follower = Background(follow)
+    follower = Background()
     try:
-        follower.start()
+        follower.start(follow)
         crew.run_here(wanted)
         follower.stop()  # here too, as Ctrl-C may come just before it is deferred
     finally:
@@ -199,13 +199,13 @@ class Collector:
         if self._supervisor:
             raise RuntimeError("a Collector runs once; make a new one")
         self._started, self._owner = time.perf_counter(), os.getpid()
-        self._supervisor = Background(self._supervise)
+        self._supervisor = Background()
         try:
             with deferred():
                 for index in range(len(self._crew.tallies)):
                     self._crew.start(index, None)
                     checkpoint()
-                self._supervisor.start()
+                self._supervisor.start(self._supervise)
         except BaseException:
             self._stop()
             raise

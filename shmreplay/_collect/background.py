@@ -11,16 +11,18 @@ from .._interrupts import deferred
 class Background:
     """A thread that runs until its event is set. Stopping it twice, or unstarted, is harmless."""
 
-    def __init__(self, run: Callable[[threading.Event], None]) -> None:
+    def __init__(self) -> None:
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=run, args=(self._stopping,), daemon=True)
+        self._thread: threading.Thread | None = None
 
-    def start(self) -> None:
+    def start(self, run: Callable[[threading.Event], None]) -> None:
+        # Made only now, as an unstarted thread would keep `run`'s owner alive in a cycle.
         with deferred():
+            self._thread = threading.Thread(target=run, args=(self._stopping,), daemon=True)
             self._thread.start()
 
     def stop(self) -> None:
         with deferred():
             self._stopping.set()
-            if self._thread.is_alive():
+            if self._thread and self._thread.is_alive():
                 self._thread.join()

@@ -53,7 +53,9 @@ class Crew:
         progress = status.head if status.size else 0
         self._seeds = np.random.SeedSequence(seed, spawn_key=(progress,))
         self._running: list[Running] = []
-        self.tallies: Any = RawArray(Tally, size)
+        # Shared only from `start` to `stop`, as an interrupt can corrupt multiprocessing's heap.
+        self._own_tallies = (Tally * size)()
+        self.tallies: Any = self._own_tallies
         self.restarts = [0] * size
         self.found_full = False
 
@@ -77,6 +79,8 @@ class Crew:
             raise RuntimeError(
                 "a daemon process, such as a Pool's, cannot start workers; use workers=0"
             )
+        if self.tallies is self._own_tallies:
+            self.tallies = RawArray(Tally, len(self.tallies))
         task = self._new_task(index, quota)
         self.tallies[index].started = False
         report, workers_end = self._context.Pipe(duplex=False)
@@ -158,6 +162,8 @@ class Crew:
         finally:
             for worker in self._running:  # another signal's handler cut the wait short
                 worker.process.kill()
+        self._own_tallies[:] = self.tallies[:]
+        self.tallies = self._own_tallies
         return errors[0] if errors else None
 
 

@@ -19,7 +19,7 @@ def has_mask(place: Any) -> bool:
 
 
 def fit_mask(parts: Tree, mask: Any) -> Tree:
-    """For a space as plain dicts and tuples. Raises `ValueError` if it is no mask for that space."""
+    """For a space as plain dicts and tuples. Raises `ValueError` if the mask does not fit."""
     if mask is None:
         return None
     if isinstance(parts, spaces.Discrete):
