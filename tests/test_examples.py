@@ -9,7 +9,7 @@ import pytest
 
 import shmreplay as sr
 
-from .support import ROOT
+from .support import ROOT, START_METHODS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -24,8 +24,16 @@ def run(path, *arguments, needs=(), cwd=ROOT):
     return done.stdout
 
 
-def test_the_demo_draws_three_kinds_of_batch():
-    output = run("scripts/examples/demo.py")
+def run_code(code, method, folder, needs=()):
+    """As the main script of a Python whose default start method is `method`."""
+    default = f"import multiprocessing; multiprocessing.set_start_method({method!r}, force=True)"
+    (folder / "main.py").write_text(f"{default}\n{code}")
+    return run("main.py", needs=needs, cwd=folder)
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+def test_the_demo_draws_three_kinds_of_batch(method, tmp_path):
+    output = run_code((ROOT / "scripts/examples/demo.py").read_text(), method, tmp_path)
     assert re.search(r"(?s)uniform .*rank-stratified .*bootstrap +obs \(5, 256, 4\)", output)
 
 
@@ -39,7 +47,7 @@ def test_priorities_cross_the_blind_cliffwalk_sooner():
 @pytest.mark.parametrize(
     ("example", "arguments", "result", "least"),
     [
-        ("apex_dqn", "--updates 500", r"mean return (\d+)", 8),  # its actors' timing varies
+        ("apex_dqn", "--goal 200", r"mean return (\d+)", 100),  # a constant action gets 9
         ("pets_ensemble", "--epochs 4", r"(\d+)-fold", 10),
         ("acer", "--updates 500", r"mean return (\d+)", 40),
     ],
@@ -59,18 +67,29 @@ def blocks_of(page):
     return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
 
 
+def start_methods_for(page):
+    starts_workers = page.stem in ("README", "writing")
+    return START_METHODS if starts_workers else [None]
+
+
 # The Ray page is run with the other tests that need a cluster.
 @pytest.mark.parametrize(
-    "page",
+    ("page", "method"),
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.extras] * (page.stem == "integrations"))
+        pytest.param(
+            page,
+            method,
+            id=f"{page.name}-{method or 'default'}",
+            marks=[pytest.mark.extras] * (page.stem == "integrations"),
+        )
         for page in PAGES
         if blocks_of(page) and page.stem != "ray"
+        for method in start_methods_for(page)
     ],
 )
-def test_a_pages_code_runs_in_order(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(blocks_of(page)))
-    run("page.py", needs=["stable_baselines3"] * (page.stem == "integrations"), cwd=tmp_path)
+def test_a_pages_code_runs_in_order(page, method, tmp_path):
+    needs = ["stable_baselines3"] * (page.stem == "integrations")
+    run_code("\n".join(blocks_of(page)), method, tmp_path, needs)
 
 
 def test_every_public_name_has_a_docstring_and_is_in_the_reference():

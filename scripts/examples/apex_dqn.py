@@ -22,7 +22,6 @@ EXPLORATION = [0.4, 0.15, 0.05, 0.02]  # one for each environment
 BATCH, SAMPLES_PER_INSERT = 128, 32
 N_STEP, GAMMA = 3, 0.99
 PUBLISH_EVERY, TARGET_EVERY, EVALUATE_EVERY = 20, 100, 500
-GOOD_ENOUGH = 490
 
 
 def make_network():
@@ -70,7 +69,7 @@ def td_errors(network, target, batch):
     return wanted - network(batch.obs).gather(1, batch.action[:, None])[:, 0]
 
 
-def train(seed, updates=30_000):
+def train(seed, updates=30_000, goal=490):
     """Returns the greedy policy's mean return over time, as (updates, return) pairs."""
     torch.manual_seed(seed)
     torch.set_num_threads(1)
@@ -103,7 +102,7 @@ def train(seed, updates=30_000):
             if update % EVALUATE_EVERY == 0:
                 curve.append((update, evaluate(network, range(20))))
                 print(f"update {update:6,}: return {curve[-1][1]:3.0f}")
-                if curve[-1][1] >= GOOD_ENOUGH:
+                if curve[-1][1] >= goal:
                     break
         batches.close()
 
@@ -118,4 +117,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--updates", type=int, default=30_000)
+    parser.add_argument("--goal", type=float, default=490, help="stop at this mean return")
     train(**vars(parser.parse_args()))
