@@ -47,7 +47,7 @@ def test_priorities_cross_the_blind_cliffwalk_sooner():
 @pytest.mark.parametrize(
     ("example", "arguments", "result", "least"),
     [
-        ("apex_dqn", "--goal 200", r"mean return (\d+)", 100),  # a constant action gets 9
+        ("apex_dqn", "--goal 200", r"mean return (\d+)", 150),  # untrained, it gets 91
         ("pets_ensemble", "--epochs 4", r"(\d+)-fold", 10),
         ("acer", "--updates 500", r"mean return (\d+)", 40),
     ],
