@@ -209,7 +209,7 @@ def test_killed_workers_are_replaced_a_bounded_number_of_times(make):
 def test_a_kill_between_counting_and_storing_is_made_good(monkeypatch):
     step, calls = sr.Writer.step, iter(range(1, 999))
     monkeypatch.setattr(sr.Writer, "step", lambda *args: die_at_ten(next(calls)) or step(*args))
-    assert filled(Counter, 25)[1].restarts == 2
+    assert filled(Counter, 25, start_method="fork")[1].restarts == 2  # which keeps the patch
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL])
