@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
@@ -11,8 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._checks import as_array, real, whole
-from ._convert import convert
-from ._field import Field
+from ._returns import Links, discounted_returns, distances_from
 from ._tree import Tree, dotted, map_leaves, walk
 
 _PER_WINDOW = ("start_key", "weight")
@@ -26,7 +24,7 @@ class TransitionBatch:
     did not produce are `None`.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_is_episode")  # everything in __dict__ is a field
+    __slots__ = ("__dict__", "__weakref__", "_links")  # everything in __dict__ is a field
 
     obs: Any
     action: Any
@@ -60,7 +58,7 @@ class TransitionBatch:
         vars(self).update(extras)
 
     if TYPE_CHECKING:
-        _is_episode: bool
+        _links: tuple[Links, ...]
 
         def __getattr__(self, extra: str) -> Any: ...
 
@@ -99,7 +97,7 @@ class TransitionBatch:
             window = index[: self.start_key.ndim]
         elif getattr(index, "shape", None) == self.mask.shape and as_array(index).dtype == bool:
             window = np.nonzero(as_array(index))[:-1]
-        return batch_of(
+        return self._with(
             {
                 name: map_leaves(itemgetter(window if name in _PER_WINDOW else index), field)
                 for name, field in vars(self).items()
@@ -107,7 +105,7 @@ class TransitionBatch:
         )
 
     def _map(self, function: Callable[[Any], Any]) -> TransitionBatch:
-        return batch_of(map_leaves(function, vars(self)))
+        return self._with(map_leaves(function, vars(self)))
 
     def astuple(self) -> tuple[Any, Any, Any, Any, Any]:
         """`(obs, action, next_obs, reward, terminated)`."""
@@ -171,57 +169,29 @@ class TransitionBatch:
         has a return of 0. Rows from `get` or a dataset are a `ValueError` unless each one
         terminated or leads to the next.
         """
-        gamma = real("gamma", gamma, 0, 1)
-        if self.reward is None or self.terminated is None or np.ndim(self.reward) == 0:
-            raise ValueError("returns needs the reward and terminated of a sequence of steps")
-        reward, terminated = as_array(self.reward), as_array(self.terminated).astype(bool)
-        real_step = np.ones(reward.shape, bool) if self.mask is None else as_array(self.mask)
-        is_last = real_step.copy()
-        is_last[..., :-1] &= ~real_step[..., 1:]
-        if self.n_steps is not None and (as_array(self.n_steps) > 1).any():
-            raise ValueError("returns needs each step's own reward; leave out n_step")
-        if (self._breaks(terminated) & real_step & ~is_last).any():
-            raise ValueError(
-                "returns needs the steps of an episode or a window, in order; take them from "
-                "episodes(), sample_episode() or sample_windows()"
-            )
-        if last_value is None and (is_last & ~terminated).any():
-            raise ValueError(
-                "a sequence does not end terminated, so its return is unknown; pass last_value, "
-                "the value of its last next_obs"
-            )
-        lead = reward.shape[:-1] if as_array(last_value).ndim else ()
-        future = convert(
-            "last_value", Field((), float), 0 if last_value is None else last_value, lead
-        )
+        return discounted_returns(self, real("gamma", gamma, 0, 1), last_value)
 
-        returns = np.zeros(reward.shape, np.float32)
-        for t in reversed(range(reward.shape[-1])):
-            here = reward[..., t] + gamma * np.where(terminated[..., t], 0, future)
-            returns[..., t] = np.where(real_step[..., t], here, 0)
-            future = np.where(real_step[..., t], here, future)
-        return returns
+    def _known_links(self) -> tuple[Links, ...]:
+        return getattr(self, "_links", ())
 
-    def _breaks(self, terminated: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Where a step's return would need a future that the next row does not hold."""
-        gaps = np.zeros(terminated.shape, bool)
-        if self.truncated is not None:
-            gaps |= as_array(self.truncated).astype(bool)
-        if self.key is None:
-            return gaps & ~terminated
-        is_linked = self.mask is not None or hasattr(self, "_is_episode")
-        if not is_linked and self.obs is not None and self.next_obs is not None:
-            for (_, obs), (_, next_obs) in zip(walk(self.obs), walk(self.next_obs), strict=True):
-                began, ended = (_row_bytes(x, gaps.shape) for x in (obs, next_obs))
-                gaps[..., :-1] |= (began[..., 1:, :] != ended[..., :-1, :]).any(-1)
-        gaps &= ~terminated
-        gaps[..., :-1] |= np.diff(as_array(self.key)) <= 0
-        return gaps
+    def _with(self, fields: dict[str, Tree]) -> TransitionBatch:
+        """Some of the same rows, perhaps in another form."""
+        batch = batch_of(fields)
+        batch._links = self._known_links()
+        return batch
 
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        if not self._known_links() or self.key is None:
+            return vars(self), {}
+        keys = np.array(as_array(self.key), np.int64)  # a slice need not carry its source's links
+        return vars(self), {"_links": ((keys, distances_from(keys, self._links)),)}
 
-def _row_bytes(array: Any, lead: tuple[int, ...]) -> NDArray[np.uint8]:
-    values = np.ascontiguousarray(as_array(array))
-    return values.reshape(*lead, math.prod(values.shape[len(lead) :])).view(np.uint8)
+    def __setstate__(self, state: Any) -> None:
+        fields, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(fields)
+        self._links = tuple(Links(*table) for table in slots.get("_links", ()))
+        if slots.get("_is_episode"):  # as version 0.1.0 marked one
+            self._links = (Links(as_array(self.key)),)
 
 
 def batch_of(fields: dict[str, Tree]) -> TransitionBatch:
@@ -241,4 +211,6 @@ def _join(join: Callable[[Any], Any], batches: list[TransitionBatch]) -> Transit
     if odd := set.union(*paths) - set.intersection(*paths):
         raise ValueError(f"only some of these batches have {sorted(map(dotted, odd))}")
     joined = map_leaves(lambda *arrays: join(arrays), *(batch.asdict() for batch in batches))
-    return batch_of({**vars(batches[0]), **joined})
+    result = batch_of({**vars(batches[0]), **joined})
+    result._links = tuple({id(t): t for batch in batches for t in batch._known_links()}.values())
+    return result

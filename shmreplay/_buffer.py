@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _core
 from ._batch import TransitionBatch
-from ._checks import as_keys, priority_update
+from ._checks import as_errors, as_keys
 from ._dataset import CopiedRows, Dataset, LiveRows
 from ._errors import SchemaError, ShmReplayError
 from ._interrupts import deferred
@@ -163,21 +164,32 @@ class ReplayBuffer(Adding, Trajectories):
 
         return cls.__new__(cls)._create(load, path, capacity, fields, options)
 
-    def save(self, path: str | os.PathLike[str], *, compress: bool = False) -> None:
+    def save(
+        self, path: str | os.PathLike[str], *, compress: bool = False, timeout: float | None = None
+    ) -> None:
         """Write an `.npz` file at exactly `path`, atomically and durably. Writers wait meanwhile.
 
         It keeps rows, keys, episodes, priorities, bootstrap resamples and `options`. After an
-        `OSError` or a kill, any earlier file at `path` is still whole.
+        `OSError` or a kill, any earlier file at `path` is still whole. Raises `LockTimeout` if
+        another pause or save outlasts `timeout`.
         """
         from ._files.native import save
 
-        save(self._store, path, compress)
+        save(self._store, path, compress, timeout)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._on, (self._store,)
 
     def __copy__(self: Self) -> Self:
         return self._on(copy.copy(self._store))
+
+    def __deepcopy__(self: Self, memo: dict[int, Any]) -> Self:
+        warnings.warn(
+            "a copy of a buffer is another handle on the same rows; for rows of your own, use "
+            "buffer.snapshot(), or buffer.save(path) and ReplayBuffer.load(path)",
+            stacklevel=3,
+        )
+        return copy.copy(self)
 
     def close(self) -> None:
         """Detach. The creating handle also removes the name, unless `persist` was set.
@@ -272,7 +284,7 @@ class ReplayBuffer(Adding, Trajectories):
         Key -1 is ignored, and a key that is gone is counted in `stale_updates`. Raises
         `SchemaError` for any other field or a mismatched value, and changes nothing then.
         """
-        keys = as_keys(keys)
+        keys = as_keys(keys, self._store.largest_key)
         editable = ("reward", *self._schema.extras)
         if not fields or fields.keys() - editable:
             raise SchemaError(f"update takes some of {list(editable)}, but got {list(fields)}")
@@ -291,12 +303,13 @@ class ReplayBuffer(Adding, Trajectories):
         a `ValueError`, and changes nothing.
         """
         self._require_priorities()
-        return self._store.core.update_priorities(*priority_update(keys, td_errors))
+        keys = as_keys(keys, self._store.largest_key)
+        return self._store.core.update_priorities(keys, as_errors(td_errors, keys))
 
     def priorities(self, keys: ArrayLike) -> NDArray[np.float32]:
         """Rows' priorities as stored, before alpha and epsilon, shaped as `keys`. NaN if gone."""
         self._require_priorities()
-        return self._store.core.priorities(as_keys(keys))
+        return self._store.core.priorities(as_keys(keys, self._store.largest_key))
 
     def rebalance(self) -> None:
         """Sort the heap, so that ranks are exact. Proportional priorities always are."""
@@ -324,13 +337,14 @@ class ReplayBuffer(Adding, Trajectories):
         used: TransitionBatch = view_slots(self._store)[: status.head - status.origin]
         return used
 
-    def paused(self) -> AbstractContextManager[None]:
+    def paused(self, *, timeout: float | None = None) -> AbstractContextManager[None]:
         """Make `add`, `extend`, `update` and `clear` wait until the block ends or its process dies.
 
         Sampling and priority updates go on. Other threads' pauses wait, and so does `save`, which
-        is one. A write from this thread is a `RuntimeError`.
+        is one; entering raises `LockTimeout` if that wait outlasts `timeout`. A write from this
+        thread is a `RuntimeError`.
         """
-        return _core.Pause(self._store.core)
+        return _core.Pause(self._store.core, timeout)
 
     def dataset(self) -> Dataset:
         """The rows live now, by key. Reading one since overwritten is a `StaleKeyError`."""

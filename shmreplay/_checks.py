@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,7 +23,10 @@ def unboxed(value: Any) -> Any:
 
 def whole(name: str, value: Any, low: int = 1, high: int = MAX_COUNT) -> int:
     if type(value) is not int:
-        if isinstance(value, (bool, np.bool_)) or not hasattr(value, "__index__"):
+        value = unboxed(value)
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if isinstance(value, bool) or not hasattr(value, "__index__"):
             raise TypeError(f"{name} must be an integer, not {value!r}")
         value = operator.index(value)
     if not low <= value <= high:
@@ -55,24 +59,30 @@ def as_array(value: Any) -> NDArray[Any]:
     return np.asarray(value)
 
 
-def as_keys(keys: Any) -> NDArray[np.int64]:
+def as_keys(keys: Any, largest_key: Callable[[], int]) -> NDArray[np.int64]:
     array = as_array(keys)
-    if array.dtype.kind not in "iu" and array.size:
-        raise TypeError(f"keys must be integers, as in batch.key, not {array.dtype}")
-    if array.dtype == np.uint64 and array.size and array.max() >= 2**63:
-        raise ValueError(f"keys must fit in int64, and {array.max()} does not")
     if array.dtype == np.int64 and array.flags.carray:
         return array
+    if array.size:
+        if array.dtype.kind not in "iu":
+            raise TypeError(f"keys must be integers, as in batch.key, not {array.dtype}")
+        if array.dtype == np.uint64 and array.max() >= 2**63:
+            raise ValueError(f"keys must fit in int64, and {array.max()} does not")
+        if array.itemsize < 8 and largest_key() > np.iinfo(array.dtype).max:
+            raise ValueError(
+                f"this buffer's keys do not fit in {array.dtype}, so these may be other rows'; "
+                "keep keys as NumPy int64, and out of JAX, which narrows them"
+            )
     return np.array(array, np.int64, order="C")
 
 
-def priority_update(keys: Any, td_errors: Any) -> tuple[NDArray[np.int64], NDArray[Any]]:
-    keys, errors = as_keys(keys), as_array(td_errors)
+def as_errors(td_errors: Any, keys: NDArray[np.int64]) -> NDArray[Any]:
+    errors = as_array(td_errors)
     if errors.shape != keys.shape and errors.shape != (*keys.shape, 1):
         raise ValueError(f"td_errors must have the keys' shape {keys.shape}, not {errors.shape}")
     if errors.dtype.kind not in "biuf":
         raise TypeError(f"td_errors must be real numbers, not {errors.dtype}")
-    return keys, errors
+    return errors
 
 
 def check_reachable(min_size: int, capacity: int) -> None:

@@ -45,6 +45,7 @@ OUT_HAS_NEXT: int
 OUT_SLOT: int
 OUT_EPISODE: int
 OUT_EDITS: int
+OUT_TO_NEXT: int
 
 def map_file(fd: int, size: int, /) -> NDArray[np.uint8]: ...
 def start_writeback(fd: int, /) -> None: ...
@@ -80,6 +81,7 @@ class Core:
         self,
         query: tuple[Any, ...],
         outputs: tuple[tuple[int, int, str], ...],
+        needs: str,
         shape_or_keys: tuple[int, ...] | NDArray[np.int64],
         beta: float,
         min_size: int,
@@ -109,6 +111,6 @@ class Stream:
 
 @final
 class Pause:
-    def __new__(cls, core: Core, /) -> Pause: ...
+    def __new__(cls, core: Core, timeout: float | None, /) -> Pause: ...
     def __enter__(self) -> None: ...
     def __exit__(self, *exception: object) -> None: ...

@@ -13,6 +13,7 @@ from . import _core as core
 from ._batch import TransitionBatch, batch_of
 from ._checks import one_of, real, whole
 from ._errors import SchemaError
+from ._returns import Links
 from ._spec import Spec
 from ._tree import Tree, map_leaves, walk
 
@@ -48,6 +49,7 @@ class Plan:
         self.joins_steps = query.span != 1 or query.behind > 0 or query.following
         priority = spec.options.priority
         self.beta = priority.beta if priority and query.method == core.STRATIFIED else None
+        self.needs = _needs(query)
         for name, source in derived.items():
             self.add_derived(name, source)
 
@@ -71,6 +73,14 @@ class Plan:
             fields.update(zip(self._places, arrays))  # noqa: B905 (strict= is slow)
         return batch_of(fields)
 
+    def note_links(self, batch: TransitionBatch, arrays: Sequence[NDArray[Any]]) -> None:
+        if self.query.window and self.query.span:
+            batch._links = (Links(batch.key),)
+        elif self.outputs[-1][0] == core.OUT_TO_NEXT:
+            batch._links = (Links(batch.key.copy(), arrays[-1]),)
+        else:
+            batch._links = ()
+
     def disassemble(self, out: TransitionBatch) -> tuple[Any, ...]:
         if not isinstance(out, TransitionBatch):
             raise TypeError(f"out must be an earlier batch, not a {type(out).__name__}")
@@ -84,6 +94,19 @@ class Plan:
                 f"are, but it has {list(fields)}; pass a batch from a call with the same options"
             )
         return tuple(map(arrays.get, places))
+
+
+def _needs(query: Query) -> str:
+    """What a draw lacks if no row suits it, and what to change."""
+    if query.by == core.BY_COMPLETE_EPISODE:
+        return "a complete episode, one that ended with a flag and still has its first step"
+    if query.padding == core.PAD_NEVER:
+        return f'{query.span:,} stored steps of one episode; lower length, or pass pad="zero"'
+    if query.stride > 1:
+        return f"a step whose number is a multiple of {query.stride:,}; lower stride"
+    if query.stacked and query.behind:
+        return f"rows whose {query.behind:,} earlier frames are still stored; lower n_frames"
+    return "a row in each member's resample; lower ensemble_size"
 
 
 def as_names(option: str, names: Iterable[str] | None) -> Names | None:
@@ -116,7 +139,6 @@ def sampling_method(spec: Spec, method: str | None, replace: bool = True) -> int
     return chosen if replace else core.DISTINCT
 
 
-@lru_cache(maxsize=256, typed=True)
 def plan_transitions(
     spec: Spec,
     method: int,
@@ -127,7 +149,30 @@ def plan_transitions(
     fields: Names | None = None,
     next_fields: Names | None = (),
 ) -> Plan:
-    span = whole("n_step", n_step, 1, MAX_STEPS)
+    # The cache must see plain values: a tensor is the same key after it has been changed in place.
+    return _plan_transitions(
+        spec,
+        method,
+        whole("n_step", n_step, 1, MAX_STEPS),
+        None if gamma is None else real("gamma", gamma, 0, 1),
+        None if n_frames is None else whole("n_frames", n_frames, 1, MAX_STEPS),
+        padding if type(padding) is str else str(padding),
+        fields,
+        next_fields,
+    )
+
+
+@lru_cache(maxsize=256)
+def _plan_transitions(
+    spec: Spec,
+    method: int,
+    span: int,
+    gamma: float | None,
+    n_frames: int | None,
+    padding: str,
+    fields: Names | None,
+    next_fields: Names | None,
+) -> Plan:
     if span > 1 and gamma is None:
         raise ValueError("n_step > 1 needs gamma, to discount the rewards that it sums")
     pad = one_of("padding", padding, {"repeat": core.PAD_REPEAT, "zero": core.PAD_ZERO})
@@ -139,9 +184,9 @@ def plan_transitions(
         padding=pad,
         stacked=n_frames is not None,
         following=bool(following),
-        behind=0 if n_frames is None else whole("n_frames", n_frames, 1, MAX_STEPS) - 1,
+        behind=0 if n_frames is None else n_frames - 1,
         span=min(span, spec.capacity),
-        gamma=1.0 if gamma is None else real("gamma", gamma, 0, 1),
+        gamma=1.0 if gamma is None else gamma,
     )
     last = core.FROM_LAST if span > 1 else core.FROM_START
     tracks = {"next_obs": last, "terminated": last, "truncated": last}
@@ -161,6 +206,8 @@ def plan_transitions(
         plan.add_stored(name, core.FROM_FOLLOWING, prefix="next_")
     if following:
         plan.add_derived("has_next", core.OUT_HAS_NEXT)
+    if method in (core.GIVEN, core.NEWEST):
+        plan._add(core.OUT_TO_NEXT, 0, "")
     return plan
 
 
@@ -243,6 +290,9 @@ def plan_windows(spec: Spec, query: Query, fields: Names | None = None) -> Plan:
 
 def plan_with_episodes(spec: Spec, method: int, fields: Names | None) -> Plan:
     """Plain rows, with the first key of each one's episode as `_episode`; -1 if it has none."""
-    plan = plan_transitions.__wrapped__(spec, method, fields=fields)
+    plan = _plan_transitions.__wrapped__(spec, method, 1, None, None, "repeat", fields, ())
+    *plan_outputs, links = plan.outputs
+    plan.outputs = tuple(plan_outputs)
     plan.add_derived("_episode", core.OUT_EPISODE)
+    plan.outputs += (links,)
     return plan

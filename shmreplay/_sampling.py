@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from . import _core
 from ._batch import TransitionBatch
-from ._checks import as_keys, check_reachable, real, unboxed, whole
+from ._checks import as_keys, check_reachable, real, whole
 from ._plans import Names, Plan, as_names, plan_in_place, plan_transitions, sampling_method
 from ._store import Store
 from ._views import BatchView
@@ -76,9 +76,7 @@ class Sampling:
         shape = (whole("batch_size", batch_size),)
         fields, next_fields = _names(fields, next_fields)
         chosen = sampling_method(spec, method, replace)
-        plan = plan_transitions(
-            spec, chosen, n_step, unboxed(gamma), n_frames, padding, fields, next_fields
-        )
+        plan = plan_transitions(spec, chosen, n_step, gamma, n_frames, padding, fields, next_fields)
         if not replace:
             min_size = max(whole("min_size", min_size, 0, _core.MAX_KEY), *shape)
         if copy:
@@ -123,7 +121,7 @@ class Sampling:
             self._store.spec,
             _core.BOOTSTRAP,
             n_step,
-            unboxed(gamma),
+            gamma,
             n_frames,
             padding,
             fields,
@@ -153,9 +151,9 @@ class Sampling:
         """
         names = _names(fields, next_fields)
         plan = plan_transitions(
-            self._store.spec, _core.GIVEN, n_step, unboxed(gamma), n_frames, padding, *names
+            self._store.spec, _core.GIVEN, n_step, gamma, n_frames, padding, *names
         )
-        return self._read(plan, as_keys(keys), out=out)
+        return self._read(plan, as_keys(keys, self._store.largest_key), out=out)
 
     def _read(
         self,
@@ -169,7 +167,7 @@ class Sampling:
         if beta is None:
             beta = plan.beta or 0.0
         elif plan.beta is None:
-            raise ValueError("beta weights a draw by priority, and this is not one; leave it out")
+            raise ValueError(f"beta weights a draw by priority, but {_why_uniform(plan)}")
         else:
             beta = real("beta", beta)
         min_size = whole("min_size", min_size, 0, _core.MAX_KEY) or 1
@@ -179,9 +177,11 @@ class Sampling:
             self._warn_if_unrelated()
         given = None if out is None else plan.disassemble(out)
         arrays = self._store.core.read(
-            plan.query, plan.outputs, shape_or_keys, beta, min_size, timeout, given
+            plan.query, plan.outputs, plan.needs, shape_or_keys, beta, min_size, timeout, given
         )
-        return plan.assemble(arrays) if out is None else out
+        batch = plan.assemble(arrays) if out is None else out
+        plan.note_links(batch, arrays)
+        return batch
 
     def _warn_if_unrelated(self) -> None:
         status = self._store.status()
@@ -193,6 +193,18 @@ class Sampling:
                 "environment's steps, or vector_writer for several environments",
                 stacklevel=4,
             )
+
+
+def _why_uniform(plan: Plan) -> str:
+    if plan.spec.options.priority is None:
+        return "this buffer has no priorities; create it with Rank() or Proportional()"
+    if plan.query.by != _core.BY_STEP:
+        return 'by="episode" draws uniformly; pass by="step", or leave out beta'
+    if plan.query.padding == _core.PAD_NEVER:
+        return 'pad=None draws uniformly; pass pad="zero", or leave out beta'
+    if plan.query.stride > 1:
+        return "a stride draws uniformly; leave out stride, or beta"
+    return 'method="uniform" is not one; leave out method, or beta'
 
 
 def _names(fields: Iterable[str] | None, next_fields: Iterable[str]) -> tuple[Names | None, Names]:

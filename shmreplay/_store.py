@@ -72,6 +72,7 @@ def entropy(seed: int | None) -> tuple[int, int]:
 class Store:
     _give_up_name: Callable[[], Any] | None = None
     _name_is_known = False
+    is_one_of_many_shards = False
 
     def __init__(self, name: str, header: Header, seed: int | None, lock_timeout: float) -> None:
         self.name, self.header, self.spec = name, header, header.spec
@@ -207,6 +208,10 @@ class Store:
 
     def status(self) -> Status:
         return Status(*self.core.status())
+
+    def largest_key(self) -> int:
+        """Of those that a caller may hold."""
+        return _core.MAX_KEY if self.is_one_of_many_shards else self.status().head - 1
 
     @property
     def memory(self) -> NDArray[np.uint8]:

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._batch import TransitionBatch
-from ._checks import as_keys, check_reachable, real, whole
+from ._checks import check_reachable, real, whole
 from ._convert import convert
-from ._errors import NotEnoughData, SchemaError, StaleKeyError
+from ._errors import LockTimeout, NotEnoughData, SchemaError, StaleKeyError
 from ._field import Field
 from ._plans import Names, Query, as_names, plan_windows, plan_with_episodes, window_query
 from ._sampling import Method, Sampling
@@ -115,7 +115,7 @@ class Trajectories(Sampling):
                 self._store.spec, Query(_core.GIVEN, window=True, span=length), fields
             )
             with suppress(StaleKeyError):
-                yield _as_episode(self._read(plan, as_keys([start])))
+                yield _as_episode(self._read(plan, np.array([start])))
 
     def _copy_all(self, fields: Names | None) -> tuple[TransitionBatch, NDArray[np.int64]]:
         """The rows that are live at one moment, oldest first, and each one's episode."""
@@ -155,8 +155,10 @@ class Trajectories(Sampling):
         while True:
             with suppress(StaleKeyError):
                 return attempt(timeout and max(deadline - time.monotonic(), 0))
-            try:  # a writer overwrote a start between the two reads, so keep writers out
-                with _core.Pause(self._store.core):
+            # A writer overwrote a start between the two reads, so keep writers out. Another's
+            # pause does that too, and is no reason to wait.
+            try:
+                with suppress(LockTimeout), _core.Pause(self._store.core, 0):
                     return attempt(None)
             except NotEnoughData:
                 if time.monotonic() >= deadline:
@@ -167,7 +169,6 @@ def _as_episode(window: TransitionBatch) -> TransitionBatch:
     del window.start_key, window.mask
     window.weight = np.ones(window.key.shape, np.float32)
     episode: TransitionBatch = window[0]
-    episode._is_episode = True
     return episode
 
 

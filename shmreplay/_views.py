@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ._batch import TransitionBatch, batch_of
 from ._checks import as_keys
+from ._returns import Links
 from ._store import Store
 from ._tree import map_leaves
 
@@ -26,7 +27,10 @@ def view_slots(store: Store, fields: Names | None = None) -> TransitionBatch:
         else None
         for name, positions in store.spec.schema.positions.items()
     }
-    return batch_of({**views, "key": store.links()["key"]})
+    links = store.links()
+    slots = batch_of({**views, "key": links["key"]})
+    slots._links = (Links(links["key"], links["next"]),)
+    return slots
 
 
 class BatchView:
@@ -60,7 +64,8 @@ class BatchView:
 
     def valid(self) -> NDArray[np.bool_]:
         """For each row, whether it has been neither overwritten nor updated since the draw."""
-        return self._buffer._store.core.unchanged(as_keys(self.key), self._edits)
+        store = self._buffer._store
+        return store.core.unchanged(as_keys(self.key, store.largest_key), self._edits)
 
     def gather(self, out: TransitionBatch | None = None) -> TransitionBatch:
         """Copy the rows as they are now. `StaleKeyError` if one has been overwritten."""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _core
-from ._checks import one_of, whole
+from ._checks import as_array, one_of, whole
 from ._convert import convert
 from ._errors import SchemaError
 from ._field import Field
@@ -225,6 +225,7 @@ class VectorWriter:
         self._mode = autoreset_name(autoreset_mode)
         self._stream = _core.Stream(store.core, self._shape[0], limited)
         self._needs_reset = np.ones(self._shape, bool)
+        self._env_ids: NDArray[Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return VectorWriter, (self._store, *self._shape, self._mode)
@@ -242,7 +243,7 @@ class VectorWriter:
         reward: Any,
         terminated: Any,
         truncated: Any = False,
-        info: Mapping[str, Any] | None = None,
+        info: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         *,
         priority: ArrayLike | None = None,
         timeout: float | None = None,
@@ -260,6 +261,8 @@ class VectorWriter:
                     f"environments {np.flatnonzero(self._needs_reset).tolist()} have no episode; "
                     "call writer.reset(obs, mask) after resetting them"
                 )
+            if isinstance(info, Mapping) and "env_id" in info and "_env_id" not in info:
+                self._check_order(as_array(info["env_id"]))
             ended, last_obs = None, next_obs
             if self._mode != "next_step":
                 ended = self._flags("terminated", terminated) | self._flags("truncated", truncated)
@@ -277,14 +280,29 @@ class VectorWriter:
             raise
         return keys
 
+    def _check_order(self, ids: NDArray[Any]) -> None:
+        """An asynchronous EnvPool or ALE gives whichever environments are ready, with their ids.
+
+        An `env_id` of an environment's own comes through Gymnasium with a mask, and is not this.
+        """
+        if ids.dtype.kind not in "iu" or ids.ndim != 1:
+            return
+        if self._env_ids is None and ids.shape == self._shape:
+            self._env_ids = ids.copy()
+            if (ids != np.arange(len(ids))).any():  # `reset` may have been for others
+                self._stream.cut()
+        elif self._env_ids is None or not np.array_equal(ids, self._env_ids):
+            raise ValueError(
+                "info['env_id'] changes from step to step, so these environments are asynchronous; "
+                "give each env_id its own buffer.writer(), or step them all together"
+            )
+
     def _flags(self, name: str, flags: Any) -> NDArray[np.bool_]:
         if flags is False and name == "truncated":
             return np.zeros(self._shape, bool)
         return convert(name, FLAG, flags, self._shape)
 
-    def _with_final_obs(
-        self, next_obs: Any, ended: NDArray[np.bool_], info: Mapping[str, Any] | None
-    ) -> Tree:
+    def _with_final_obs(self, next_obs: Any, ended: NDArray[np.bool_], info: Any) -> Tree:
         """In same-step mode, `next_obs` of an environment that ended is already the reset one."""
         result = self._schema.copy_field("next_obs", next_obs, self._shape)
         for i in np.flatnonzero(ended):
@@ -301,6 +319,8 @@ class VectorWriter:
 def _final_obs(info: Any, i: int) -> Tree:
     """Gymnasium gives an object array of observations and a mask; native environments, a batch."""
     try:
+        if isinstance(info, (list, tuple)):  # from DictInfoToList
+            return info[i]["final_obs"]
         if "_final_obs" in info and not info["_final_obs"][i]:
             return None
         return map_leaves(lambda rows: rows[i], info["final_obs"])

@@ -55,13 +55,21 @@ def assert_same(actual, expected):
         np.testing.assert_array_equal(actual[path], array, strict=True, err_msg=str(path))
 
 
-def assert_distributed(draws, probabilities):
+def assert_distributed(draws, probabilities, level=1e-4):
     """A chi-squared test that values 0, 1, ... were drawn with these relative probabilities."""
     probabilities = np.asarray(probabilities, float) / np.sum(probabilities)
     counts = np.bincount(np.ravel(draws).astype(int), minlength=len(probabilities))
     possible = probabilities > 0
     assert not counts[~possible].any()
-    assert stats.chisquare(counts[possible], probabilities[possible] * counts.sum()).pvalue > 1e-4
+    assert stats.chisquare(counts[possible], probabilities[possible] * counts.sum()).pvalue > level
+
+
+def heartbeats(buffer, work):
+    """The lock's heartbeat counts the turns of every loop that could be long."""
+    heartbeat = buffer._store.memory[buffer._store.header.size + 96 :][:8].view(np.uint64)
+    before = heartbeat.item()
+    work(buffer)
+    return heartbeat.item() - before
 
 
 def wait_until(condition):

@@ -1,11 +1,13 @@
 """N-step returns, frame stacks, windows and whole episodes, at the ends where they go wrong."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 import shmreplay as sr
 
-from .support import add_episode, add_steps, assert_distributed, assert_same, everything
+from .support import add_episode, add_steps, assert_distributed, assert_same, everything, heartbeats
 
 
 @pytest.fixture(params=[None, sr.SharedFrames(spare=2)], ids=["plain", "shared"])
@@ -276,10 +278,65 @@ def test_a_hundred_times_the_rows_is_no_more_work(make, options):
     def work(size):
         buffer, obs = make(size), np.arange(size + 1)
         buffer.extend(obs[:-1], obs[1:], obs[1:], obs[1:], obs[1:] % 20 == 0, consecutive=True)
-        # The lock's heartbeat counts the turns of every loop that could depend on the size.
-        heartbeat = buffer._store.memory[buffer._store.header.size + 96 :][:8].view(np.uint64)
-        before = heartbeat.item()
-        buffer.sample_windows(256, 8, **options)
-        return heartbeat.item() - before
+        return heartbeats(buffer, lambda _: buffer.sample_windows(256, 8, **options))
 
     assert 0 < work(2_000_000) < 1.5 * work(20_000)
+
+
+FLAGS_ONLY = ("reward", "terminated", "truncated")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda buffer, keys: buffer.get(keys),
+        lambda buffer, keys: buffer.get(keys, fields=FLAGS_ONLY),
+        lambda buffer, keys: buffer.get(keys, out=buffer.get([0] * len(keys))),
+        lambda buffer, keys: buffer.get(buffer.keys(), fields=FLAGS_ONLY)[keys],
+        lambda buffer, keys: pickle.loads(pickle.dumps(buffer.get(keys))),
+        lambda buffer, keys: sr.TransitionBatch.stack(buffer.get(key) for key in keys),
+        lambda buffer, keys: buffer.dataset()[keys],
+        lambda buffer, keys: buffer.snapshot()[keys],
+        lambda buffer, keys: buffer.view()[keys],
+    ],
+)
+def test_links_and_not_bytes_decide_what_returns_may_add(make, read):
+    buffer = make()
+    writer, other = buffer.writer(), buffer.writer()
+    for each in (writer, other, writer, None, writer, writer):  # every observation is the same
+        each.add(0, 0, 0, 1, False) if each else writer.reset(0)
+    for keys in ([0, 2], [3, 4]):
+        assert read(buffer, keys).returns(1, last_value=0).tolist() == [2, 1]
+    for keys in ([0, 1], [2, 3], [0, 2, 3]):
+        with pytest.raises(ValueError, match="in order"):
+            read(buffer, keys).returns(1, last_value=0)
+
+
+def test_returns_refuses_a_window_with_steps_left_out(make):
+    buffer = make()
+    add_steps(buffer, 4)
+    windows = buffer.sample_windows(1, 4, pad=None)
+    assert windows[:, 1:3].returns(1, last_value=5).tolist() == [[5, 5]]
+    with pytest.raises(ValueError, match="in order"):
+        windows[:, ::2].returns(1, last_value=0)
+
+
+def test_an_error_names_the_one_cause_that_applies(make):
+    buffer, ranked = make(5), make(priority=sr.Rank())
+    add_steps(buffer, 7)
+    for call, message in [
+        (lambda: buffer.get(buffer.sample_windows(99, 2).key), "-1 marks padding"),
+        (lambda: buffer.get(1), "key 1 has been overwritten"),
+        (lambda: buffer.get(7), "not one that this buffer has given out"),
+        (lambda: buffer.get(2, n_frames=2), "frames before key 2"),
+        (lambda: buffer.sample(1, min_size=6), "holds 5 rows, and this call needs 6"),
+        (lambda: buffer.sample(1, n_frames=6), "5 earlier frames.*lower n_frames"),
+        (lambda: buffer.sample_windows(1, 6, pad=None), "6 stored steps.*lower length"),
+        (lambda: buffer.sample_windows(1, 2, stride=9), "multiple of 9; lower stride"),
+        (buffer.sample_episode, "a complete episode"),
+        (lambda: buffer.sample_windows(1, 2, beta=1), "no priorities"),
+        (lambda: ranked.sample_windows(1, 2, beta=1, by="episode"), 'pass by="step"'),
+        (lambda: ranked.sample_windows(1, 2, beta=1, method="uniform"), "leave out method"),
+    ]:
+        with pytest.raises((sr.ShmReplayError, ValueError), match=message):
+            call()

@@ -355,7 +355,7 @@ def test_an_unusable_foreign_file_is_refused(path, name, change, message):
 
 
 def test_a_cut_short_or_corrupt_file_is_refused(path, name):
-    whole = (ROOT / "tests/data/format-1.npz").read_bytes()
+    whole = (ROOT / "tests/compat/format-1.npz").read_bytes()
     flipped = bytearray(whole)
     flipped[whole.index(b"reward.npy") + 170] ^= 1
     for content in (b"", b"obs,action\n", whole[:100], whole[:-30], flipped):
@@ -473,7 +473,7 @@ def with_capacity(arrays, capacity):
     ],
 )
 def test_an_inconsistent_file_of_ours_is_refused(path, name, change, message):
-    with np.load(ROOT / "tests/data/format-1-frames.npz") as file:
+    with np.load(ROOT / "tests/compat/format-1-frames.npz") as file:
         arrays = dict(file)
     np.savez(path, **arrays | change(arrays))
     assert_refused(path, name, message, (sr.FormatError, sr.OutOfSharedMemory))

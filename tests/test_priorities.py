@@ -177,3 +177,12 @@ def test_a_schedule_is_linear_between_its_ends():
     schedule = sr.LinearSchedule(0.5, 1, steps=10, delay=5)
     assert [schedule(step) for step in (0, 5, 10, 15, 99)] == [0.5, 0.5, 0.75, 1, 1]
     assert [sr.LinearSchedule(1, 0, 0, delay=2)(step) for step in (1, 2)] == [1, 0]
+
+
+def test_equal_ranks_are_in_random_order(make):
+    buffer = make(100_000, priority=sr.Rank())
+    add_steps(buffer, 100_000, priority=np.repeat([1, 2], 50_000))
+    keys = buffer.sample(1_000_000, fields=()).key
+    shares = np.bincount(keys // 10_000) / len(keys)
+    top_half = (np.arange(1, 50_001) ** -0.7).sum() / (np.arange(1, 100_001) ** -0.7).sum()
+    np.testing.assert_allclose(shares, np.repeat([1 - top_half, top_half], 5) / 5, rtol=0.15)

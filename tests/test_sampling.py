@@ -283,3 +283,47 @@ def test_a_pause_holds_back_writes_only(make):
             waiting = pool.submit(writes[0])
             assert len(buffer) == 3
         assert waiting.result(PATIENCE) == 3
+
+
+class Counting:
+    """Like a tensor, it is an index that can change, and that is hashed by identity."""
+
+    value = 1
+
+    def __index__(self):
+        return self.value
+
+
+@pytest.mark.parametrize("option", ["n_step", "n_frames"])
+def test_an_option_counts_by_its_present_value(make, option):
+    buffer, number = make(), Counting()
+    add_steps(buffer, 9)
+    for number.value in (1, 4):
+        expected = buffer.get([4], gamma=1, **{option: number.value})
+        for value in (number, np.array(number.value), float(number.value)):
+            assert_same(buffer.get([4], gamma=1, **{option: value}), expected)
+
+
+def test_a_size_may_be_a_whole_float(make):
+    buffer = make(1e3, sr.Field(2.0))
+    buffer.add([0, 0], 0, [0, 0], 0, False)
+    assert (buffer.capacity, buffer.sample(np.float32(8), min_size=1.0).obs.shape) == (1000, (8, 2))
+    for size in (2.5, np.nan, np.inf):
+        with pytest.raises(TypeError, match="integer"):
+            buffer.sample(size)
+
+
+def test_narrow_keys_are_refused_once_real_keys_do_not_fit(make):
+    buffer, keys = make(priority=sr.Rank()), np.int8([127])
+    calls = [
+        lambda: buffer.get(keys),
+        lambda: buffer.priorities(keys),
+        lambda: buffer.update(keys, reward=[1]),
+        lambda: buffer.update_priorities(keys, [1]),
+    ]
+    add_steps(buffer, 128)
+    assert all(call() for call in calls)
+    add_steps(buffer, 1)
+    for call in calls:
+        with pytest.raises(ValueError, match="do not fit in int8"):
+            call()

@@ -163,3 +163,11 @@ def test_a_containers_memory_limit_is_respected(make, tmp_path, monkeypatch, own
 def test_importing_the_package_imports_nothing_heavy():
     heavy = {"gymnasium", "torch", "ray", "stable_baselines3", "tqdm", "psutil", "multiprocessing"}
     assert run_script(f"print(sorted({heavy} & sys.modules.keys()))") == "[]"
+
+
+def test_a_deep_copy_warns_that_it_shares_the_rows(make):
+    buffer = make()
+    with pytest.warns(UserWarning, match="snapshot.*save"):
+        other = copy.deepcopy({"buffer": buffer})["buffer"]
+    other.add(0, 0, 0, 0, False)
+    assert len(buffer) == 1

@@ -274,3 +274,48 @@ def test_a_view_of_the_slot_being_overwritten_can_be_added(make):
     view = buffer.view()
     buffer.add(view.next_obs[0], 0, view.obs[0], 0, False)
     assert (view.obs.tolist(), view.next_obs.tolist()) == ([[2, 2]], [[1, 1]])
+
+
+def step_with_ids(writer, ids, step):
+    """Environment i observes 10 i + step."""
+    obs, zeros = 10.0 * np.array(ids) + step, np.zeros(len(ids), int)
+    return writer.step(zeros, obs, zeros, zeros, zeros, {"env_id": np.int32(ids)})
+
+
+@pytest.mark.parametrize("ids", [[0, 1], [2, 3], [1, 0]])
+def test_asynchronous_environments_are_refused_and_never_mixed(make, ids):
+    buffer = make()
+    writer = buffer.vector_writer(num_envs=2, autoreset_mode="next_step")
+    writer.reset([0, 10])
+    for step in (1, 2, 3):
+        step_with_ids(writer, ids, step)
+    for others in ([3, 0], [0]):
+        with pytest.raises(ValueError, match="asynchronous.*writer"):
+            step_with_ids(writer, others, 4)
+    rows = everything(buffer)
+    assert len(rows) == (6 if ids == [0, 1] else 4)
+    assert_same(rows.next_obs, rows.obs + 1)
+
+
+def test_an_environments_own_env_id_is_only_information(make):
+    writer, zeros = make().vector_writer(num_envs=2, autoreset_mode="next_step"), np.zeros(2, int)
+    writer.reset(zeros)
+    for task in (5, 6):
+        info = {"env_id": zeros + task, "_env_id": np.ones(2, bool)}
+        assert writer.step(zeros, zeros, zeros, zeros, zeros, info).min() >= 0
+
+
+def test_infos_may_be_a_list(make):
+    def stored(wrap):
+        options = {"autoreset_mode": gym.vector.AutoresetMode.SAME_STEP}
+        envs = wrap(gym.make_vec("CartPole-v1", 2, "sync", vector_kwargs=options))
+        buffer, actions = make(obs=sr.Field(4)), np.zeros(2, int)
+        writer = buffer.vector_writer(envs)
+        writer.reset(envs.reset(seed=0)[0])
+        for _ in range(30):
+            writer.step(actions, *envs.step(actions))
+        return everything(buffer)
+
+    rows = stored(gym.wrappers.vector.DictInfoToList)
+    assert rows.terminated.any()
+    assert_same(rows, stored(lambda envs: envs))

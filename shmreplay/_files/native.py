@@ -10,7 +10,7 @@ import json
 import math
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,31 +86,35 @@ def _renumbering(kept: NDArray[np.bool_]) -> NDArray[np.uint32]:
     return numbers
 
 
-def save(store: Store, path: str | os.PathLike[str], compress: bool) -> None:
-    spec = store.spec
+def save(store: Store, path: str | os.PathLike[str], compress: bool, timeout: float | None) -> None:
     # Ctrl-C comes at a checkpoint, except that it ends the wait for the pause at once.
-    with deferred(), replacing(path) as file, allowed(), _core.Pause(store.core), deferred():
-        status, rows, frames = store.status(), _row_arrays(store), _frame_arrays(store)
-        count, first = status.size, (status.tail - status.origin) % spec.capacity
-        used = np.zeros(spec.pool_size, bool)
-        for ids in _oldest_first(rows[FRAME_IDS], first, count) if frames else ():
-            used[ids] = True
-        n_frames, numbers = int(np.count_nonzero(used)), _renumbering(used)
-        total = count * sum(map(_row_bytes, rows.values())) + n_frames * sum(
-            map(_row_bytes, frames.values())
-        )
-        metadata = {"spec": spec.encode(), "next_key": status.head, "episodes": status.episodes}
+    with deferred(), replacing(path) as file:  # noqa: SIM117
+        with allowed(), _core.Pause(store.core, timeout), deferred():
+            _write(store, file, compress)
 
-        with npz.writing(file, compress, total) as archive:
-            archive.write_whole(VERSION, np.array(FORMAT_VERSION, np.int64))
-            archive.write_whole(METADATA, np.array(json.dumps(metadata).encode()))
-            for name, array in rows.items():
-                chunks = _oldest_first(array, first, count)
-                if name == FRAME_IDS:
-                    chunks = (numbers[ids] for ids in chunks)
-                archive.write(name, (count, *array.shape[1:]), array.dtype, chunks)
-            for name, array in frames.items():
-                archive.write(name, (n_frames, *array.shape[1:]), array.dtype, _where(array, used))
+
+def _write(store: Store, file: BinaryIO, compress: bool) -> None:
+    spec = store.spec
+    status, rows, frames = store.status(), _row_arrays(store), _frame_arrays(store)
+    count, first = status.size, (status.tail - status.origin) % spec.capacity
+    used = np.zeros(spec.pool_size, bool)
+    for ids in _oldest_first(rows[FRAME_IDS], first, count) if frames else ():
+        used[ids] = True
+    n_frames, numbers = int(np.count_nonzero(used)), _renumbering(used)
+    total = count * sum(map(_row_bytes, rows.values()))
+    total += n_frames * sum(map(_row_bytes, frames.values()))
+    metadata = {"spec": spec.encode(), "next_key": status.head, "episodes": status.episodes}
+
+    with npz.writing(file, compress, total) as archive:
+        archive.write_whole(VERSION, np.array(FORMAT_VERSION, np.int64))
+        archive.write_whole(METADATA, np.array(json.dumps(metadata).encode()))
+        for name, array in rows.items():
+            chunks = _oldest_first(array, first, count)
+            if name == FRAME_IDS:
+                chunks = (numbers[ids] for ids in chunks)
+            archive.write(name, (count, *array.shape[1:]), array.dtype, chunks)
+        for name, array in frames.items():
+            archive.write(name, (n_frames, *array.shape[1:]), array.dtype, _where(array, used))
 
 
 class NativeFile:

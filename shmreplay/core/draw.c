@@ -3,7 +3,7 @@
  *
  * Every method proposes rows from a simple distribution and rejects those that do not suit. When
  * rejection has cost as much as a scan would, the rest are drawn exactly from one scan. */
-#include <stdlib.h>
+#include <math.h>
 
 #include "priority.h"
 #include "random.h"
@@ -21,7 +21,7 @@ typedef struct {
 /* Which rows may start an item */
 
 static bool history_is_stored(const Buffer *b, const Ring *ring, int64_t key, int64_t steps) {
-    for (; steps && link_of(b, ring, key)->prev; steps--) {
+    for (; steps && link_of(b, ring, key)->prev; pulse(b, steps--)) {
         if (link_of(b, ring, key)->episode >= ring->tail) return true;
         if ((key = key_before(b, ring, key)) == NO_KEY) return false;
     }
@@ -29,7 +29,7 @@ static bool history_is_stored(const Buffer *b, const Ring *ring, int64_t key, in
 }
 
 static bool span_is_stored(const Buffer *b, const Ring *ring, int64_t key, int64_t steps) {
-    for (; steps > 1 && key != NO_KEY; steps--) key = key_after(b, ring, key);
+    for (; steps > 1 && key != NO_KEY; pulse(b, steps--)) key = key_after(b, ring, key);
     return key != NO_KEY;
 }
 
@@ -39,7 +39,8 @@ static int64_t count_episode_starts(const Buffer *b, const Read *r, int64_t key,
     const Link *last = link_of(b, &r->ring, key);
     int64_t earliest = 0, latest = last->step;
     if (last->episode < r->ring.tail)
-        for (earliest = latest; (key = key_before(b, &r->ring, key)) != NO_KEY;) earliest--;
+        for (earliest = latest; (key = key_before(b, &r->ring, key)) != NO_KEY;)
+            pulse(b, earliest--);
     if (q->padding == PAD_NEVER && q->span) latest -= q->span - 1;
     *first = (earliest + q->stride - 1) / q->stride;
     return latest < earliest ? 0 : latest / q->stride + 1 - *first;
@@ -51,8 +52,13 @@ static bool any_row_can_start(const Query *q) {
 
 static bool must_fit(const Query *q) { return q->by == BY_STEP && q->padding == PAD_NEVER; }
 
+bool is_readable(const Buffer *b, const Read *r, int64_t key) {
+    return is_live(&r->ring, key) &&
+           (!r->query.stacked || history_is_stored(b, &r->ring, key, r->query.behind));
+}
+
 /* An episode is drawn through its last row, of which it has exactly one. */
-bool can_start(const Buffer *b, const Read *r, int64_t key) {
+static bool can_start(const Buffer *b, const Read *r, int64_t key) {
     const Query *q = &r->query;
     const Ring *ring = &r->ring;
     if (any_row_can_start(q)) return true;
@@ -72,7 +78,7 @@ static int64_t start_within_episode(Draw *d, int64_t key) {
     if (d->r->query.by == BY_COMPLETE_EPISODE) return last->episode;
     int64_t first, starts = count_episode_starts(d->b, d->r, key, &first);
     int64_t step = (first + random_below(&d->random, starts)) * d->r->query.stride;
-    for (int64_t back = last->step - step; back > 0; back--)
+    for (int64_t back = last->step - step; back > 0; pulse(d->b, back--))
         key = key_before(d->b, &d->r->ring, key);
     return key;
 }
@@ -116,7 +122,7 @@ static int64_t next_fitting_key(const Draw *d, Scan *scan) {
     int64_t key = scan->key == NO_KEY ? NO_KEY : key_before(d->b, ring, scan->key);
     while (key == NO_KEY && scan->unseen < ring->head) {
         if (link_of(d->b, ring, key = scan->unseen++)->next) key = NO_KEY;
-        for (int64_t steps = d->r->query.span; steps > 1 && key != NO_KEY; steps--)
+        for (int64_t steps = d->r->query.span; steps > 1 && key != NO_KEY; pulse(d->b, steps--))
             key = key_before(d->b, ring, key);
         heartbeat(d->b);
     }
@@ -154,6 +160,7 @@ static bool draw_by_rejection(Draw *d, int64_t item) {
         } else {
             key = any_key(d);
         }
+        pulse(d->b, d->tries_left);
         if (r->query.method == BOOTSTRAP &&
             !holds_more_than(d, key, random_bits(&d->random) % MAX_COPIES))
             continue;
@@ -165,36 +172,32 @@ static bool draw_by_rejection(Draw *d, int64_t item) {
     return false;
 }
 
-static int compare_doubles(const void *x, const void *y) {
-    return (*(const double *)x > *(const double *)y) - (*(const double *)x < *(const double *)y);
-}
-
 /* Give a start to each item of [first, end) that has none. */
 static bool draw_by_scan(Draw *d, int64_t first, int64_t end) {
     Read *r = d->r;
-    double total = 0, *points = (double *)r->scratch;
-    int64_t count = 0;
+    double total = 0;
     for (Scan scan = new_scan(d); scan_next(d, &scan);) total += scan.chance;
     if (!total) return false;
-    for (int64_t item = first; item < end; item++)
-        if (r->starts[item] == NO_KEY) points[count++] = random_fraction(&d->random) * total;
-    qsort(points, (size_t)count, sizeof *points, compare_doubles);
+    int64_t count = 0;
+    for (int64_t item = first; item < end; pulse(d->b, item++)) count += r->starts[item] == NO_KEY;
 
     Scan scan = new_scan(d);
-    double reached = 0;
-    for (int64_t item = first; item < end; item++) {
+    double reached = 0, above = 1;
+    for (int64_t item = first; item < end; pulse(d->b, item++)) {
         if (r->starts[item] != NO_KEY) continue;
-        while (reached <= *points && reached < total && scan_next(d, &scan)) reached += scan.chance;
+        /* Uniform points in order, with no sort: the least of the `count` that are left. */
+        above *= pow(1 - random_fraction(&d->random), 1 / (double)count--);
+        double point = (1 - above) * total;
+        while (reached <= point && reached < total && scan_next(d, &scan)) reached += scan.chance;
         r->starts[item] = scan.key;
         r->masses[item] = scan.chance;
-        points++;
     }
     return true;
 }
 
 static void shuffle(Draw *d, int64_t first, int64_t end) {
     Read *r = d->r;
-    for (int64_t i = end - 1; i > first; i--) {
+    for (int64_t i = end - 1; i > first; pulse(d->b, i--)) {
         int64_t j = first + random_below(&d->random, i - first + 1), start = r->starts[i];
         r->starts[i] = r->starts[j];
         r->starts[j] = start;
@@ -211,7 +214,7 @@ static bool complete(Call *call, Draw *d, int64_t first, int64_t end) {
     bool scan = false;
     int64_t links_a_try = must_fit(&r->query) ? r->query.span : 1;
     d->tries_left = 16 * (end - first) + ring_size(&r->ring) / 2 / links_a_try;
-    for (int64_t item = first; item < end; item++) {
+    for (int64_t item = first; item < end; pulse(d->b, item++)) {
         if (r->starts[item] != NO_KEY && can_start(d->b, r, r->starts[item])) continue;
         r->starts[item] = NO_KEY;
         scan |= !draw_by_rejection(d, item);
@@ -227,10 +230,10 @@ static void propose_stratified(Draw *d) {
     Read *r = d->r;
     int64_t size = ring_size(&r->ring);
     double stratum = (d->index ? r->total_mass : (double)size) / (double)r->count;
-    for (int64_t i = 0; i < r->count; i++)
+    for (int64_t i = 0; i < r->count; pulse(d->b, i++))
         r->masses[i] = ((double)i + random_fraction(&d->random)) * stratum;
     if (d->index) d->index->locate(d->b, r->masses, r->starts, r->count);
-    for (int64_t i = 0; i < r->count; i++) {
+    for (int64_t i = 0; i < r->count; pulse(d->b, i++)) {
         if (d->index) r->starts[i] = key_at(&r->ring, r->starts[i]);
         else r->starts[i] = r->ring.tail + (r->masses[i] < size ? (int64_t)r->masses[i] : size - 1);
     }
@@ -239,19 +242,30 @@ static void propose_stratified(Draw *d) {
 
 size_t distinct_set_size(int64_t count) { return 2 * (size_t)count + 1; }
 
-/* Add a key to an open-addressed set. False if it was there. */
-static bool remember(int64_t *set, size_t size, int64_t key) {
+/* Where a key is, or would go, in an open-addressed set. */
+static int64_t *place_in_set(int64_t *set, size_t size, int64_t key) {
     size_t at = mix_bits((uint64_t)key) % size;
-    for (; set[at] != NO_KEY; at = at + 1 < size ? at + 1 : 0)
-        if (set[at] == key) return false;
-    set[at] = key;
-    return true;
+    while (set[at] != NO_KEY && set[at] != key) at = at + 1 < size ? at + 1 : 0;
+    return &set[at];
+}
+
+/* Add a key to a set. False if it was there. */
+static bool remember(int64_t *set, size_t size, int64_t key) {
+    int64_t *place = place_in_set(set, size, key);
+    bool is_new = *place == NO_KEY;
+    *place = key;
+    return is_new;
+}
+
+static size_t new_set(const Buffer *b, Read *r) {
+    size_t size = distinct_set_size(r->count);
+    for (int64_t i = 0; i < (int64_t)size; pulse(b, i++)) r->scratch[i] = NO_KEY;
+    return size;
 }
 
 static bool draw_distinct(Draw *d) {
     Read *r = d->r;
-    size_t set_size = distinct_set_size(r->count);
-    for (size_t i = 0; i < set_size; i++) r->scratch[i] = NO_KEY;
+    size_t set_size = new_set(d->b, r);
     int64_t found = 0, suitable = 0;
     d->tries_left = 2 * r->count + ring_size(&r->ring) / 2;
     while (found < r->count && draw_by_rejection(d, found))
@@ -271,7 +285,7 @@ static bool draw_distinct(Draw *d) {
 static bool draw_bootstrap(Call *call, Draw *d) {
     Read *r = d->r;
     int64_t share = r->count / r->members;
-    for (int64_t i = 0; i < r->count; i++) r->starts[i] = NO_KEY;
+    for (int64_t i = 0; i < r->count; pulse(d->b, i++)) r->starts[i] = NO_KEY;
     for (int64_t member = 0; member < r->members; member++) {
         d->member_salt = mix_bits(d->b->salt + (uint64_t)member * GOLDEN_GAMMA);
         if (!complete(call, d, member * share, (member + 1) * share)) return false;
@@ -297,20 +311,49 @@ bool draw_starts(Call *call, Read *r) {
         b->random = os_entropy();
     }
     Draw d = {.b = b, .r = r, .random = random_bits(&b->random)};
+    r->total_mass = 0;
     if (r->query.method == DISTINCT) return draw_distinct(&d);
     if (r->query.method == BOOTSTRAP) return draw_bootstrap(call, &d);
     if (r->query.method == STRATIFIED) {
         if (b->priority) use_priorities(call, &d);
         propose_stratified(&d);
     } else {
-        for (int64_t i = 0; i < r->count; i++) r->starts[i] = any_key(&d);
+        for (int64_t i = 0; i < r->count; pulse(b, i++)) r->starts[i] = any_key(&d);
     }
     if (any_row_can_start(&r->query)) return true;
 
-    for (int64_t i = 0; i < r->count; i++) __builtin_prefetch(link_of(b, &r->ring, r->starts[i]));
+    for (int64_t i = 0; i < r->count; pulse(b, i++))
+        __builtin_prefetch(link_of(b, &r->ring, r->starts[i]));
     if (!complete(call, &d, 0, r->count)) return false;
     if (r->query.by != BY_STEP)
         for (int64_t i = 0; i < r->count; i++, heartbeat(b))
             r->starts[i] = start_within_episode(&d, r->starts[i]);
+    return true;
+}
+
+/* Only starts that are gone are replaced. Drawing the whole batch anew would pass over the rows
+ * that spoil copies, which are those that writers are busiest with. */
+bool replace_lost_starts(Call *call, Read *r) {
+    const Buffer *b = call->buffer;
+    int64_t lost = 0;
+    for (int64_t i = 0; i < r->count; pulse(b, i++)) lost += !is_readable(b, r, r->starts[i]);
+    if (!lost) return true;
+
+    Read fresh = *r; /* it borrows arrays that are filled in later */
+    fresh.starts = r->paths;
+    fresh.masses = (double *)r->steps;
+    if (ring_size(&r->ring) < r->min_size || !draw_starts(call, &fresh)) return false;
+    size_t set_size = r->query.method == DISTINCT ? new_set(b, r) : 0;
+    for (int64_t i = 0; set_size && i < r->count; pulse(b, i++))
+        remember(r->scratch, set_size, r->starts[i]);
+
+    for (int64_t i = 0, unused = 0; i < r->count; pulse(b, i++)) {
+        if (is_readable(b, r, r->starts[i])) continue;
+        while (set_size && *place_in_set(r->scratch, set_size, fresh.starts[unused]) != NO_KEY)
+            unused++;
+        int64_t other = set_size ? unused++ : i;
+        r->starts[i] = fresh.starts[other];
+        if (r->total_mass) r->masses[i] = probability_of(&fresh, other) * r->total_mass;
+    }
     return true;
 }

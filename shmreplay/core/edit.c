@@ -39,7 +39,7 @@ Status edit_rows(Call *call, const int64_t *keys, int64_t count, const Column *c
     Status status = lock_for_writing(call);
     if (status) return status;
     Ring ring = ring_now(b);
-    for (int64_t row = 0; row < count; row++) {
+    for (int64_t row = 0; row < count; row++, heartbeat(b)) {
         int64_t key = keys[row];
         if (!can_update(b, &ring, key)) continue;
         memcpy(b->journal, record_at(b, slot_of(&ring, key)), b->editable_size);
@@ -52,7 +52,6 @@ Status edit_rows(Call *call, const int64_t *keys, int64_t count, const Column *c
         b->state->journal_key = key;
         CRASH_POINT("edit:journaled");
         replay_journal(b, &ring);
-        heartbeat(b);
         ++*applied;
     }
     unlock(call);
@@ -71,7 +70,7 @@ Status set_priorities(Call *call, const int64_t *keys, int64_t count, const floa
         int64_t slots[MAX_CHANGES];
         float values[MAX_CHANGES];
         int changes = 0;
-        for (; row < count && changes < MAX_CHANGES; row++) {
+        for (; row < count && changes < MAX_CHANGES; pulse(b, row++)) {
             int64_t key = keys[row];
             if (!can_update(b, &ring, key)) continue;
             slots[changes] = slot_of(&ring, key);

@@ -81,26 +81,26 @@ static bool count_references(Buffer *b, const Ring *ring, uint32_t amount) {
 }
 
 void frames_rebuild(Buffer *b, const Ring *ring) {
-    memset(b->frame_refs, 0, (size_t)b->pool_size * sizeof *b->frame_refs);
+    for (int64_t id = 0; id < b->pool_size; pulse(b, id++)) b->frame_refs[id] = 0;
     CRASH_POINT("frames:rebuilding");
     count_references(b, ring, 1);
     b->state->free_frames = 0;
-    for (int64_t id = b->pool_size - 1; id >= 0; id--)
+    for (int64_t id = b->pool_size - 1; id >= 0; pulse(b, id--))
         if (!b->frame_refs[id]) b->free_list[b->state->free_frames++] = (uint32_t)id;
 }
 
 /* Counts down to zero and back, so that checking needs no memory of its own. */
 const char *frames_check(Buffer *b, const Ring *ring) {
     int64_t free_frames = b->state->free_frames, unused = 0;
-    for (int64_t id = 0; id < b->pool_size; id++) unused += !b->frame_refs[id];
+    for (int64_t id = 0; id < b->pool_size; pulse(b, id++)) unused += !b->frame_refs[id];
     if (unused != free_frames) return "the number of free frames is wrong";
-    for (int64_t i = 0; i < free_frames; i++)
+    for (int64_t i = 0; i < free_frames; pulse(b, i++))
         if (b->free_list[i] >= b->pool_size || b->frame_refs[b->free_list[i]])
             return "a frame on the free list is in use";
 
     const char *problem = NULL;
     if (!count_references(b, ring, UINT32_MAX)) problem = "a row names a frame outside the pool";
-    for (int64_t id = 0; id < b->pool_size && !problem; id++)
+    for (int64_t id = 0; id < b->pool_size && !problem; pulse(b, id++))
         if (b->frame_refs[id]) problem = "a frame's reference count is wrong";
     count_references(b, ring, 1);
     return problem;

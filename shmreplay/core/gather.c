@@ -11,6 +11,11 @@
 /* A track says where each value comes from: a slot, and whether to take the leaf's twin. */
 #define ZEROS ((int64_t)-1)
 
+/* Only the lock's holder may beat. */
+static void progress(const Buffer *b, const Read *r, int64_t turn) {
+    if (r->locked) pulse(b, turn);
+}
+
 static int64_t own(const Ring *ring, int64_t key) {
     return key == NO_KEY ? ZEROS : 2 * slot_of(ring, key);
 }
@@ -51,7 +56,7 @@ static void lay_track(const Buffer *b, const Read *r, Track track, int64_t *out)
     const Query q = r->query;
     const Ring ring = r->ring;
     int64_t width = path_width(&q), values = output_width(&q, (int)track);
-    for (int64_t i = 0; i < r->count; i++, out += values) {
+    for (int64_t i = 0; i < r->count; progress(b, r, i++), out += values) {
         const int64_t *path = &r->paths[i * width];
         int64_t last = q.behind + r->steps[i] - 1;
         if (q.window) track_window(b, r, track, path, last, out);
@@ -100,7 +105,7 @@ static void copy_track(const Buffer *b, const int64_t *track, int64_t count, con
     }
 }
 
-static void gather_track(const Buffer *b, const Read *r, Track track, bool locked) {
+static void gather_track(const Buffer *b, const Read *r, Track track) {
     Move moves[MAX_LEAVES];
     int n_moves = 0;
     for (const Output *output = r->outputs; output < r->outputs + r->n_outputs; output++) {
@@ -117,25 +122,26 @@ static void gather_track(const Buffer *b, const Read *r, Track track, bool locke
     if (!n_moves) return;
     lay_track(b, r, track, r->scratch);
     copy_track(b, r->scratch, r->count * output_width(&r->query, (int)track), moves, n_moves,
-               locked);
+               r->locked);
 }
 
 /* (N P)^-beta over the batch's largest: N and the total mass cancel. */
-static void fill_weights(const Read *r, float *weights) {
+static void fill_weights(const Buffer *b, const Read *r, float *weights) {
     if (!r->total_mass) {
         for (int64_t i = 0; i < r->count; i++) weights[i] = 1;
         return;
     }
     double least = INFINITY;
     for (int64_t i = 0; i < r->count; i++) least = r->masses[i] < least ? r->masses[i] : least;
-    for (int64_t i = 0; i < r->count; i++) weights[i] = (float)pow(least / r->masses[i], r->beta);
+    for (int64_t i = 0; i < r->count; progress(b, r, i++))
+        weights[i] = (float)pow(least / r->masses[i], r->beta);
 }
 
 static void fill_returns(const Buffer *b, const Read *r, float *returns) {
     size_t reward = b->leaves[b->reward].offset;
     int64_t width = path_width(&r->query);
     const int64_t *path = r->paths + r->query.behind;
-    for (int64_t i = 0; i < r->count; i++, path += width) {
+    for (int64_t i = 0; i < r->count; progress(b, r, i++), path += width) {
         if (i + LOOKAHEAD < r->count)
             for (int64_t t = 1; t < r->steps[i + LOOKAHEAD] - 1; t++)
                 __builtin_prefetch(record_of(b, r, path[LOOKAHEAD * width + t]) + reward);
@@ -162,16 +168,14 @@ static void derive(const Buffer *b, const Read *r, Derived what, void *data) {
     int64_t count = r->count * output_width(&r->query, (int)what);
     const int64_t *keys = r->query.window ? r->paths : r->starts;
 #define FILL(type, value) \
-    for (int64_t i = 0; i < count; i++) ((type *)data)[i] = (value); \
+    for (int64_t i = 0; i < count; progress(b, r, i++)) ((type *)data)[i] = (value); \
     break
     switch (what) {
     case OUT_KEY: FILL(int64_t, keys[i]);
     case OUT_MASK: FILL(bool, keys[i] != NO_KEY);
     case OUT_START_KEY: FILL(int64_t, r->starts[i]);
-    case OUT_WEIGHT: fill_weights(r, data); break;
-    case OUT_PROBABILITY:
-        FILL(double,
-             r->total_mass ? r->masses[i] / r->total_mass : 1 / (double)ring_size(&r->ring));
+    case OUT_WEIGHT: fill_weights(b, r, data); break;
+    case OUT_PROBABILITY: FILL(double, probability_of(r, i));
     case OUT_RETURN: fill_returns(b, r, data); break;
     case OUT_DISCOUNT: FILL(float, discount_of(b, r, i));
     case OUT_STEPS: FILL(int64_t, r->steps[i]);
@@ -179,13 +183,14 @@ static void derive(const Buffer *b, const Read *r, Derived what, void *data) {
     case OUT_SLOT: FILL(int64_t, slot_of(&r->ring, r->starts[i]));
     case OUT_EPISODE: FILL(int64_t, episode_of(b, r, r->starts[i]));
     case OUT_EDITS: FILL(int64_t, r->edits);
+    case OUT_TO_NEXT: FILL(int64_t, keys[i] == NO_KEY ? 0 : link_of(b, &r->ring, keys[i])->next);
     case N_SOURCES: break;
     }
 #undef FILL
 }
 
-void gather(const Buffer *b, const Read *r, bool locked) {
-    for (Track track = 0; track < N_TRACKS; track++) gather_track(b, r, track, locked);
+void gather(const Buffer *b, const Read *r) {
+    for (Track track = 0; track < N_TRACKS; track++) gather_track(b, r, track);
     for (const Output *output = r->outputs; output < r->outputs + r->n_outputs; output++)
         if (output->source >= N_TRACKS) derive(b, r, (Derived)output->source, output->data);
 }

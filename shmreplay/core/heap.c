@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "priority.h"
+#include "random.h"
 
 static void place(Buffer *b, int64_t position, HeapEntry entry) {
     b->heap[position] = entry;
@@ -57,11 +58,27 @@ static uint32_t digit_of(HeapEntry entry, int digit) {
     return (~bits >> (digit * DIGIT_BITS)) % DIGIT_VALUES;
 }
 
-/* A stable radix sort. A sorted array is a heap in which every position is the true rank. */
+/* Otherwise the oldest of equal rows would always take the best ranks. */
+static void shuffle_ties(const Buffer *b, HeapEntry *sorted) {
+    const State *s = b->state;
+    uint64_t random = b->salt + mix_bits((uint64_t)s->head) + (uint64_t)s->sampled;
+    for (int64_t first = 0, i = 1; i < s->heap_size; pulse(b, i++)) {
+        HeapEntry entry = sorted[i];
+        if (entry.priority != sorted[first].priority) {
+            first = i;
+        } else {
+            int64_t other = first + random_below(&random, i - first + 1);
+            sorted[i] = sorted[other];
+            sorted[other] = entry;
+        }
+    }
+}
+
+/* A radix sort. A sorted array is a heap in which every position is the true rank. */
 void heap_sort(Buffer *b) {
     int64_t size = b->state->heap_size;
     uint32_t starts[DIGITS][DIGIT_VALUES] = {{0}};
-    for (int64_t i = 0; i < size; i++)
+    for (int64_t i = 0; i < size; pulse(b, i++))
         for (int digit = 0; digit < DIGITS; digit++) starts[digit][digit_of(b->heap[i], digit)]++;
 
     HeapEntry *from = b->heap, *to = b->sort_space;
@@ -72,14 +89,14 @@ void heap_sort(Buffer *b) {
             next[value] = total;
             total += count;
         }
-        for (int64_t i = 0; i < size; i++) to[next[digit_of(from[i], digit)]++] = from[i];
+        for (int64_t i = 0; i < size; pulse(b, i++)) to[next[digit_of(from[i], digit)]++] = from[i];
         HeapEntry *sorted = to;
         to = from;
         from = sorted;
-        heartbeat(b);
         CRASH_POINT("heap:sorting");
     }
-    for (int64_t i = 0; i < size; i++) place(b, i, from[i]);
+    shuffle_ties(b, from);
+    for (int64_t i = 0; i < size; pulse(b, i++)) place(b, i, from[i]);
     b->state->heap_changes = 0;
 }
 
@@ -91,7 +108,7 @@ bool heap_sort_is_due(const Buffer *b) {
 
 static void rebuild(Buffer *b, const Ring *ring) {
     b->state->heap_size = ring_size(ring);
-    for (int64_t i = 0; i < ring_size(ring); i++) {
+    for (int64_t i = 0; i < ring_size(ring); pulse(b, i++)) {
         int64_t slot = slot_of(ring, ring->tail + i);
         b->heap[i] = (HeapEntry){b->priorities[slot], (uint32_t)slot};
     }
@@ -151,13 +168,13 @@ static double mass(const Buffer *b, int64_t slot) { return mass_at(b, b->positio
 static void locate(const Buffer *b, double *points, int64_t *slots, int64_t count) {
     int64_t last = b->state->heap_size - 1;
     double edge_scale = pow(TABLE_EDGE, b->alpha - 1);
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0; i < count; pulse(b, i++)) {
         int64_t position = position_at(b, points[i], edge_scale);
         slots[i] = position < last ? position : last;
         __builtin_prefetch(&b->heap[slots[i]]);
         points[i] = mass_at(b, slots[i]);
     }
-    for (int64_t i = 0; i < count; i++) slots[i] = b->heap[slots[i]].slot;
+    for (int64_t i = 0; i < count; pulse(b, i++)) slots[i] = b->heap[slots[i]].slot;
 }
 
 static float largest(const Buffer *b) { return b->heap[0].priority; }

@@ -98,12 +98,16 @@ void unlock(Call *call) {
     pthread_mutex_unlock(&s->lock);
 }
 
-/* Naps grow with the wait, so a short wait ends promptly and a long one costs nothing. */
-Status nap(Call *call, Status reason) {
+static bool has_time_left(Call *call) {
     int64_t now = os_now();
     if (!call->started) call->started = now;
-    int64_t waited = now - call->started, length = waited / 8;
-    if ((double)waited >= call->timeout * SECOND) return reason;
+    return (double)(now - call->started) < call->timeout * SECOND;
+}
+
+/* Naps grow with the wait, so a short wait ends promptly and a long one costs nothing. */
+Status nap(Call *call, Status reason) {
+    if (!has_time_left(call)) return reason;
+    int64_t length = (os_now() - call->started) / 8;
     host_release(call);
     os_sleep(length < SHORTEST_NAP ? SHORTEST_NAP : length > LONGEST_NAP ? LONGEST_NAP : length);
     return host_interrupted(call) ? INTERRUPTED : OK;
@@ -152,16 +156,16 @@ Status pause_writers(Call *call) {
         status = pause_status(call);
         /* Back-to-back pauses leave a gap for the writers that the last one held back. */
         bool writer_is_due = s->held_back_at && os_now() - s->held_back_at < 3 * LONGEST_NAP;
-        if (!status && writer_is_due) status = PAUSED;
-        if (!status && !take_pause(s)) status = DAMAGED;
-        if (!status) {
+        bool gives_way = !status && writer_is_due && has_time_left(call);
+        if (!status && !gives_way && !take_pause(s)) status = DAMAGED;
+        if (!status && !gives_way) {
             CRASH_POINT("pause:taken");
             s->pauser_thread = os_thread_id();
             s->pauser = os_pid;
             CRASH_POINT("pause:announced");
         }
         unlock(call);
-        if (status != PAUSED || (status = nap(call, status))) return status;
+        if ((status != PAUSED && !gives_way) || (status = nap(call, status))) return status;
     }
 }
 

@@ -4,6 +4,8 @@
 #include "layout.h"
 #include "os.h"
 
+#define TURNS_A_PULSE 4096
+
 typedef enum {
     OK,
     INTERRUPTED,      /* the host ended a wait, and knows why */
@@ -13,7 +15,9 @@ typedef enum {
     RATE_LIMITED,
     TOO_FEW_ROWS, /* detail: the size */
     NO_START,     /* rows exist, but none suits the query */
-    STALE_KEY,    /* detail: the key */
+    STALE_KEY,    /* detail: the key, as for the next two */
+    UNKNOWN_KEY,
+    STALE_FRAMES,
     FULL,
     DAMAGED,
     NO_MEMORY,
@@ -48,6 +52,11 @@ Status pause_status(Call *call);
 static inline void heartbeat(const Buffer *b) {
     uint64_t beats = atomic_load_explicit(&b->state->heartbeat, memory_order_relaxed);
     atomic_store_explicit(&b->state->heartbeat, beats + 1, memory_order_relaxed);
+}
+
+/* A heartbeat for loops whose turns are too short to afford one each. */
+static inline void pulse(const Buffer *b, int64_t turn) {
+    if (turn % TURNS_A_PULSE == TURNS_A_PULSE - 1) heartbeat(b);
 }
 
 /* Rows that the learner is behind the writers by, or 0 while the rate limit is not counting. */

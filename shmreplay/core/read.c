@@ -5,28 +5,37 @@
 
 #include "copy.h"
 
-static Status choose_starts(Call *call, Read *r) {
-    const Ring *ring = &r->ring;
-    if (r->query.method == GIVEN) {
-        for (int64_t i = 0; i < r->count; i++) {
-            int64_t key = call->detail = r->starts[i] = r->given[i];
-            if (!is_live(ring, key) || !can_start(call->buffer, r, key)) return STALE_KEY;
-        }
-    } else if (r->query.method == NEWEST) {
-        int64_t first = ring_size(ring) > r->count ? ring->head - r->count : ring->tail;
-        for (int64_t i = 0; i < r->count; i++)
-            r->starts[i] = first + i < ring->head ? first + i : NO_KEY;
-    } else if (!draw_starts(call, r)) {
-        return NO_START;
+static Status take_given_starts(Call *call, Read *r) {
+    const Buffer *b = call->buffer;
+    for (int64_t i = 0; i < r->count; pulse(b, i++)) {
+        int64_t key = call->detail = r->starts[i] = r->given[i];
+        if (is_readable(b, r, key)) continue;
+        if (is_live(&r->ring, key)) return STALE_FRAMES;
+        return key < 0 || key >= r->ring.head ? UNKNOWN_KEY : STALE_KEY;
     }
     return OK;
+}
+
+static Status choose_starts(Call *call, Read *r, bool again) {
+    const Ring *ring = &r->ring;
+    if (r->query.method == GIVEN) return take_given_starts(call, r);
+    if (r->query.method == NEWEST) {
+        int64_t first = ring_size(ring) > r->count ? ring->head - r->count : ring->tail;
+        for (int64_t i = 0; i < r->count; pulse(call->buffer, i++))
+            r->starts[i] = first + i < ring->head ? first + i : NO_KEY;
+        return OK;
+    }
+    if (again ? replace_lost_starts(call, r)
+              : ring_size(ring) >= r->min_size && draw_starts(call, r))
+        return OK;
+    return ring_size(ring) < r->min_size ? TOO_FEW_ROWS : NO_START;
 }
 
 /* Fill one column of the paths from its neighbour. The items' cache misses overlap this way. */
 static int64_t follow_links(const Buffer *b, Read *r, int64_t column, int direction) {
     const Ring ring = r->ring;
     int64_t width = path_width(&r->query), found = 0;
-    for (int64_t *at = r->paths + column, i = 0; i < r->count; i++, at += width) {
+    for (int64_t *at = r->paths + column, i = 0; i < r->count; pulse(b, i++), at += width) {
         int64_t key = at[-direction];
         if (key != NO_KEY)
             key = direction > 0 ? key_after(b, &ring, key) : key_before(b, &ring, key);
@@ -45,7 +54,7 @@ static int64_t follow_links(const Buffer *b, Read *r, int64_t column, int direct
 static int64_t trace_paths(const Buffer *b, Read *r) {
     const Query *q = &r->query;
     int64_t width = path_width(q), rows = r->count;
-    for (int64_t i = 0; i < r->count; i++) {
+    for (int64_t i = 0; i < r->count; pulse(b, i++)) {
         r->paths[i * width + q->behind] = r->starts[i];
         if (width > 1 && r->starts[i] != NO_KEY)
             __builtin_prefetch(link_of(b, &r->ring, r->starts[i]));
@@ -55,12 +64,13 @@ static int64_t trace_paths(const Buffer *b, Read *r) {
     for (int64_t column = q->behind + 1; column < width; column++)
         rows += follow_links(b, r, column, 1);
 
-    for (int64_t i = 0; i < r->count; i++) {
+    for (int64_t i = 0; i < r->count; pulse(b, i++)) {
         const int64_t *path = &r->paths[i * width + q->behind];
         int64_t steps = q->span ? q->span : 1;
-        while (steps > 1 && path[steps - 1] == NO_KEY) steps--;
+        while (steps > 1 && path[steps - 1] == NO_KEY) pulse(b, steps--);
         if (!q->span && *path != NO_KEY) {
-            for (int64_t key = *path; (key = key_after(b, &r->ring, key)) != NO_KEY;) steps++;
+            for (int64_t key = *path; (key = key_after(b, &r->ring, key)) != NO_KEY;)
+                pulse(b, steps++);
             rows += steps - 1;
             heartbeat(b);
         }
@@ -88,20 +98,18 @@ static bool writers_need_caller(Call *call, const Ring *ring) {
     return is_full || pause_status(call) == PAUSED_BY_CALLER;
 }
 
-/* Needs the lock. A read that has been `counted` already is past the rate limit. */
-static Status plan(Call *call, Read *r, bool counted) {
+/* Needs the lock. A read that is planned `again` keeps its starts, and is past the rate limit. */
+static Status plan(Call *call, Read *r, bool again) {
     Buffer *b = call->buffer;
     r->ring = ring_now(b);
     r->edits = b->state->edits;
-    r->total_mass = 0;
     call->detail = ring_size(&r->ring);
-    Status status = is_sample(&r->query) && ring_size(&r->ring) < r->min_size ? TOO_FEW_ROWS : OK;
-    if (!status) status = choose_starts(call, r);
+    Status status = choose_starts(call, r, again);
     /* Writers must never wait for a learner that is waiting for their rows. */
     if (status == TOO_FEW_ROWS || status == NO_START) b->state->limiting = false;
     if (status) return status;
 
-    bool counts = is_sample(&r->query) && !counted;
+    bool counts = is_sample(&r->query) && !again;
     if (counts && rate_balance(b) < -b->tolerance && !writers_need_caller(call, &r->ring))
         return RATE_LIMITED;
     int64_t rows = trace_paths(b, r);
@@ -110,24 +118,24 @@ static Status plan(Call *call, Read *r, bool counted) {
 }
 
 /* Returns OK with the lock held. */
-static Status lock_and_plan(Call *call, Read *r, bool counted) {
+static Status lock_and_plan(Call *call, Read *r, bool again) {
     Buffer *b = call->buffer;
     for (;;) {
         Status status = lock(call);
         if (status) return status;
         uint64_t random = b->random;
         int64_t began = r->wait_for_rows ? os_now() : 0;
-        if (!(status = plan(call, r, counted))) return OK;
+        if (!(status = plan(call, r, again))) return OK;
         b->random = random; /* so that a seeded handle's draws do not depend on how long it waits */
         unlock(call);
-        bool may_wait = status == RATE_LIMITED || (status != STALE_KEY && r->wait_for_rows);
+        bool may_wait = status == RATE_LIMITED || (is_sample(&r->query) && r->wait_for_rows);
         if (!may_wait) return status;
         /* A search that fails may have scanned every row. Leave writers most of the time. */
-        int64_t again = status == NO_START ? began + 10 * (os_now() - began) : 0;
+        int64_t retry_at = status == NO_START ? began + 10 * (os_now() - began) : 0;
         do {
             Status ended = nap(call, status);
             if (ended) return ended;
-        } while (os_now() < again);
+        } while (os_now() < retry_at);
     }
 }
 
@@ -156,12 +164,13 @@ static Status plan_and_gather(Call *call, Read *r) {
         if ((status = lock_and_plan(call, r, false))) return status;
         unlock(call);
         CRASH_POINT("read:planned");
-        gather(b, r, false);
+        gather(b, r);
         if (copy_is_whole(b, r)) return OK;
     }
-    /* A writer got in the way. Start again, and this time keep writers out until the end. */
+    /* A writer got in the way. Copy again, and this time keep writers out until the end. */
     if ((status = lock_and_plan(call, r, optimistic))) return status;
-    gather(b, r, true);
+    r->locked = true;
+    gather(b, r);
     unlock(call);
     return OK;
 }

@@ -64,6 +64,7 @@ typedef enum {
     OUT_SLOT,
     OUT_EPISODE,
     OUT_EDITS,
+    OUT_TO_NEXT,
     N_SOURCES,
 } Derived;
 
@@ -92,6 +93,7 @@ typedef struct {
     int64_t *starts, *paths;
     int64_t *steps; /* of each span */
     double *masses;
+    bool locked; /* whether the outputs are being filled under the lock too */
 
     int64_t *scratch; /* room for one track, or a set of starts */
 } Read;
@@ -123,7 +125,12 @@ static inline bool was_edited(const Buffer *b, const Link *link, int64_t then) {
 
 /* Fill `starts` and, for a draw by priority, `masses`. False if no row can be a start. */
 bool draw_starts(Call *call, Read *read);
-bool can_start(const Buffer *b, const Read *read, int64_t key);
+bool replace_lost_starts(Call *call, Read *read);
+bool is_readable(const Buffer *b, const Read *read, int64_t key); /* with its earlier frames */
 size_t distinct_set_size(int64_t count);
 
-void gather(const Buffer *b, const Read *read, bool locked);
+static inline double probability_of(const Read *r, int64_t item) {
+    return r->total_mass ? r->masses[item] / r->total_mass : 1 / (double)ring_size(&r->ring);
+}
+
+void gather(const Buffer *b, const Read *read);

@@ -67,7 +67,8 @@ static void rebuild(Buffer *b, const Ring *ring) {
     }
     CRASH_POINT("tree:rebuilding");
     for (int level = 1; level < b->n_levels; level++)
-        for (int64_t node = 0; node < nodes_at(b, level); node++) recompute(b, level, node);
+        for (int64_t node = 0; node < nodes_at(b, level); pulse(b, node++))
+            recompute(b, level, node);
 }
 
 static const char *check(const Buffer *b, const Ring *ring) {
@@ -79,7 +80,7 @@ static const char *check(const Buffer *b, const Ring *ring) {
         heartbeat(b);
     }
     for (int level = 1; level < b->n_levels; level++)
-        for (int64_t node = 0; node < nodes_at(b, level); node++) {
+        for (int64_t node = 0; node < nodes_at(b, level); pulse(b, node++)) {
             size_t children = first_child(b, level, node);
             size_t parent = b->level_start[level] + (size_t)node;
             if (b->sums[parent] != sum_of(&b->sums[children]) ||
@@ -105,14 +106,14 @@ static inline int descend(const double *children, double *point) {
 }
 
 static void locate(const Buffer *b, double *points, int64_t *slots, int64_t count) {
-    for (int64_t i = 0; i < count; i++) slots[i] = 0;
+    for (int64_t i = 0; i < count; pulse(b, i++)) slots[i] = 0;
     for (int level = b->n_levels - 1; level > 0; level--)
-        for (int64_t i = 0; i < count; i++) {
+        for (int64_t i = 0; i < count; pulse(b, i++)) {
             int child = descend(&b->sums[first_child(b, level, slots[i])], &points[i]);
             slots[i] = slots[i] * FANOUT + child;
             if (level > 1) __builtin_prefetch(&b->sums[first_child(b, level - 1, slots[i])]);
         }
-    for (int64_t i = 0; i < count; i++) points[i] = b->sums[slots[i]];
+    for (int64_t i = 0; i < count; pulse(b, i++)) points[i] = b->sums[slots[i]];
 }
 
 static size_t root(const Buffer *b) { return b->level_start[b->n_levels - 1]; }

@@ -54,7 +54,7 @@ static int64_t predecessor(const Buffer *b, const Lane *lane, const Note *note) 
 static bool all_rows_fit(const Buffer *b, const Write *w, char *notes) {
     Ring ring = ring_now(b);
     int64_t rows = 0, frames = 0;
-    for (int64_t row = 0; row < w->count; row++) {
+    for (int64_t row = 0; row < w->count; pulse(b, row++)) {
         if (is_skipped(w, row)) continue;
         rows++;
         if (!b->pool_size) continue;
@@ -106,8 +106,10 @@ static inline int64_t append(Buffer *b, Ring *ring, const Write *w, int64_t row,
 
     if (ring_size(ring) == b->capacity) evict_oldest(b, ring);
     while (b->pool_size &&
-           frames_needed(b, note->sources, is_live(ring, prev)) > b->state->free_frames)
+           frames_needed(b, note->sources, is_live(ring, prev)) > b->state->free_frames) {
         evict_oldest(b, ring);
+        heartbeat(b);
+    }
 
     int64_t slot = slot_of(ring, key);
     char *record = record_at(b, slot);

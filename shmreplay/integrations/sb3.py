@@ -130,12 +130,12 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         """In steps of all the environments, as Stable-Baselines3 counts."""
         return min(len(self.buffer), self._grid().written) // self.n_envs
 
-    observations = property(lambda self: self._observations("obs"))  # type: ignore[assignment]
-    next_observations = property(lambda self: self._observations("next_obs"))  # type: ignore[assignment]
-    actions = property(lambda self: self._array(attrgetter("action"), self.action_dim))  # type: ignore[assignment]
-    rewards = property(lambda self: self._array(attrgetter("reward")))  # type: ignore[assignment]
-    dones = property(lambda self: self._array(_dones))  # type: ignore[assignment]
-    timeouts = property(lambda self: self._array(_timeouts))  # type: ignore[assignment]
+    observations = property(lambda self: self._observations("obs"))
+    next_observations = property(lambda self: self._observations("next_obs"))
+    actions = property(lambda self: self._array(attrgetter("action"), self.action_dim))
+    rewards = property(lambda self: self._array(attrgetter("reward")))
+    dones = property(lambda self: self._array(_dones))
+    timeouts = property(lambda self: self._array(_timeouts))
 
     def _observations(self, name: str) -> Any:
         if self.buffer.options.frames:

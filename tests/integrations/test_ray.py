@@ -1,5 +1,6 @@
 """On a real cluster of two nodes. They are skipped except under scripts/loopback-only."""
 
+import copy
 import os
 import signal
 import socket
@@ -138,6 +139,17 @@ def test_nodes_chooses_where_shards_go(sharded, tmp_path):
     ]:
         with pytest.raises(error, match="nodes"):
             scalars(sharded, nodes=nodes)
+
+
+def test_keys_that_lost_their_high_bits_are_refused(sharded):
+    with scalars(sharded, priority=sr.Proportional()) as buffer:
+        add_rows(buffer, [10, 10])
+        narrowed = buffer.sample(20).key.astype(np.int32)
+        for handle in (buffer, buffer.local()):
+            with pytest.raises(ValueError, match="int32"):
+                handle.update_priorities(narrowed, np.ones(20))
+        with pytest.warns(UserWarning, match="same rows"):
+            assert len(copy.deepcopy(buffer)) == 20
 
 
 def test_every_handle_on_a_shard_keeps_lock_timeout(sharded):
@@ -327,7 +339,7 @@ def test_a_shard_that_the_memory_monitor_kills_is_lost(sharded, cluster, monkeyp
             wait_until(lambda: buffer.stats().capacity == 80)
             add_rows(buffer, [5, 5, 5])
             assert len(set(buffer.sample(300).key)) == 10
-        print([str(w.message) for w in caught])
+        assert "OutOfMemoryError" in str(caught.pop(UserWarning).message)
     finally:
         cluster.remove_node(node)
 

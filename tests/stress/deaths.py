@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from ..support import PATIENCE, running
 
 
-def _run_until(operation, visit, signal_number, pipe):
-    os.environ["SHMREPLAY_CRASH_AT"] = f"{visit} {signal_number} {pipe}"
+def _run_until(operation, visit, signal_number, pipe, name):
+    os.environ["SHMREPLAY_CRASH_AT"] = f"{visit} {signal_number} {pipe} {name}"
     operation()
 
 
 @contextmanager
-def _victim(operation, visit, signal_number):
+def _victim(operation, visit, signal_number, name=""):
     reader, writer = os.pipe()
-    with running(_run_until, operation, visit, int(signal_number), writer) as process:
+    with running(_run_until, operation, visit, int(signal_number), writer, name) as process:
         os.close(writer)
         with open(reader) as names:
             yield process, names.readline().strip()
@@ -30,9 +30,9 @@ def die_at(visit, operation):
 
 
 @contextmanager
-def stopped_at(visit, expected_point, operation):
+def stopped_at(expected_point, operation):
     """Inside the block the child is stopped. After it, the child must finish its operation."""
-    with _victim(operation, visit, signal.SIGSTOP) as (process, point):
+    with _victim(operation, 1, signal.SIGSTOP, expected_point) as (process, point):
         assert point == expected_point
         os.waitid(os.P_PID, process.pid, os.WSTOPPED)
         yield process

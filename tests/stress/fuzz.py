@@ -24,7 +24,7 @@ import numpy as np
 import shmreplay as sr
 from shmreplay._header import ALIGNMENT, PREFIX
 
-DATA = Path(__file__).parents[1] / "data"
+DATA = Path(__file__).parents[1] / "compat"
 VALUES = [
     None,
     True,

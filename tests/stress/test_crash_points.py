@@ -128,18 +128,18 @@ def overtake_a_reader(make):
         batch = buffer.sample(50)
         assert_same(batch.action, batch.key)
 
-    with stopped_at(2, "read:planned", read):
+    with stopped_at("read:planned", read):
         extend_stamped(buffer, ADDED, 5)
 
 
-def test_a_reader_that_is_overtaken_draws_again(make, crash_points):
+def test_a_reader_that_is_overtaken_copies_again(make, crash_points):
     overtake_a_reader(make)
 
 
 def test_a_reader_never_returns_half_of_a_dead_writers_update(make, crash_points):
     buffer = prepared(make, {"priority": sr.Proportional()})
     edit = partial(write_back, buffer, buffer.get(EDITED), 5)
-    with stopped_at(2, "read:planned", lambda: assert_whole(buffer.get(EDITED))):
+    with stopped_at("read:planned", lambda: assert_whole(buffer.get(EDITED))):
         assert die_at(5, edit) == "edit:half_copied"
 
 

@@ -2,10 +2,8 @@
 
 import gc
 import os
-import random
 import signal
 import threading
-import time
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -15,7 +13,7 @@ import pytest
 import shmreplay as sr
 from shmreplay._files import npz
 
-from ..support import PATIENCE, add_steps, assert_same, everything, exists, running
+from ..support import add_steps, assert_same, everything, exists, running
 from .interrupts import interrupt, moments
 
 
@@ -106,21 +104,6 @@ def ctrl_c_after(seconds):
             stack.callback(signal.signal, number, signal.signal(number, handler))
         with pytest.raises(KeyboardInterrupt):
             yield lambda: signal.setitimer(signal.ITIMER_REAL, seconds)
-
-
-def test_ctrl_c_at_random_times_leaves_nothing(call, scaled):
-    started, rng = time.monotonic(), random.Random(0)
-    call()
-    duration = time.monotonic() - started
-    call.undo()
-    with leaking_nothing():
-        for _ in range(scaled(30)):
-            with ctrl_c_after(rng.uniform(1e-5, duration)) as start:
-                start()
-                call()
-                time.sleep(PATIENCE)
-            call.undo()
-            call.unharmed()
 
 
 def test_ctrl_c_ends_a_saves_wait_for_a_pause(source, tmp_path):

@@ -14,7 +14,7 @@ import pytest
 import shmreplay as sr
 from shmreplay._header import MAGIC, PREFIX
 
-from ..support import PATIENCE, add_steps, running, wait_until
+from ..support import PATIENCE, add_steps, heartbeats, running, wait_until
 from .deaths import stopped_at
 from .stamps import shared_array
 
@@ -25,7 +25,7 @@ def add(buffer):
 
 def test_a_stopped_holder_is_named_and_all_goes_on_after_it(make, crash_points):
     buffer = make(lock_timeout=0.05)
-    with stopped_at(1, "lock:taken", partial(add, buffer)) as holder:
+    with stopped_at("lock:taken", partial(add, buffer)) as holder:
         for call in (partial(add, buffer), partial(buffer.sample, 1), buffer.stats, buffer.clear):
             with pytest.raises(sr.LockTimeout, match=f"process {holder.pid} "):
                 call()
@@ -35,7 +35,7 @@ def test_a_stopped_holder_is_named_and_all_goes_on_after_it(make, crash_points):
 def test_a_stopped_waiter_holds_nobody_up(make, crash_points):
     buffer = make()
     with ExitStack() as later:
-        with stopped_at(1, "lock:taken", partial(add, buffer)):
+        with stopped_at("lock:taken", partial(add, buffer)):
             waiter = later.enter_context(running(add, buffer))
             time.sleep(0.1)
             os.kill(waiter.pid, signal.SIGSTOP)
@@ -93,7 +93,7 @@ def for_its_turn_to_pause(stack, buffer):
 
 
 def for_the_lock(stack, buffer):
-    stack.enter_context(stopped_at(1, "lock:taken", buffer.stats))
+    stack.enter_context(stopped_at("lock:taken", buffer.stats))
     return partial(add, buffer)
 
 
@@ -147,7 +147,7 @@ def test_ctrl_c_ends_a_wait(make, crash_points, report, prepare):
 def test_suspending_a_whole_job_is_no_timeout(make, crash_points):
     buffer = make(lock_timeout=1)
     with ExitStack() as later:
-        with stopped_at(1, "lock:taken", partial(add, buffer)):
+        with stopped_at("lock:taken", partial(add, buffer)):
             waiter = later.enter_context(running(add, buffer))
             time.sleep(0.05)
             os.kill(waiter.pid, signal.SIGSTOP)
@@ -156,3 +156,47 @@ def test_suspending_a_whole_job_is_no_timeout(make, crash_points):
             time.sleep(0.05)
         waiter.join(PATIENCE)
     assert (waiter.exitcode, len(buffer)) == (0, 2)
+
+
+@pytest.mark.parametrize("timeout", [0, 0.05])
+def test_a_wait_for_anothers_pause_can_be_bounded(make, tmp_path, timeout):
+    buffer = make()
+    with ExitStack() as stack:
+        pauser = pause_elsewhere(stack, buffer)
+        for call in (
+            buffer.paused(timeout=timeout).__enter__,
+            partial(buffer.save, tmp_path / "rows", timeout=timeout),
+        ):
+            with pytest.raises(sr.LockTimeout, match=f"process {pauser.pid} "):
+                call()
+        with pytest.raises(sr.LockTimeout):  # a writer that is due is no pause
+            buffer.clear(timeout=0)
+    assert not os.listdir(tmp_path)
+    buffer.save(tmp_path / "rows", timeout=0)
+
+
+def test_an_episode_that_was_overwritten_midway_is_redrawn_behind_a_pause(make, crash_points):
+    buffer = make(1)
+    buffer.add(0, 0, 0, 0, True)
+
+    def draw():
+        assert buffer.sample_episode(timeout=1).key.tolist() == [1]
+
+    with ExitStack() as stack, stopped_at("read:planned", draw):
+        buffer.add(0, 0, 0, 0, True)
+        pause_elsewhere(stack, buffer)
+
+
+@pytest.mark.parametrize(
+    ("options", "work", "passes"),
+    [
+        ({"priority": sr.Rank()}, lambda buffer: buffer.rebalance(), 6),
+        ({"priority": sr.Proportional()}, lambda buffer: buffer.sample(2**18, fields=()), 10),
+        ({"priority": sr.Rank()}, lambda buffer: buffer.priorities(buffer.keys()), 1),
+        ({"priority": sr.Rank()}, lambda buffer: buffer.update_priorities(*[[-1] * 2**18] * 2), 1),
+    ],
+)
+def test_every_pass_over_many_rows_beats_throughout(make, options, work, passes):
+    buffer = make(2**18, **options)
+    add_steps(buffer, 2**18)
+    assert heartbeats(buffer, work) >= passes * 2**18 // 4096

@@ -53,6 +53,8 @@ typedef struct {
     PyObject *memory;      /* so that a close in another thread cannot unmap it */
     PyThreadState *thread; /* while the GIL is released */
     bool sampling;
+    int64_t min_size; /* what a draw asks for, for its error */
+    PyObject *needs;
 } HostCall;
 
 /* Each returns false with an exception set. Every successful `begin` needs a `finish`. */

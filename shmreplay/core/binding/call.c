@@ -59,7 +59,8 @@ bool host_interrupted(Call *call) {
     return false;
 }
 
-static void raise_status(Status status, long long detail) {
+static void raise_status(const HostCall *host, Status status) {
+    long long detail = host->call.detail;
     switch (status) {
     case OK:
     case INTERRUPTED: break;
@@ -86,20 +87,31 @@ static void raise_status(Status status, long long detail) {
         break;
     case TOO_FEW_ROWS:
         raise_error("NotEnoughData",
-                    "the buffer holds %lld rows, fewer than this call needs; add more, or give a "
+                    "the buffer holds %lld rows, and this call needs %lld; add more, or give a "
                     "(longer) timeout to wait for them",
-                    detail);
+                    detail, (long long)host->min_size);
         break;
     case NO_START:
         raise_error("NotEnoughData",
-                    "too few of the buffer's %lld rows suit this call, which needs a window that "
-                    "fits, earlier frames, a complete episode or a row in each member's resample; "
-                    "add more, or give a (longer) timeout to wait for them",
-                    detail);
+                    "the buffer holds %lld rows, but this call needs %U; or add more rows, or give "
+                    "a (longer) timeout to wait for them",
+                    detail, host->needs);
         break;
     case STALE_KEY:
+        raise_error("StaleKeyError", "the row of key %lld has been overwritten or cleared", detail);
+        break;
+    case UNKNOWN_KEY:
         raise_error("StaleKeyError",
-                    "key %lld is not in the buffer, or the earlier frames that it needs are not",
+                    detail == NO_KEY
+                        ? "key %lld marks padding, or a step that stored no row; leave those out, "
+                          "as in keys[keys >= 0]"
+                        : "key %lld is not one that this buffer has given out",
+                    detail);
+        break;
+    case STALE_FRAMES:
+        raise_error("StaleKeyError",
+                    "the frames before key %lld have been overwritten; lower n_frames, or leave "
+                    "out the oldest keys",
                     detail);
         break;
     case FULL:
@@ -116,7 +128,7 @@ static void raise_status(Status status, long long detail) {
 bool finish(HostCall *host, Status status) {
     retake_gil(host);
     Py_DECREF(host->memory);
-    raise_status(status, host->call.detail);
+    raise_status(host, status);
     return status == OK;
 }
 

@@ -78,7 +78,7 @@ PyObject *core_priorities(Core *self, PyObject *object) {
     if (!result || !begin_locked(&host, self)) return Py_XDECREF(result), NULL;
     Ring ring = ring_now(b);
     float *priorities = PyArray_DATA((PyArrayObject *)result);
-    for (int64_t i = 0; i < keys.count; i++) {
+    for (int64_t i = 0; i < keys.count; pulse(b, i++)) {
         int64_t key = keys.data[i];
         priorities[i] =
             b->priority && is_live(&ring, key) ? b->priorities[slot_of(&ring, key)] : NAN;
@@ -99,7 +99,7 @@ PyObject *core_unchanged(Core *self, PyObject *args) {
     if (!result || !begin_locked(&host, self)) return Py_XDECREF(result), NULL;
     Ring ring = ring_now(b);
     bool *unchanged = PyArray_DATA((PyArrayObject *)result);
-    for (int64_t i = 0; i < keys.count; i++) {
+    for (int64_t i = 0; i < keys.count; pulse(b, i++)) {
         int64_t key = keys.data[i];
         unchanged[i] = is_live(&ring, key) && !was_edited(b, link_of(b, &ring, key), then);
     }

@@ -59,6 +59,7 @@ static const struct {
     [OUT_DISCOUNT] = {NPY_FLOAT32, 4},    [OUT_STEPS] = {NPY_INT64, 8},
     [OUT_HAS_NEXT] = {NPY_BOOL, 1},       [OUT_SLOT] = {NPY_INT64, 8},
     [OUT_EPISODE] = {NPY_INT64, 8},       [OUT_EDITS] = {NPY_INT64, 8},
+    [OUT_TO_NEXT] = {NPY_INT64, 8},
 };
 
 /* `items` is the shape that every output starts with. */
@@ -137,7 +138,7 @@ static PyObject *find_arrays(Core *core, Read *r, const Form *items, PyObject *w
     for (int i = 0; arrays && i < r->n_outputs; i++) {
         Form form = form_of(core, r, items, &r->outputs[i]);
         PyObject *array =
-            out == Py_None
+            out == Py_None || i >= PyTuple_Size(out)
                 ? new_array(&core->spares, &form)
                 : given_array(out, i, &form, PyTuple_GetItem(PyTuple_GetItem(wanted, i), 2));
         if (array) {
@@ -192,8 +193,8 @@ PyObject *core_read(Core *self, PyObject *args) {
     Output outputs[MAX_OUTPUTS];
     Read r = {.outputs = outputs};
     Form items;
-    PyObject *query, *wanted, *shape_or_keys, *timeout, *out;
-    if (!PyArg_ParseTuple(args, "O!O!OdLOO", &PyTuple_Type, &query, &PyTuple_Type, &wanted,
+    PyObject *query, *wanted, *needs, *shape_or_keys, *timeout, *out;
+    if (!PyArg_ParseTuple(args, "O!O!UOdLOO", &PyTuple_Type, &query, &PyTuple_Type, &wanted, &needs,
                           &shape_or_keys, &r.beta, &r.min_size, &timeout, &out) ||
         !parse_query(query, &r.query) || !parse_items(shape_or_keys, &r, &items))
         return NULL;
@@ -209,6 +210,8 @@ PyObject *core_read(Core *self, PyObject *args) {
     HostCall host;
     if (arrays && begin(&host, self, timeout)) {
         host.sampling = sampling;
+        host.min_size = r.min_size;
+        host.needs = needs;
         if (finish(&host, read_rows(&host.call, &r))) return arrays;
     }
     Py_XDECREF(arrays);

@@ -5,16 +5,19 @@
 typedef struct {
     PyObject_HEAD
     Core *core;
+    PyObject *timeout;
     int depth;
     unsigned forks;
     PyObject *pinned; /* the kernel points at a held mutex, so it must stay mapped */
 } Pause;
 
 static PyObject *pause_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    PyObject *core;
-    if (!PyArg_ParseTuple(args, "O!", core_type, &core)) return NULL;
+    PyObject *core, *timeout;
+    if (!PyArg_ParseTuple(args, "O!O", core_type, &core, &timeout)) return NULL;
     Pause *self = (Pause *)PyType_GenericAlloc(type, 0);
-    if (self) self->core = (Core *)Py_NewRef(core);
+    if (!self) return NULL;
+    self->core = (Core *)Py_NewRef(core);
+    self->timeout = Py_NewRef(timeout);
     return (PyObject *)self;
 }
 
@@ -26,6 +29,7 @@ static void pause_free(Pause *self) {
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     resume(self);
     Py_DECREF(self->core);
+    Py_DECREF(self->timeout);
     PyObject_Free(self);
     Py_DECREF(type);
 }
@@ -33,7 +37,7 @@ static void pause_free(Pause *self) {
 /* Inside another pause of the same thread, there is nothing to do. */
 static PyObject *pause_enter(Pause *self, PyObject *Py_UNUSED(ignored)) {
     HostCall host;
-    if (!begin(&host, self->core, Py_None)) return NULL;
+    if (!begin(&host, self->core, self->timeout)) return NULL;
     PyObject *memory = Py_NewRef(host.memory);
     Status status = pause_writers(&host.call);
     bool entered = finish(&host, status == PAUSED_BY_CALLER ? OK : status);

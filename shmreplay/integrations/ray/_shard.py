@@ -104,9 +104,9 @@ class Shard:
         store = self.buffer._store
         return self.buffer.name, store.spec, store.status().head // SHARD_KEYS
 
-    def save(self, path: str, compress: bool) -> None:
+    def save(self, path: str, compress: bool, timeout: float | None) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        self.buffer.save(path, compress=compress)
+        self.buffer.save(path, compress=compress, timeout=timeout)
 
     def start_fill(self, *args: Any, **options: Any) -> None:
         """In a thread, so that the shard can still answer. Ray's threads rule out forking."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import itertools
 import math
@@ -20,7 +21,7 @@ from numpy.typing import ArrayLike
 from ... import _core
 from ..._batch import TransitionBatch
 from ..._buffer import ReplayBuffer, Stats
-from ..._checks import priority_update, real, whole
+from ..._checks import as_errors, as_keys, real, whole
 from ..._collect.api import FillResult
 from ..._collect.envs import EnvSource, spaces_of
 from ..._errors import BufferClosed, BufferNotFound, FormatError
@@ -147,13 +148,19 @@ class ShardedBuffer:
                 )
         return self
 
-    def save(self, folder: str | os.PathLike[str], *, compress: bool = False) -> None:
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        compress: bool = False,
+        timeout: float | None = None,
+    ) -> None:
         """Have each node write `shard-I-of-N.npz` into `folder`, as that node sees it."""
         self._refuse_own_pause("save")
         path = os.path.join(os.path.abspath(folder), "shard-")
         self._cluster.ask(
             {
-                i: ("save", (f"{path}{i}-of-{self._n_shards}.npz", compress), {})
+                i: ("save", (f"{path}{i}-of-{self._n_shards}.npz", compress, timeout), {})
                 for i in self._cluster.members
             }
         )
@@ -163,6 +170,14 @@ class ShardedBuffer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _rng=np.random.default_rng())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ShardedBuffer:
+        warnings.warn(
+            "a copy of a ShardedBuffer is another handle on the same rows; for rows of your own, "
+            "use save(folder) and ShardedBuffer.load(folder)",
+            stacklevel=3,
+        )
+        return copy.copy(self)
 
     def local(self) -> ReplayBuffer:
         """This node's shard, in shared memory. Its keys are the whole buffer's keys."""
@@ -179,6 +194,7 @@ class ShardedBuffer:
                     f"{sorted({member.node for member in self._cluster.members.values()})}"
                 )
             self._local = ReplayBuffer.attach(names[0], lock_timeout=self._lock_timeout)
+            self._local._store.is_one_of_many_shards = self._n_shards > 1
         return self._local
 
     def _paused_shard(self) -> int | None:
@@ -339,10 +355,13 @@ class ShardedBuffer:
         map_leaves(lambda rows, to: np.copyto(to, rows, "no"), batch.asdict(), out.asdict())
         return out  # type: ignore[no-any-return]
 
+    def _largest_key(self) -> int:
+        return _core.MAX_KEY if self._n_shards > 1 else self.stats().added - 1
+
     def update_priorities(self, keys: ArrayLike, td_errors: ArrayLike) -> int:
         """As `ReplayBuffer.update_priorities`. Each key goes to the shard that it came from."""
-        keys, errors = priority_update(keys, td_errors)
-        errors, keys = errors.reshape(keys.shape)[keys != -1], keys[keys != -1]
+        keys = as_keys(keys, self._largest_key)
+        errors, keys = as_errors(td_errors, keys).reshape(keys.shape)[keys != -1], keys[keys != -1]
         if not (np.abs(errors) <= np.finfo(np.float32).max).all():
             raise ValueError("priorities must be finite in float32; nothing was changed")
         shards = keys // SHARD_KEYS

@@ -1,0 +1,106 @@
+"""Discounted returns of a batch, and proving that its rows follow one another."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._checks import as_array
+from ._convert import convert
+from ._field import Field
+from ._tree import walk
+
+UNKNOWN = -1
+
+
+class Links(NamedTuple):
+    """What the buffer knew of some rows' successors, when it gave them out."""
+
+    keys: NDArray[np.int64]
+    # In keys, to each row's next step; 0 if it has none. `None` if that is the next in `keys`.
+    distances: NDArray[Any] | None = None
+
+    def flat(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        if self.distances is not None:
+            return self.keys.ravel(), self.distances.ravel().astype(np.int64)
+        return self.keys[..., :-1].ravel(), np.diff(self.keys).clip(0).ravel()
+
+
+def distances_from(keys: NDArray[Any], links: tuple[Links, ...]) -> NDArray[np.int64]:
+    """How far each key is from its next step: 0 if it has none, or `UNKNOWN`."""
+    tables = [table.flat() for table in links] + [(np.array([-1]), np.array([UNKNOWN]))]
+    known, distances = map(np.concatenate, zip(*tables, strict=True))
+    order = np.lexsort((distances, known))  # a row may have gained its next step between reads
+    last = order[np.searchsorted(known[order], keys, "right") - 1]
+    return np.where(known[last] == keys, distances[last], UNKNOWN)
+
+
+def discounted_returns(
+    batch: Any, gamma: float, last_value: ArrayLike | None
+) -> NDArray[np.float32]:
+    if batch.reward is None or batch.terminated is None or np.ndim(batch.reward) == 0:
+        raise ValueError("returns needs the reward and terminated of a sequence of steps")
+    reward, terminated = as_array(batch.reward), as_array(batch.terminated).astype(bool)
+    real_step = np.ones(reward.shape, bool) if batch.mask is None else as_array(batch.mask)
+    is_last = real_step.copy()
+    is_last[..., :-1] &= ~real_step[..., 1:]
+    if batch.n_steps is not None and (as_array(batch.n_steps) > 1).any():
+        raise ValueError("returns needs each step's own reward; leave out n_step")
+    if (_breaks(batch, terminated) & real_step & ~is_last).any():
+        raise ValueError(
+            "returns needs the steps of an episode or a window, in order; take them from "
+            "episodes(), sample_episode() or sample_windows()"
+        )
+    if last_value is None and (is_last & ~terminated).any():
+        raise ValueError(
+            "a sequence does not end terminated, so its return is unknown; pass last_value, "
+            "the value of its last next_obs"
+        )
+    lead = reward.shape[:-1] if as_array(last_value).ndim else ()
+    future = convert("last_value", Field((), float), 0 if last_value is None else last_value, lead)
+
+    returns = np.zeros(reward.shape, np.float32)
+    for t in reversed(range(reward.shape[-1])):
+        here = reward[..., t] + gamma * np.where(terminated[..., t], 0, future)
+        returns[..., t] = np.where(real_step[..., t], here, 0)
+        future = np.where(real_step[..., t], here, future)
+    return returns
+
+
+def _breaks(batch: Any, terminated: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Where a step's return would need a future that the next row does not hold."""
+    gaps = np.zeros(terminated.shape, bool)
+    if batch.truncated is not None:
+        gaps |= as_array(batch.truncated).astype(bool)
+    if batch.key is None:  # the rows are the caller's own
+        return gaps & ~terminated
+    keys = as_array(batch.key)
+    strides, distances = np.diff(keys), distances_from(keys[..., :-1], batch._known_links())
+    follows = strides == distances
+    if (is_unknown := distances == UNKNOWN).any():
+        follows = np.where(is_unknown, _seems_to_follow(batch, gaps.shape), follows)
+    gaps[..., :-1] |= ~follows
+    gaps &= ~terminated
+    gaps[..., :-1] |= strides <= 0
+    return gaps
+
+
+def _seems_to_follow(batch: Any, shape: tuple[int, ...]) -> Any:
+    """For rows that came with no links, as those of `sample` or of a batch that was rebuilt."""
+    if batch.mask is not None and not batch._known_links():
+        return True
+    if batch.obs is None or batch.next_obs is None:
+        return False
+    same = True
+    for (_, obs), (_, next_obs) in zip(walk(batch.obs), walk(batch.next_obs), strict=True):
+        began, ended = (_row_bytes(x, shape) for x in (obs, next_obs))
+        same &= (began[..., 1:, :] == ended[..., :-1, :]).all(-1)
+    return same
+
+
+def _row_bytes(array: Any, lead: tuple[int, ...]) -> NDArray[np.uint8]:
+    values = np.ascontiguousarray(as_array(array))
+    return values.reshape(*lead, math.prod(values.shape[len(lead) :])).view(np.uint8)
