@@ -9,7 +9,8 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import psutil
-from timing import Ratio, Results, interleave, seconds_for
+from results import Results, Speedup
+from timing import interleave, seconds_for
 from workloads import full_buffer, pixel_rows, vector_rows
 
 import shmreplay as sr
@@ -58,7 +59,7 @@ def fill():
     return Results(
         table,
         [
-            Ratio(name, against, rates[name] / rates[against], target)
+            Speedup(name, against, rates[name] / rates[against], target)
             for name, target in zip(ours, (0.9, 8), strict=True)
         ],
     )

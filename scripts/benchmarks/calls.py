@@ -9,9 +9,8 @@ from importlib.util import find_spec
 
 import contenders as c
 import numpy as np
+from results import Results, Speedup
 from timing import (
-    Ratio,
-    Results,
     compare,
     interleave,
     micros,
@@ -66,7 +65,7 @@ def vector():
     table = [["µs a call", *installed]]
     table += [[work, *(micros(seconds.get((name, work))) for name in installed)] for work in c.WORK]
     ratios = [
-        Ratio(
+        Speedup(
             ours,
             peer if ours == theirs else f"{peer} ({theirs})",
             seconds[peer, theirs] / seconds["shmreplay", ours],
@@ -108,7 +107,7 @@ def pixel():
         )
     best = min(seconds[name] for name in theirs)
     ratios = [
-        Ratio(
+        Speedup(
             name.replace("shmreplay", "pixel sample"),
             "cpprb at its best",
             best / seconds[name],

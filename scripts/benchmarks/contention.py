@@ -7,7 +7,8 @@ from functools import partial
 
 import numpy as np
 from contenders import cpprb_learner_step, full_cpprb
-from timing import Ratio, Results, micros
+from results import Results, Speedup
+from timing import micros
 from workloads import BATCH, full_buffer, learner_step, vector_rows
 
 import shmreplay as sr
@@ -63,7 +64,7 @@ def together():
         [name, *(f"{rate:,.0f}" for rate in pair)] for name, pair in zip(pairs, rates, strict=True)
     ]
     ratios = [
-        Ratio(f"{work}, {kind}", "cpprb MP", ours[column] / rates[0, column], target)
+        Speedup(f"{work}, {kind}", "cpprb MP", ours[column] / rates[0, column], target)
         for column, (work, target) in enumerate(
             [("adds beside a learner", 500), ("learner beside a writer", 20)]
         )

@@ -1,4 +1,4 @@
-"""Run the benchmarks. A full run also rewrites the tables and the chart of docs/performance.md."""
+"""Run the benchmarks. A full run also rewrites docs/performance.md and the README's headline."""
 
 import argparse
 import multiprocessing
@@ -14,8 +14,10 @@ import calls
 import contention
 import psutil
 import scaling
+import summary
+from pages import PERFORMANCE, markdown, rewrite, sections_of
 
-DOCS = Path(__file__).parents[2] / "docs"
+# Each returns `Results`, whose table goes in the section of the page that has its name.
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
@@ -25,25 +27,6 @@ BENCHMARKS = {
 }
 ON_REQUEST = {"scaling": scaling.scaling}  # it needs more cores than the rest were measured on
 PACKAGES = ["numpy", "gymnasium", "cpprb", "tianshou", "torchrl", "stable-baselines3", "torch"]
-
-
-def markdown(table):
-    heading, *rows = table
-    lines = [heading, ["---", *["---:"] * (len(heading) - 1)], *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
-
-
-def ratio_table(ratios):
-    rows = [
-        [
-            r.work,
-            r.against,
-            f"{r.ratio:,.0f}" if r.ratio >= 100 else f"{r.ratio:.3g}",
-            f"{r.target:g}" + (" (missed)" if r.ratio < r.target else ""),
-        ]
-        for r in ratios
-    ]
-    return [["work", "against", "times as fast", "aim"], *rows]
 
 
 def machine():
@@ -68,58 +51,36 @@ def share_stolen_since(before):
     return stolen / (stolen + now.user - before.user + now.system - before.system)
 
 
-def draw_chart(ratios, path):
-    from matplotlib.figure import Figure
-
-    axes = Figure(figsize=(9, 0.3 * len(ratios) + 0.9), layout="constrained").subplots()
-    labels = [f"{r.work}  vs  {r.against.split(' (')[0]}" for r in ratios]
-    bars = axes.barh(labels, [r.ratio - 1 for r in ratios], left=1, color="#3573b9")
-    for bar, r in zip(bars, ratios, strict=True):
-        text = f" {r.ratio:,.0f}x" if r.ratio >= 10 else f" {r.ratio:.2f}x"
-        axes.text(max(r.ratio, 1), bar.get_center()[1], text, va="center")
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlabel="times as fast, in the same run", ylim=(len(ratios) - 0.4, -0.6))
-    axes.set_xlim(0.7, 3 * max(r.ratio for r in ratios))
-    axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.spines[["top", "right", "left"]].set_visible(False)
-    axes.tick_params(left=False)
-    axes.figure.savefig(path, dpi=110)
-
-
-def rewrite(page, sections):
-    """Replace what stands between `<!-- name -->` and `<!-- end -->`."""
-    text = page.read_text()
-    for name, content in sections.items():
-        before, marker, rest = text.partition(f"<!-- {name} -->\n")
-        text = before + marker + content + "\n" + rest[rest.index("<!-- end -->") :]
-    page.write_text(text)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     known = BENCHMARKS | ON_REQUEST
     parser.add_argument("only", nargs="*", help=f"run and print only some of: {' '.join(known)}")
-    only = parser.parse_args().only
-    if unknown := set(only) - known.keys():
+    parser.add_argument(
+        "--write", action="store_true", help="also rewrite their tables, and the ratios from them"
+    )
+    args = parser.parse_args()
+    names, write = args.only or list(BENCHMARKS), args.write or not args.only
+    if unknown := set(names) - known.keys():
         parser.error(f"there is no benchmark named {unknown.pop()}")
+    if write and (missing := set(names) - sections_of(PERFORMANCE).keys()):
+        parser.error(f"add <!-- {missing.pop()} --> and <!-- end --> to {PERFORMANCE} first")
 
-    sections, ratios, cpu_times = {}, [], psutil.cpu_times()
-    for name in only or BENCHMARKS:
+    sections, cpu_times = {}, psutil.cpu_times()
+    for name in names:
         # Each starts in a fresh process, with nothing of the last one's heap or imports.
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
             results = pool.submit(known[name]).result()
         sections[name] = markdown(results.table)
-        ratios += results.ratios
         print(f"\n{sections[name]}", flush=True)
-    if ratios:
-        sections["ratios"] = markdown(ratio_table(ratios))
-        print(f"\n{sections['ratios']}")
-    stolen = f"The host took {share_stolen_since(cpu_times):.1%} of the busy time."
-    sections["machine"] = f"{machine()}\n{stolen}"
-    print(f"\n{sections['machine']}")
-    if not only:
-        rewrite(DOCS / "performance.md", sections)
-        draw_chart(ratios, DOCS / "performance.png")
+        if results.ratios:
+            print(f"\n{markdown(results.targets())}", flush=True)
+    about = f"{machine()}\nThe host took {share_stolen_since(cpu_times):.1%} of the busy time."
+    print(f"\n{about}")
+    if not args.only:
+        sections["machine"] = about
+    if write:
+        rewrite(PERFORMANCE, sections)
+        summary.write()
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ from functools import partial
 
 from bulk import baseline, create_and_fill
 from contention import at_once, rate_of
-from timing import Results, interleave, seconds_for
+from results import Results
+from timing import interleave, seconds_for
 from workloads import BATCH, full_buffer, learner_step, pixel_rows, vector_rows
 
 import shmreplay as sr

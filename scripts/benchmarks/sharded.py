@@ -8,9 +8,10 @@ import sys
 from functools import partial
 
 import ray
-from main import DOCS, markdown, rewrite
+from pages import DOCS, markdown, rewrite
 from ray.cluster_utils import Cluster
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from results import Results, Speedup
 from timing import compare, micros
 from workloads import BATCH, CAPACITY, first_priorities, full_buffer, td_errors, vector_rows
 
@@ -62,21 +63,18 @@ def measure():
             }
         )
 
-    def row(work, ours, against, theirs):
-        return [
-            work,
-            micros(seconds[ours]),
-            against,
-            micros(seconds[theirs]),
-            f"{seconds[theirs] / seconds[ours]:.2f}",
-        ]
-
-    return [
-        ["work", "µs", "against", "µs", "times as fast"],
-        row("`local().add`", "local", "a buffer without Ray", "plain"),
-        row("`sample(256)`", "sample", "a bare round of calls that return as much", "bare round"),
-        ["`sample` + `update_priorities`", micros(seconds["step"]), "", "", ""],
-    ]
+    table, ratios = [["work", "µs", "against", "µs", "times as fast"]], []
+    for work, ours, against, theirs, target in [
+        ("`local().add`", "local", "a buffer without Ray", "plain", 0.9),
+        ("`sample(256)`", "sample", "a bare round of calls that return as much", "bare round", 0.7),
+    ]:
+        ratio = seconds[theirs] / seconds[ours]
+        table.append(
+            [work, micros(seconds[ours]), against, micros(seconds[theirs]), f"{ratio:.2f}"]
+        )
+        ratios.append(Speedup(work, against, ratio, target))
+    table.append(["`sample` + `update_priorities`", micros(seconds["step"]), "", "", ""])
+    return Results(table, ratios)
 
 
 if __name__ == "__main__":
@@ -87,8 +85,9 @@ if __name__ == "__main__":
         cluster.add_node(**NODE)
         cluster.add_node(**NODE)
         ray.init(address=cluster.address)
-        print(table := markdown(measure()))
-        rewrite(DOCS / "ray.md", {"sharded": table})
+        results = measure()
+        print(markdown(results.table), markdown(results.targets()), sep="\n\n")
+        rewrite(DOCS / "ray.md", {"sharded": markdown(results.table)})
     finally:
         ray.shutdown()
         cluster.shutdown()

@@ -6,28 +6,9 @@ import statistics
 import time
 import timeit
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 ROUNDS = 7
 ROUND_SECONDS = 0.25  # long enough for several re-sorts of a million ranks
-
-
-@dataclass
-class Ratio:
-    """How many times as fast we are as a peer."""
-
-    work: str
-    against: str
-    ratio: float
-    target: float
-
-
-@dataclass
-class Results:
-    """What one benchmark found: a table, whose first row is its heading, and any ratios."""
-
-    table: list
-    ratios: list = field(default_factory=list)
 
 
 def rounds_of(call, seconds=ROUND_SECONDS):
