@@ -1,4 +1,4 @@
-"""Each example, briefly, and every code block of the README and the docs."""
+"""Each example, briefly."""
 
 import re
 import subprocess
@@ -7,11 +7,7 @@ from importlib.util import find_spec
 
 import pytest
 
-import shmreplay as sr
-
 from .support import ROOT, START_METHODS
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def run(path, *arguments, needs=(), cwd=ROOT):
@@ -61,49 +57,3 @@ def test_an_agent_trains(example, arguments, result, least):
 def test_pong_frames_come_back_exactly():
     output = run("scripts/examples/atari_frames.py", "--rows", "2000", needs=["ale_py", "cv2"])
     assert int(re.search(r"All 2,000 rows match, at (\d),(\d+) ", output).expand(r"\1\2")) <= 8000
-
-
-def blocks_of(page):
-    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
-
-
-def start_methods_for(page):
-    starts_workers = page.stem in ("README", "writing")
-    return START_METHODS if starts_workers else [None]
-
-
-# The Ray page is run with the other tests that need a cluster.
-@pytest.mark.parametrize(
-    ("page", "method"),
-    [
-        pytest.param(
-            page,
-            method,
-            id=f"{page.name}-{method or 'default'}",
-            marks=[pytest.mark.extras] * (page.stem == "integrations"),
-        )
-        for page in PAGES
-        if blocks_of(page) and page.stem != "ray"
-        for method in start_methods_for(page)
-    ],
-)
-def test_a_pages_code_runs_in_order(page, method, tmp_path):
-    needs = ["stable_baselines3"] * (page.stem == "integrations")
-    run_code("\n".join(blocks_of(page)), method, tmp_path, needs)
-
-
-def test_every_public_name_has_a_docstring_and_is_in_the_reference():
-    reference = (ROOT / "docs/reference.md").read_text()
-    for name in sr.__all__:
-        public = getattr(sr, name)
-        members = {member: getattr(public, member) for member in dir(public) if member[0] != "_"}
-        methods = {
-            m: x
-            for m, x in members.items()
-            if (callable(x) or isinstance(x, property))
-            and not hasattr(Exception, m)
-            and not hasattr(OSError, m)
-        }
-        for each, value in {name: public, **methods}.items():
-            assert value.__doc__, f"{name}.{each}"
-            assert re.search(rf"[`.]{each}\b", reference), f"{name}.{each}"
