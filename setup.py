@@ -12,7 +12,7 @@ from setuptools import Extension, setup
 if sys.platform != "linux" and "sdist" not in sys.argv:
     sys.exit("shmreplay runs only on Linux, whose robust mutexes let it survive a killed process.")
 
-CORE = Path("shmreplay/core")
+CORE = Path("shmreplay/csrc")
 # Unlike CFLAGS, these come after Python's own flags, so test builds can override any of them.
 extra_flags = shlex.split(os.environ.get("SHMREPLAY_CFLAGS", ""))
 # Free-threaded Python has no stable ABI, so there the core is built for that version alone.
@@ -25,6 +25,7 @@ setup(
             "shmreplay._core",
             sources=sorted(map(str, CORE.rglob("*.c"))),
             depends=sorted(map(str, CORE.rglob("*.h"))),
+            include_dirs=[str(CORE)],
             define_macros=[*abi_macros, ("_GNU_SOURCE", "1")],
             extra_compile_args=[
                 *("-std=c11", "-O3", "-fvisibility=hidden", "-fno-math-errno"),

@@ -29,7 +29,7 @@ prepare() {
     [ "$(uname -s)" = Linux ] || fail "it runs only on Linux."
     stamp=$VENV/installed-$(echo "${1:-core}" | tr , -)
     if [ -f "$stamp" ] && [ -f "$(core_file)" ] &&
-        [ -z "$(find pyproject.toml setup.py shmreplay/core -newer "$stamp")" ]; then
+        [ -z "$(find pyproject.toml setup.py shmreplay/csrc -newer "$stamp")" ]; then
         return
     fi
     compiler=${CC:-cc}

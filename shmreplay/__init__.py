@@ -1,10 +1,10 @@
 """A replay buffer for reinforcement learning that lives in shared memory."""
 
+from . import _legacy
 from ._batch import TransitionBatch
 from ._buffer import ReplayBuffer, Stats
 from ._collect.api import Collector, FillResult, fill
 from ._collect.policy import Act
-from ._dataset import Dataset
 from ._errors import (
     BufferClosed,
     BufferExists,
@@ -20,11 +20,12 @@ from ._errors import (
     StaleKeyError,
     WorkerError,
 )
-from ._field import Field
-from ._iterators import BootstrapIterator, TransitionIterator
-from ._options import LinearSchedule, Options, Proportional, Rank, RateLimit, SharedFrames
-from ._views import BatchView
-from ._writers import VectorWriter, Writer
+from ._read.dataset import Dataset
+from ._read.epochs import BootstrapIterator, TransitionIterator
+from ._read.views import BatchView
+from ._spec.field import Field
+from ._spec.options import LinearSchedule, Options, Proportional, Rank, RateLimit, SharedFrames
+from ._write import VectorWriter, Writer
 
 __version__ = "0.1.0"
 
@@ -36,3 +37,8 @@ __all__ = [
     "SharedFrames", "ShmReplayError", "StaleKeyError", "Stats", "TransitionBatch",
     "TransitionIterator", "VectorWriter", "WorkerError", "Writer", "fill",
 ]  # fmt: skip
+
+# So that help, tracebacks and new pickles do not depend on where a definition lies.
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+_legacy.map_old_modules()

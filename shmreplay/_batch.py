@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._checks import as_array, real, whole
 from ._returns import Links, discounted_returns, distances_from
-from ._tree import Tree, dotted, map_leaves, walk
+from ._util.checks import as_array, real, whole
+from ._util.tree import Tree, dotted, map_leaves, walk
 
 _PER_WINDOW = ("start_key", "weight")
 
@@ -169,7 +169,7 @@ class TransitionBatch:
         has a return of 0. Rows from `get` or a dataset are a `ValueError` unless each one
         terminated or leads to the next.
         """
-        return discounted_returns(self, real("gamma", gamma, 0, 1), last_value)
+        return discounted_returns(self, self._known_links(), real("gamma", gamma, 0, 1), last_value)
 
     def _known_links(self) -> tuple[Links, ...]:
         return getattr(self, "_links", ())
@@ -192,6 +192,16 @@ class TransitionBatch:
         self._links = tuple(Links(*table) for table in slots.get("_links", ()))
         if slots.get("_is_episode"):  # as version 0.1.0 marked one
             self._links = (Links(as_array(self.key)),)
+
+
+def map_batch(function: Callable[[Any], Any], batch: TransitionBatch) -> TransitionBatch:
+    """The same rows, with `function` applied to every array."""
+    return batch._map(function)
+
+
+def note_links(batch: TransitionBatch, *links: Links) -> None:
+    """Tell `returns` which rows follow which."""
+    batch._links = links
 
 
 def batch_of(fields: dict[str, Tree]) -> TransitionBatch:

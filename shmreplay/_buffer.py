@@ -1,32 +1,41 @@
-"""`ReplayBuffer`: the front door."""
+"""`ReplayBuffer`: the front door. Its methods state the interface, and delegate."""
 
 from __future__ import annotations
 
 import copy
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _core
 from ._batch import TransitionBatch
-from ._checks import as_errors, as_keys
-from ._dataset import CopiedRows, Dataset, LiveRows
-from ._errors import SchemaError, ShmReplayError
-from ._interrupts import deferred
-from ._options import Options, Proportional, Rank, RateLimit, SharedFrames
-from ._schema import Schema
-from ._spec import Spec
+from ._errors import ShmReplayError
+from ._read.dataset import CopiedRows, Dataset, LiveRows
+from ._read.episodes import all_episodes, draw_episode
+from ._read.options import BootstrapOptions, Method, Pad, Padding, SampleOptions, Unit
+from ._read.reader import Reader
+from ._read.rows import plan_rows, row_method
+from ._read.views import BatchView, view_slots
+from ._read.windows import plan_windows
+from ._spec.options import Options, Proportional, Rank, RateLimit, SharedFrames
+from ._spec.schema import Schema
+from ._spec.spec import Spec
 from ._store import SHARD_KEYS, Store, entropy
-from ._trajectories import Trajectories
-from ._tree import Tree, map_leaves, walk
-from ._views import view_slots
-from ._writers import Adding, StreamPerThread, VectorWriter, Writer, autoreset_name
+from ._util.checks import as_errors, whole
+from ._util.interrupts import deferred
+from ._util.tree import Tree, map_leaves
+from ._write.edit import update
+from ._write.vector import VectorWriter, count_and_mode
+from ._write.writer import StreamPerThread, Writer, extend
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Self = TypeVar("Self", bound="ReplayBuffer")
 
@@ -44,7 +53,7 @@ class Stats:
     recoveries: int  # repairs after a process died with the lock
 
 
-class ReplayBuffer(Adding, Trajectories):
+class ReplayBuffer:
     """A ring of transitions in shared memory, for any number of processes and threads at once.
 
     It pickles as a small handle, so it can be passed to a `Process` or a `Pool`.
@@ -106,7 +115,7 @@ class ReplayBuffer(Adding, Trajectories):
 
     def _hold(self: Self, store: Store) -> Self:
         self._store, self._schema = store, store.spec.schema
-        self._streams = StreamPerThread(store.core)
+        self._reader, self._streams = Reader(store), StreamPerThread(store.core)
         return self
 
     @classmethod
@@ -126,7 +135,7 @@ class ReplayBuffer(Adding, Trajectories):
 
         `env_kwargs` go to `gymnasium.make` or the factory, and `options` to the constructor.
         """
-        from ._collect.envs import spaces_of
+        from ._envs.source import spaces_of
 
         return cls(capacity, *spaces_of(env, env_kwargs), **options)
 
@@ -209,7 +218,7 @@ class ReplayBuffer(Adding, Trajectories):
         self.close()
 
     def __len__(self) -> int:
-        return self._store.status().size
+        return self._store.counts().size
 
     def __repr__(self) -> str:
         return f"<ReplayBuffer {self._store.name!r} of capacity {self.capacity:,}>"
@@ -242,9 +251,9 @@ class ReplayBuffer(Adding, Trajectories):
 
     def stats(self) -> Stats:
         """Its size and counts, as they were at one moment."""
-        s = self._store.status()
-        counts = (s.head % SHARD_KEYS, s.sampled, s.episodes, s.stale_updates, s.recoveries)
-        return Stats(s.size, self.capacity, *counts)
+        s = self._store.counts()
+        totals = (s.head % SHARD_KEYS, s.sampled, s.episodes, s.stale_updates, s.recoveries)
+        return Stats(s.size, self.capacity, *totals)
 
     def check(self) -> None:
         """Verify every internal invariant, and raise `ShmReplayError` on the first that fails."""
@@ -255,6 +264,64 @@ class ReplayBuffer(Adding, Trajectories):
         """Drop every row. Keys are not reused. `LockTimeout` if a pause outlasts `timeout`."""
         self._store.core.clear(timeout)
 
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        next_obs: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        priority: float | None = None,
+        timeout: float | None = None,
+        **extras: Any,
+    ) -> int:
+        """Copy one transition into the buffer, and return its key.
+
+        Successive adds from one thread, or to one writer, form an episode for as long as each
+        `obs` is the previous `next_obs` and neither flag was set. `priority` defaults to the
+        largest in the buffer. `timeout` bounds the wait for a pause or the rate limit.
+
+        Raises:
+            SchemaError: A value does not match its field.
+            BufferFull: There is no room, and `on_full` is "reject".
+            LockTimeout, RateLimited: The wait ended first.
+
+        Nothing is stored if it raises.
+        """
+        stream = self._streams.stream
+        if self._schema.is_plain and not extras:
+            return stream.add(
+                priority, timeout, obs, action, next_obs, reward, terminated, truncated
+            )
+        standard = (obs, action, next_obs, reward, terminated, truncated)
+        return stream.add(priority, timeout, *self._schema.flatten(standard, extras))
+
+    def extend(
+        self,
+        obs: Any,
+        action: Any,
+        next_obs: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        consecutive: bool = False,
+        priority: ArrayLike | None = None,
+        timeout: float | None = None,
+        **extras: Any,
+    ) -> NDArray[np.int64]:
+        """Copy N transitions, given as `(N, ...)`, all or none. Returns their keys, `(N,)`.
+
+        The rows are unrelated: none is joined to another for n-step returns, stacks or windows.
+        With `consecutive=True` they are as if added one by one. Errors are those of `add`.
+        """
+        values = (obs, action, next_obs, reward, terminated, truncated)
+        return extend(
+            self._streams.stream, self._schema, values, extras, consecutive, priority, timeout
+        )
+
     def writer(self) -> Writer:
         """One more stream of steps, for one more environment."""
         return Writer(self._store)
@@ -263,20 +330,7 @@ class ReplayBuffer(Adding, Trajectories):
         self, envs: Any = None, autoreset_mode: Any = None, *, num_envs: int | None = None
     ) -> VectorWriter:
         """A writer for a vector environment, or for a number of them and their autoreset mode."""
-        if (envs is None) == (num_envs is None):
-            raise TypeError("pass either a vector environment, or num_envs and autoreset_mode")
-        count: Any = num_envs if envs is None else getattr(envs, "num_envs", envs)
-        # Some versions of Gymnasium share one metadata dict between all vector environments.
-        declared = getattr(getattr(envs, "unwrapped", None), "autoreset_mode", None)
-        declared = declared or getattr(envs, "metadata", {}).get("autoreset_mode")
-        mode = declared if autoreset_mode is None else autoreset_mode
-        if mode is None:
-            raise ValueError("pass autoreset_mode: it decides which steps are transitions")
-        if declared is not None and autoreset_name(declared) != autoreset_name(mode):
-            raise ValueError(
-                f"these environments use {declared}, not {mode}; leave out autoreset_mode"
-            )
-        return VectorWriter(self._store, count, mode)
+        return VectorWriter(self._store, *count_and_mode(envs, autoreset_mode, num_envs))
 
     def update(self, keys: ArrayLike, *, timeout: float | None = None, **fields: Any) -> int:
         """Write `reward` or extras, each `(*keys.shape, ...)`, back to rows. Returns how many.
@@ -284,16 +338,203 @@ class ReplayBuffer(Adding, Trajectories):
         Key -1 is ignored, and a key that is gone is counted in `stale_updates`. Raises
         `SchemaError` for any other field or a mismatched value, and changes nothing then.
         """
-        keys = as_keys(keys, self._store.largest_key)
-        editable = ("reward", *self._schema.extras)
-        if not fields or fields.keys() - editable:
-            raise SchemaError(f"update takes some of {list(editable)}, but got {list(fields)}")
-        values: list[Any] = [None] * len(self._schema.leaves)
-        for name, value in fields.items():
-            arrays = walk(self._schema.copy_field(name, value, keys.shape))
-            for position, (_, array) in zip(self._schema.leaves_of(name), arrays, strict=True):
-                values[position] = array.reshape(keys.size, *array.shape[keys.ndim :])
-        return self._store.core.update(keys, tuple(values), timeout)
+        return update(self._store, self._reader.as_keys(keys), fields, timeout)
+
+    @overload
+    def sample(
+        self, batch_size: int, *, copy: Literal[True] = True, **options: Unpack[SampleOptions]
+    ) -> TransitionBatch: ...
+    @overload
+    def sample(
+        self, batch_size: int, *, copy: Literal[False], **options: Unpack[SampleOptions]
+    ) -> BatchView: ...
+    @overload
+    def sample(
+        self, batch_size: int, *, copy: bool, **options: Unpack[SampleOptions]
+    ) -> TransitionBatch | BatchView: ...
+    def sample(
+        self,
+        batch_size: int,
+        *,
+        method: Method | None = None,
+        beta: float | None = None,
+        replace: bool = True,
+        n_step: int = 1,
+        gamma: float | None = None,
+        n_frames: int | None = None,
+        padding: Padding = "repeat",
+        fields: Iterable[str] | None = None,
+        next_fields: Iterable[str] = (),
+        min_size: int = 1,
+        timeout: float | None = None,
+        out: TransitionBatch | None = None,
+        copy: bool = True,
+    ) -> TransitionBatch | BatchView:
+        """Draw a batch whose fields, `key` and `weight` are `(B, ...)`, in random order.
+
+        Args:
+            method: "uniform", or "stratified": one draw from each of B equally likely strata, by
+                priority or else by age. The default is stratified if there are priorities.
+            beta: The exponent of the importance weights, for a draw by priority.
+            replace: False gives distinct rows. For uniform draws only.
+            n_step, gamma: A row spans `n_steps` steps: `n_step`, or fewer at its episode's end.
+                `reward` is their discounted sum, `next_obs` and the flags are the last one's, and
+                `discount` is `gamma ** n_steps`, or 0 if that step terminated.
+            n_frames, padding: Make `obs` and `next_obs` `(B, n_frames, ...)`, oldest first.
+                Before an episode's start, its first frame repeats, or there are zeros.
+            fields: Gather only these. The others are `None`.
+            next_fields: For "action" or an extra, add `next_<name>`: its value at the step taken
+                from `next_obs`, or zero where `has_next` is false.
+            min_size, timeout: Wait up to `timeout` seconds for `min_size` rows, and for the rate
+                limit. `None` does not wait for rows, and waits without end for the limit.
+            out: An earlier batch from the same options, to fill and return.
+            copy: False copies no rows, and gives a `BatchView`.
+
+        Raises:
+            NotEnoughData, RateLimited: The wait ended first.
+            ValueError: The options cannot be combined.
+        """
+        spec, shape = self._store.spec, (whole("batch_size", batch_size),)
+        chosen = row_method(spec, method, replace)
+        plan = plan_rows(spec, chosen, n_step, gamma, n_frames, padding, fields, next_fields)
+        if copy:
+            return self._reader.draw(plan, shape, beta, min_size, timeout, out)[0]
+        return BatchView(self._reader, plan, shape, beta, min_size, timeout, out=out)
+
+    @overload
+    def sample_bootstrap(
+        self,
+        batch_size: int,
+        ensemble_size: int,
+        *,
+        copy: Literal[True] = True,
+        **options: Unpack[BootstrapOptions],
+    ) -> TransitionBatch: ...
+    @overload
+    def sample_bootstrap(
+        self,
+        batch_size: int,
+        ensemble_size: int,
+        *,
+        copy: Literal[False],
+        **options: Unpack[BootstrapOptions],
+    ) -> BatchView: ...
+    @overload
+    def sample_bootstrap(
+        self,
+        batch_size: int,
+        ensemble_size: int,
+        *,
+        copy: bool,
+        **options: Unpack[BootstrapOptions],
+    ) -> TransitionBatch | BatchView: ...
+    def sample_bootstrap(
+        self,
+        batch_size: int,
+        ensemble_size: int,
+        *,
+        n_step: int = 1,
+        gamma: float | None = None,
+        n_frames: int | None = None,
+        padding: Padding = "repeat",
+        fields: Iterable[str] | None = None,
+        next_fields: Iterable[str] = (),
+        min_size: int = 1,
+        timeout: float | None = None,
+        out: TransitionBatch | None = None,
+        copy: bool = True,
+    ) -> TransitionBatch | BatchView:
+        """Draw a batch for each member of an ensemble, as `(ensemble_size, batch_size, ...)`.
+
+        Each member holds each row a fixed Poisson(1) number of times (at most 8), the same in
+        every call and process, and draws from that resample. Priorities are ignored. Options and
+        errors are those of `sample`; a member whose resample is empty is `NotEnoughData`.
+        """
+        shape = (whole("ensemble_size", ensemble_size), whole("batch_size", batch_size))
+        plan = plan_rows(
+            self._store.spec, "BOOTSTRAP", n_step, gamma, n_frames, padding, fields, next_fields
+        )
+        if copy:
+            return self._reader.draw(plan, shape, None, min_size, timeout, out)[0]
+        return BatchView(self._reader, plan, shape, None, min_size, timeout, out=out)
+
+    def get(
+        self,
+        keys: ArrayLike,
+        *,
+        n_step: int = 1,
+        gamma: float | None = None,
+        n_frames: int | None = None,
+        padding: Padding = "repeat",
+        fields: Iterable[str] | None = None,
+        next_fields: Iterable[str] = (),
+        out: TransitionBatch | None = None,
+    ) -> TransitionBatch:
+        """Copy these rows, as `(*keys.shape, ...)`. The options are those of `sample`.
+
+        Raises `StaleKeyError` if a row, or an earlier frame that it needs, is gone.
+        """
+        plan = plan_rows(
+            self._store.spec, "GIVEN", n_step, gamma, n_frames, padding, fields, next_fields
+        )
+        return self._reader.get(plan, keys, out)[0]
+
+    def sample_windows(
+        self,
+        batch_size: int,
+        length: int | None,
+        *,
+        pad: Pad = "zero",
+        pad_values: Mapping[str, Any] | None = None,
+        by: Unit = "step",
+        stride: int = 1,
+        burn_in: int = 0,
+        method: Method | None = None,
+        beta: float | None = None,
+        fields: Iterable[str] | None = None,
+        min_size: int = 1,
+        timeout: float | None = None,
+        out: TransitionBatch | None = None,
+    ) -> TransitionBatch:
+        """Draw consecutive steps of one episode each, finished or not.
+
+        Fields, `key` and `mask` are `(B, burn_in + length, ...)`; `start_key` and `weight` are
+        `(B,)`. Padding, and burn-in that is not there, has `mask` false and `key` -1.
+
+        Args:
+            length: Steps from the start. `None` runs to each episode's end.
+            pad: "zero" lets any step start a window. "absorbing" also follows a terminated step
+                with its `next_obs` as both observations, its action and flags, and reward 0.
+                `None` draws only windows whose `length` steps are all there.
+            pad_values: What to pad these extras with, instead of zero.
+            by: "step" makes every start equally likely; "episode" draws an episode, then a start.
+            stride: A start's step number is a multiple of this.
+            burn_in: Steps to include before the start.
+            method, beta: As in `sample`, by the start's priority. That needs every step to be a
+                possible start; otherwise the draw is uniform, and "stratified" is a `ValueError`.
+
+        The other options, and the errors, are those of `sample`.
+        """
+        spec, shape = self._store.spec, (whole("batch_size", batch_size),)
+        plan = plan_windows(spec, length, pad, pad_values, by, stride, burn_in, method, fields)
+        return self._reader.draw(plan, shape, beta, min_size, timeout, out)[0]
+
+    def sample_episode(
+        self, *, fields: Iterable[str] | None = None, timeout: float | None = None
+    ) -> TransitionBatch:
+        """Draw one complete episode, uniformly, as `(T, ...)`.
+
+        An episode is complete when it ended with a flag and its first step is still stored.
+        Raises `NotEnoughData` if there is none, after waiting up to `timeout` seconds.
+        """
+        return draw_episode(self._reader, fields, timeout)
+
+    def episodes(self, *, fields: Iterable[str] | None = None) -> Iterator[TransitionBatch]:
+        """The episodes that are complete now, oldest first, each as `(T, ...)`.
+
+        They are copied one at a time, and any that has been evicted meanwhile is skipped.
+        """
+        return all_episodes(self._reader, fields)
 
     def update_priorities(self, keys: ArrayLike, td_errors: ArrayLike) -> int:
         """Set rows' priorities to `abs(td_errors)`. Returns how many were applied.
@@ -303,18 +544,21 @@ class ReplayBuffer(Adding, Trajectories):
         a `ValueError`, and changes nothing.
         """
         self._require_priorities()
-        keys = as_keys(keys, self._store.largest_key)
+        keys = self._reader.as_keys(keys)
         return self._store.core.update_priorities(keys, as_errors(td_errors, keys))
 
     def priorities(self, keys: ArrayLike) -> NDArray[np.float32]:
         """Rows' priorities as stored, before alpha and epsilon, shaped as `keys`. NaN if gone."""
         self._require_priorities()
-        return self._store.core.priorities(as_keys(keys, self._store.largest_key))
+        return self._store.core.priorities(self._reader.as_keys(keys))
 
     def rebalance(self) -> None:
         """Sort the heap, so that ranks are exact. Proportional priorities always are."""
         self._require_priorities()
         self._store.core.rebalance()
+
+    def _stores(self) -> list[Store]:
+        return [self._store]
 
     def _require_priorities(self) -> None:
         if self._store.spec.options.priority is None:
@@ -324,8 +568,8 @@ class ReplayBuffer(Adding, Trajectories):
 
     def keys(self) -> NDArray[np.int64]:
         """The live keys, oldest first."""
-        status = self._store.status()
-        return np.arange(status.tail, status.head, dtype=np.int64)
+        counts = self._store.counts()
+        return np.arange(counts.tail, counts.head, dtype=np.int64)
 
     def view(self) -> TransitionBatch:
         """Read-only views into the segment: a row for each slot used so far, in slot order.
@@ -333,8 +577,8 @@ class ReplayBuffer(Adding, Trajectories):
         `key` is -1 in a slot with no live row. Rows change under the views unless writers are
         `paused()`. With `SharedFrames`, `obs` and `next_obs` are `None`.
         """
-        status = self._store.status()
-        used: TransitionBatch = view_slots(self._store)[: status.head - status.origin]
+        counts = self._store.counts()
+        used: TransitionBatch = view_slots(self._store)[: counts.head - counts.origin]
         return used
 
     def paused(self, *, timeout: float | None = None) -> AbstractContextManager[None]:
@@ -348,9 +592,26 @@ class ReplayBuffer(Adding, Trajectories):
 
     def dataset(self) -> Dataset:
         """The rows live now, by key. Reading one since overwritten is a `StaleKeyError`."""
-        return Dataset(LiveRows(self), self.keys())
+        return Dataset(LiveRows(self._reader), self.keys())
 
     def snapshot(self) -> Dataset:
         """A private copy of the rows that are live now. Shared frames are expanded in it."""
-        rows, episodes = self._copy_all(None)
-        return Dataset(CopiedRows(rows, episodes), rows.key)
+        rows, notes = self._reader.everything(None, "episode")
+        return Dataset(CopiedRows(rows, notes["episode"]), rows.key)
+
+
+def store_of(buffer: ReplayBuffer) -> Store:
+    return buffer._store
+
+
+def stores_of(source: Any) -> list[Store]:
+    """This process's own holds on whatever `source.sample` draws from."""
+    return source._stores() if hasattr(source, "_stores") else []
+
+
+def reader_of(buffer: ReplayBuffer) -> Reader:
+    return buffer._reader
+
+
+def buffer_on(store: Store) -> ReplayBuffer:
+    return ReplayBuffer._on(store)

@@ -4,7 +4,7 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-C_LIBRARY: str
+MUTEX_KIND: str
 LAYOUT_VERSION: int
 HUGE_PAGE: int
 MAX_KEY: int
@@ -12,44 +12,14 @@ MAX_CAPACITY: int
 MAX_LEAVES: int
 MAX_DIMS: int
 MAX_STACK: int
-NO_PRIORITY: int
-RANK: int
-PROPORTIONAL: int
-GIVEN: int
-NEWEST: int
-UNIFORM: int
-STRATIFIED: int
-DISTINCT: int
-BOOTSTRAP: int
-BY_STEP: int
-BY_EPISODE: int
-BY_COMPLETE_EPISODE: int
-PAD_ZERO: int
-PAD_REPEAT: int
-PAD_ABSORBING: int
-PAD_NEVER: int
-FROM_START: int
-FROM_LAST: int
-FROM_FOLLOWING: int
-FROM_OBS: int
-FROM_NEXT_OBS: int
-OUT_KEY: int
-OUT_MASK: int
-OUT_START_KEY: int
-OUT_WEIGHT: int
-OUT_PROBABILITY: int
-OUT_RETURN: int
-OUT_DISCOUNT: int
-OUT_STEPS: int
-OUT_HAS_NEXT: int
-OUT_SLOT: int
-OUT_EPISODE: int
-OUT_EDITS: int
-OUT_TO_NEXT: int
 
 def map_file(fd: int, size: int, /) -> NDArray[np.uint8]: ...
 def start_writeback(fd: int, /) -> None: ...
 def use_huge_pages(memory: NDArray[np.uint8], /) -> bool: ...
+
+@final
+class Plan:
+    def __new__(cls, outputs: list[tuple[str, str, int]], needs: str, /, **query: Any) -> Plan: ...
 
 @final
 class Core:
@@ -66,27 +36,23 @@ class Core:
         seed: int,
         lock_timeout: float,
         frames: tuple[int, int],
-        priority: tuple[int, float, float, int],
+        priority: tuple[str, float, float, int] | None,
         limit: tuple[float, float],
     ) -> Core: ...
-    def layout(self) -> tuple[int, int, int, int, int, int, int, tuple[int, ...]]: ...
+    def layout(self) -> tuple[int, dict[str, Any]]: ...
     def open(self, memory: NDArray[np.uint8], /, *contents: int) -> None: ...
     def close(self) -> None: ...
-    def status(self) -> tuple[int, int, int, int, int, int, int, int, float]: ...
+    def counts(self) -> tuple[int, int, int, int, int, int, int, int, float]: ...
     def check(self) -> str | None: ...
     def rebalance(self) -> None: ...
     def clear(self, timeout: float | None, /) -> None: ...
-    def fail(self, message: str | None, /) -> None: ...
     def read(
         self,
-        query: tuple[Any, ...],
-        outputs: tuple[tuple[int, int, str], ...],
-        needs: str,
+        plan: Plan,
         shape_or_keys: tuple[int, ...] | NDArray[np.int64],
         beta: float,
         min_size: int,
-        timeout: float | None,
-        out: tuple[Any, ...] | None,
+        out: tuple[Any, ...],
         /,
     ) -> tuple[NDArray[Any], ...]: ...
     def update(

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._checks import as_array
-from ._convert import convert
-from ._field import Field
-from ._tree import walk
+from ._spec.convert import convert
+from ._spec.field import Field
+from ._util.checks import as_array
+from ._util.tree import walk
 
 UNKNOWN = -1
 
@@ -39,7 +39,7 @@ def distances_from(keys: NDArray[Any], links: tuple[Links, ...]) -> NDArray[np.i
 
 
 def discounted_returns(
-    batch: Any, gamma: float, last_value: ArrayLike | None
+    batch: Any, links: tuple[Links, ...], gamma: float, last_value: ArrayLike | None
 ) -> NDArray[np.float32]:
     if batch.reward is None or batch.terminated is None or np.ndim(batch.reward) == 0:
         raise ValueError("returns needs the reward and terminated of a sequence of steps")
@@ -49,7 +49,7 @@ def discounted_returns(
     is_last[..., :-1] &= ~real_step[..., 1:]
     if batch.n_steps is not None and (as_array(batch.n_steps) > 1).any():
         raise ValueError("returns needs each step's own reward; leave out n_step")
-    if (_breaks(batch, terminated) & real_step & ~is_last).any():
+    if (_breaks(batch, links, terminated) & real_step & ~is_last).any():
         raise ValueError(
             "returns needs the steps of an episode or a window, in order; take them from "
             "episodes(), sample_episode() or sample_windows()"
@@ -70,7 +70,9 @@ def discounted_returns(
     return returns
 
 
-def _breaks(batch: Any, terminated: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _breaks(
+    batch: Any, links: tuple[Links, ...], terminated: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
     """Where a step's return would need a future that the next row does not hold."""
     gaps = np.zeros(terminated.shape, bool)
     if batch.truncated is not None:
@@ -78,20 +80,19 @@ def _breaks(batch: Any, terminated: NDArray[np.bool_]) -> NDArray[np.bool_]:
     if batch.key is None:  # the rows are the caller's own
         return gaps & ~terminated
     keys = as_array(batch.key)
-    strides, distances = np.diff(keys), distances_from(keys[..., :-1], batch._known_links())
+    strides, distances = np.diff(keys), distances_from(keys[..., :-1], links)
     follows = strides == distances
     if (is_unknown := distances == UNKNOWN).any():
-        follows = np.where(is_unknown, _seems_to_follow(batch, gaps.shape), follows)
+        is_rebuilt_window = batch.mask is not None and not links
+        follows |= is_unknown & (is_rebuilt_window or _observations_match(batch, gaps.shape))
     gaps[..., :-1] |= ~follows
     gaps &= ~terminated
     gaps[..., :-1] |= strides <= 0
     return gaps
 
 
-def _seems_to_follow(batch: Any, shape: tuple[int, ...]) -> Any:
+def _observations_match(batch: Any, shape: tuple[int, ...]) -> Any:
     """For rows that came with no links, as those of `sample` or of a batch that was rebuilt."""
-    if batch.mask is not None and not batch._known_links():
-        return True
     if batch.obs is None or batch.next_obs is None:
         return False
     same = True

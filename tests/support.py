@@ -15,7 +15,7 @@ import pytest
 from scipy import stats
 
 import shmreplay as sr
-from shmreplay._tree import walk
+from shmreplay._util.tree import walk
 
 ROOT = Path(__file__).parent.parent
 START_METHODS = ["fork", "spawn", "forkserver"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import re
 from collections.abc import Callable
 from decimal import Decimal
@@ -11,8 +12,8 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from .._collect.api import MAX_WORKERS
-from .._segment import check_name
-from .._writers import MAX_ENVS
+from .._store.shared_memory import check_name
+from .._write import MAX_ENVS
 from . import inspect, manage
 from .fill import DEFAULT_SIZE, run_fill
 from .text import UsageError
@@ -41,6 +42,10 @@ def name(text: str) -> str:
         return check_name(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def name_or_path(text: str) -> str:
+    return text if os.sep in text else name(text)
 
 
 def json_object(text: str) -> dict[str, Any]:
@@ -106,7 +111,7 @@ def build_parser() -> Parser:
     add("name", type=name, metavar="NAME")
 
     add = command("save", manage.run_save, "save a buffer to a file")
-    add("name", type=name, metavar="NAME")
+    add("name", type=name_or_path, metavar="NAME_OR_PATH")
     add("file", metavar="FILE")
     add = command("load", manage.run_load, "load a file into a buffer that stays in memory")
     add("file", metavar="FILE")

@@ -4,72 +4,51 @@ from __future__ import annotations
 
 import math
 import os
-from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
-from .._buffer import ReplayBuffer
-from .._files import native, npz
-from .._options import encode_options
-from .._segment import FOLDER
-from .._spec import Spec
+from .._buffer import ReplayBuffer, store_of
+from .._files.load import outline
+from .._read.episodes import complete_returns
+from .._read.reader import Reader
+from .._spec.encoding import encode_options
+from .._spec.spec import Spec
+from .._store import Store
+from .._store.discovery import attached_processes
 
 
 def describe_buffer(buffer: ReplayBuffer) -> dict[str, Any]:
-    rows, episode = buffer._copy_all(("reward", "terminated", "truncated"))
-    priorities = buffer.priorities(rows.key) if buffer.options.priority else None
-    ended = rows.terminated | rows.truncated
+    store = store_of(buffer)
     return {
         "name": buffer.name,
         "nbytes": buffer.nbytes,
-        "persist": buffer._store.header.persist,
+        "persist": store.header.persist,
         "processes": attached_processes().get(buffer.name, []),
         **asdict(buffer.stats()),
-        **_describe_rows(buffer._store.spec, rows.key[:1], episode, rows.reward, ended, priorities),
+        **_describe_rows(store.spec, store),
     }
 
 
 def describe_file(path: str) -> dict[str, Any]:
-    about = {"file": path, "nbytes": os.path.getsize(path)}
-    with npz.Reader(path) as archive:
-        if native.METADATA in archive.names:  # then its small arrays say it all
-            file = native.NativeFile(archive)
-            first_key, column = np.array([file.next_key - file.count]), file.scalars
-            ended = column("terminated") | column("truncated")
-            priorities = column(native.PRIORITY) if file.spec.options.priority else None
-            rows = _describe_rows(
-                file.spec, first_key, column("_episode"), column("reward"), ended, priorities
-            )
-            return {
-                **about,
-                "format_version": native.FORMAT_VERSION,
-                "episodes": file.episodes,
-                **rows,
-            }
-    with ReplayBuffer.load(path) as buffer:
-        loaded = describe_buffer(buffer)
-    wanted = ("episodes", "size", "capacity", "fields", "options", "returns", "priorities")
-    return {**about, "format_version": None, **{name: loaded[name] for name in wanted}}
-
-
-def _describe_rows(
-    spec: Spec,
-    first_key: NDArray[np.int64],
-    episode: NDArray[np.int64],
-    reward: NDArray[np.float32],
-    ended: NDArray[np.bool_],
-    priorities: NDArray[np.float32] | None,
-) -> dict[str, Any]:
-    starts, episode_of_row = np.unique(episode, return_inverse=True)
-    is_complete = np.isin(starts, episode[ended & (episode >= first_key)])
-    returns = np.bincount(episode_of_row, reward, len(starts))[is_complete]
+    file, store = outline(path)
     return {
-        "size": len(episode),
+        "file": path,
+        "nbytes": os.path.getsize(path),
+        "kind": file.kind,
+        "format_version": file.format_version,
+        "episodes": store.counts().episodes,
+        **_describe_rows(file.spec, store),
+    }
+
+
+def _describe_rows(spec: Spec, store: Store) -> dict[str, Any]:
+    keys, returns = complete_returns(Reader(store))
+    priorities = store.core.priorities(keys) if spec.options.priority else None
+    return {
+        "size": len(keys),
         "capacity": spec.capacity,
         "fields": {
             leaf.name: {"shape": leaf.field.shape, "dtype": leaf.field.dtype.name}
@@ -88,21 +67,3 @@ def _summary(values: NDArray[Any]) -> dict[str, Any] | None:
         figures = {"mean": values.mean(dtype=float), "min": values.min(), "max": values.max()}
     finite = {name: float(x) if math.isfinite(x) else None for name, x in figures.items()}
     return {"count": len(values), **finite}
-
-
-def attached_processes() -> dict[str, list[dict[str, Any]]]:
-    """For each name in shared memory, the other processes that have it mapped."""
-    found: dict[str, list[dict[str, Any]]] = {}
-    marker = f" {FOLDER.resolve()}/"
-    for process in psutil.process_iter():
-        with suppress(OSError, psutil.Error):
-            # psutil's memory_maps would walk the page tables of a busy process.
-            lines = Path(f"/proc/{process.pid}/maps").read_text(errors="replace").splitlines()
-            for name in {line.partition(marker)[2] for line in lines if marker in line}:
-                if process.pid != os.getpid():
-                    entry = {
-                        "pid": process.pid,
-                        "command": " ".join(map(os.path.basename, process.cmdline())),
-                    }
-                    found.setdefault(name, []).append(entry)
-    return found

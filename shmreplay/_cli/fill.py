@@ -13,11 +13,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
-from .._buffer import ReplayBuffer
+from .._buffer import ReplayBuffer, store_of
 from .._collect.api import FillResult, fill
 from .._errors import BufferNotFound
 from .._files.atomic import check_target
-from .._options import Proportional, Rank
+from .._spec.options import Proportional, Rank
 from .text import UsageError, complain, explain, printable
 
 DEFAULT_SIZE = 100_000
@@ -56,7 +56,7 @@ def run_fill(args: Namespace) -> None:
 
 @contextmanager
 def _buffer_for(args: Namespace) -> Iterator[ReplayBuffer]:
-    from .._collect.envs import mismatch
+    from .._envs.fit import mismatch
 
     existing = None
     if args.name:
@@ -70,7 +70,9 @@ def _buffer_for(args: Namespace) -> Iterator[ReplayBuffer]:
     spaces = _spaces_of(args)
     if existing is not None:
         with existing:
-            if error := mismatch(spaces, existing._schema):  # fill does not look if it is full
+            if error := mismatch(
+                spaces, store_of(existing).spec.schema
+            ):  # fill does not look if it is full
                 raise error
             yield existing
         return
@@ -95,7 +97,7 @@ def _check_matches(buffer: ReplayBuffer, args: Namespace) -> None:
 
 
 def _spaces_of(args: Namespace) -> tuple[Any, Any]:
-    from .._collect.envs import spaces_of
+    from .._envs.source import spaces_of
 
     try:
         with warnings.catch_warnings():  # fill makes the environment again, and warns then

@@ -11,12 +11,12 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from .._buffer import ReplayBuffer
+from .._buffer import ReplayBuffer, store_of
 from .._errors import BufferNotFound, ShmReplayError
-from .._header import PERSIST, READY
-from .._segment import FOLDER
-from .describe import attached_processes, describe_buffer, describe_file
-from .manage import our_segments
+from .._store.discovery import attached_processes, our_segments
+from .._store.header import PERSIST, READY
+from .._store.shared_memory import FOLDER
+from .describe import describe_buffer, describe_file
 from .text import explain, in_bytes, print_table
 
 LOCK_TIMEOUT = 2.0  # someone at a terminal would rather hear soon that a holder is stopped
@@ -81,8 +81,7 @@ def run_info(args: Namespace) -> None:
 def _info_rows(about: dict[str, Any]) -> Iterator[tuple[str, str]]:
     is_file = "file" in about
     if is_file:
-        version = about["format_version"]
-        yield "file", about["file"] + (f" (format {version})" if version else " (another tool's)")
+        yield "file", f"{about['file']} ({about['kind']})"
     else:
         yield "name", about["name"] + (" (persistent)" if about["persist"] else "")
     yield "size", f"{about['size']:,} of {about['capacity']:,} rows"
@@ -119,7 +118,7 @@ def run_watch(args: Namespace) -> None:
     with ReplayBuffer.attach(args.name) as buffer:
         before, then = buffer.stats(), time.monotonic()
         try:
-            while buffer._store.is_named():
+            while store_of(buffer).is_named():
                 time.sleep(WATCH_SECONDS)
                 stats, now = buffer.stats(), time.monotonic()
                 line = (

@@ -12,17 +12,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .._buffer import ReplayBuffer
-from .._cgroups import usable_cores
-from .._checks import whole
+from .._buffer import ReplayBuffer, reader_of, store_of
 from .._errors import BufferClosed, WorkerError
-from .._interrupts import checkpoint, deferred
-from .._writers import MAX_ENVS
+from .._util.cgroups import usable_cores
+from .._util.checks import whole
+from .._util.interrupts import checkpoint, deferred
+from .._write import MAX_ENVS
 from .background import Background
 from .policy import PolicyFactory, check_factory
 
 if TYPE_CHECKING:
-    from .._progress import Bar
+    from .._util.progress import Bar
     from .crew import Crew
 
 MAX_WORKERS = 4096
@@ -96,7 +96,7 @@ def fill(
         start_method,
     )
     before = buffer.stats()
-    buffer._store.refuse_own_pause()
+    store_of(buffer).refuse_own_pause()
     wanted = max(size - before.size, 0)
 
     if wanted and workers:
@@ -115,7 +115,7 @@ def fill(
 def _fill_in_workers(
     crew: Crew, workers: int, wanted: int, buffer: ReplayBuffer, added_before: int, progress: bool
 ) -> None:
-    from .._progress import progress_bar
+    from .._util.progress import progress_bar
 
     with deferred(), progress_bar("fill", wanted, " steps", show=progress) as bar:
         try:
@@ -125,7 +125,7 @@ def _fill_in_workers(
             while crew.busy:
                 checkpoint()
                 crew.poll(POLL_SECONDS)
-                buffer._store.check_open()
+                store_of(buffer).check_open()
                 _show(crew, bar)
                 # A worker that was killed may have counted a step that it never stored.
                 if not crew.busy and any(crew.restarts) and not crew.found_full:
@@ -139,7 +139,7 @@ def _fill_in_workers(
 
 def _fill_here(crew: Crew, wanted: int, progress: bool) -> None:
     """A thread keeps the bar up to date, while this one does the work."""
-    from .._progress import progress_bar
+    from .._util.progress import progress_bar
 
     def follow(stopping: threading.Event) -> None:
         with progress_bar("fill", wanted, " steps", show=progress) as bar:
@@ -227,7 +227,7 @@ class Collector:
             self._supervisor.stop()
             self._crew.stop()  # if the supervisor never started
             if self._error:
-                self._buffer._store.core.fail(None)
+                reader_of(self._buffer).failure = None
             self._final = self.result()
 
     def result(self) -> FillResult:
@@ -241,7 +241,7 @@ class Collector:
         return _result(self._crew, seconds, reached)
 
     def _supervise(self, leaving: threading.Event) -> None:
-        from .._progress import progress_bar
+        from .._util.progress import progress_bar
 
         try:
             with progress_bar("collect", None, " steps", show=self._progress) as bar:
@@ -257,7 +257,7 @@ class Collector:
     def _fail(self, error: BaseException) -> None:
         if self._error is None:
             self._error = WorkerError(str(error))
-            self._buffer._store.core.fail(str(error))
+            reader_of(self._buffer).failure = str(error)
 
 
 def _check_buffer(buffer: object) -> None:
@@ -276,8 +276,8 @@ def _new_crew(
     max_episode_steps: int | None,
     start_method: str | None,
 ) -> Crew:
+    from .._envs.source import EnvSource
     from .crew import Crew
-    from .envs import EnvSource
     from .worker import Job
 
     if policy is not None:
@@ -291,7 +291,7 @@ def _new_crew(
     )
     seed = None if seed is None else whole("seed", seed, 0, 2**128)
     job.source.prepare()
-    return Crew(buffer._store, job, size, seed, start_method)
+    return Crew(store_of(buffer), job, size, seed, start_method)
 
 
 def _result(crew: Crew, seconds: float, reached: bool) -> FillResult:

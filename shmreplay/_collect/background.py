@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from .._interrupts import deferred
+from .._util.interrupts import deferred
 
 
 class Background:

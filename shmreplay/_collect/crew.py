@@ -49,8 +49,8 @@ class Crew:
         )
         self._context: Any = multiprocessing.get_context(self._method)
         # Where the buffer has got to is part of the seed, so that a top-up brings new steps.
-        status = store.status()
-        progress = status.head if status.size else 0
+        counts = store.counts()
+        progress = counts.head if counts.size else 0
         self._seeds = np.random.SeedSequence(seed, spawn_key=(progress,))
         self._running: list[Running] = []
         # Shared only from `start` to `stop`, as an interrupt can corrupt multiprocessing's heap.

@@ -26,7 +26,7 @@ def on_deadlock(action: Callable[[], None]) -> None:
     inherited = {id(array): array for array in jax.live_arrays()}  # some may never be ready
 
     def waits_for_jax() -> bool:
-        frame = sys._current_frames()[threading.main_thread().ident or 0]
+        frame = sys._current_frames()[threading.main_thread().ident or 0]  # noqa: SLF001
         # A compiled function, and NumPy's reading of its result, have no frames of their own.
         return frame.f_globals.get("__name__", "").startswith("jax.") or any(
             id(array) not in inherited and not array.is_ready() for array in jax.live_arrays()

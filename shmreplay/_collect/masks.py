@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .._tree import Tree
+from .._util.tree import Tree
 
 KEY = "action_mask"
 

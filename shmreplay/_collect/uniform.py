@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .._field import Field
-from .._schema import Schema
-from .._tree import Tree, map_leaves, walk
+from .._spec.field import Field
+from .._spec.schema import Schema
+from .._util.tree import Tree, map_leaves, walk
 from .masks import KEY, fit_mask, has_mask
 from .policy import Act
 

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from .._envs.fit import mismatch
+from .._envs.source import Env, EnvSource, spaces_of
 from .._errors import BufferFull, SchemaError
 from .._store import Store
-from .._tree import map_leaves
-from .._writers import VectorWriter, Writer
-from .envs import Env, EnvSource, mismatch, spaces_of
+from .._util.tree import map_leaves
+from .._write.vector import VectorWriter, stop_streams
+from .._write.writer import Writer
 from .masks import has_mask
 from .policy import Act, Policy, PolicyFactory
 from .uniform import UniformPolicy, unsupported
@@ -185,7 +187,7 @@ def _run_native(
         if quota is not None and rows > quota - tally.transitions:
             rows = quota - tally.transitions
             first_left_out = int(np.flatnonzero(storing)[rows])
-            writer._stream.cut(first_left_out)
+            stop_streams(writer, first_left_out)
             storing[first_left_out:] = False
         actions = policy.draw(count)
         result = envs.step(map_leaves(_copied, actions))

@@ -7,19 +7,22 @@ from typing import Any
 
 from .. import _core
 from .._errors import FormatError, SchemaError
-from .._field import Field
-from .._options import Options
-from .._schema import STANDARD, Schema
-from .._spec import Spec
+from .._spec.field import Field
+from .._spec.options import Options
+from .._spec.schema import STANDARD, Schema
+from .._spec.spec import Spec
 from .._store import Store
 from . import mbrl, npz
+from .chunks import Rows, bar_if_slow, in_step
 
 D4RL = ("observations", "actions", "next_observations", "rewards", "terminals", "timeouts")
 
 
 class ForeignFile:
+    kind, format_version = "another tool's", None
+
     def __init__(self, archive: npz.Reader, fields: Mapping[str, str], salt: int) -> None:
-        self._label = archive.label
+        self.label = archive.label
         names = _match_names(archive, fields)
         self._arrays = {ours: archive.open(theirs) for ours, theirs in names.items()}
         lengths = {names[ours]: array.shape[:1] for ours, array in self._arrays.items()}
@@ -48,16 +51,16 @@ class ForeignFile:
         # Rows that do not fit pass through too, so that the oldest kept is no false episode start.
         stream = _core.Stream(store.core, overwrite=True)
         arrays = list(self._arrays.values())
-        with npz.bar_if_slow("load", sum(array.nbytes for array in arrays)) as bar:
+        with bar_if_slow("load", sum(array.nbytes for array in arrays)) as bar:
             for start, stop, consecutive in self._runs:
                 stream.cut()
-                for _, chunks in npz.in_step(arrays, bar, start, stop):
+                for _, chunks in in_step(arrays, bar, start, stop):
                     given: dict[str, Any] = dict(zip(self._arrays, chunks, strict=True))
                     values = tuple(given.get(name, False) for name in store.spec.schema.fields)
                     try:
                         stream.extend(len(chunks[0]), consecutive, None, None, *values)
                     except SchemaError as error:
-                        raise FormatError(f"{self._label} cannot be loaded: {error}") from None
+                        raise FormatError(f"{self.label} cannot be loaded: {error}") from None
 
 
 def _match_names(archive: npz.Reader, fields: Mapping[str, str]) -> dict[str, str]:
@@ -83,7 +86,7 @@ def _match_names(archive: npz.Reader, fields: Mapping[str, str]) -> dict[str, st
     return names
 
 
-def _field_for(array: npz.Array) -> Field:
+def _field_for(array: Rows) -> Field:
     """float64 narrows, because it is NumPy's default more often than a choice."""
     is_double = array.dtype.kind == "f" and array.dtype.itemsize == 8
     try:

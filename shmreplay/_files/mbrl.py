@@ -15,6 +15,7 @@ import numpy as np
 
 from .._errors import FormatError
 from . import npz
+from .chunks import Rows, in_step
 
 TRAJECTORIES = "trajectory_indices"
 
@@ -25,7 +26,7 @@ class Run(NamedTuple):
     consecutive: bool = True
 
 
-def runs_by_age(archive: npz.Reader, arrays: Mapping[str, npz.Array]) -> list[Run] | None:
+def runs_by_age(archive: npz.Reader, arrays: Mapping[str, Rows]) -> list[Run] | None:
     """Every row once: leftovers, closed trajectories, the open one. `None` if it does not say."""
     count = arrays["obs"].shape[0]
     if not (closed := _closed_trajectories(archive, count)):
@@ -48,14 +49,14 @@ def _closed_trajectories(archive: npz.Reader, count: int) -> list[Run]:
     with suppress(FormatError):
         array = archive.open(TRAJECTORIES)
         if array.shape[1:] == (2,) and array.dtype.kind in "iu" and array.shape[0] <= 2 * count:
-            return [Run(a, b) for a, b in array.read(array.shape[0]).tolist() if a < b]
+            return [Run(a, b) for a, b in array.read(0, array.shape[0]).tolist() if a < b]
     return []
 
 
-def _end_of_open_trajectory(arrays: Mapping[str, npz.Array], start: int, stop: int) -> int:
+def _end_of_open_trajectory(arrays: Mapping[str, Rows], start: int, stop: int) -> int:
     """It has no flag yet, and a break parts it from the leftovers that it is overwriting."""
     flags = [arrays[name] for name in ("terminated", "truncated") if name in arrays]
-    for first, chunks in npz.in_step(flags, start=start, stop=stop):
+    for first, chunks in in_step(flags, start=start, stop=stop):
         if len(flagged := np.concatenate([chunk.nonzero()[0] for chunk in chunks])):
             stop = first + int(flagged.min()) + 1
             break
@@ -63,7 +64,7 @@ def _end_of_open_trajectory(arrays: Mapping[str, npz.Array], start: int, stop: i
         if stop == arrays["obs"].shape[0]:  # the ring has not wrapped
             return stop
     pair, expected = [arrays["obs"], arrays["next_obs"]], None
-    for first, chunks in npz.in_step(pair, start=start, stop=stop):
+    for first, chunks in in_step(pair, start=start, stop=stop):
         for row, (obs, next_obs) in enumerate(zip(*chunks, strict=True), first):
             if expected not in (None, obs.tobytes()):
                 return row

@@ -6,11 +6,9 @@ import io
 import math
 import os
 import tempfile
-import threading
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, BinaryIO
 
@@ -20,22 +18,14 @@ from numpy.typing import DTypeLike, NDArray
 
 from .. import _core
 from .._errors import FormatError
-from .._interrupts import checkpoint
-from .._progress import Bar, progress_bar
+from .._util.interrupts import checkpoint
+from .._util.progress import Bar
+from .chunks import bar_if_slow, rows_per_chunk
 
-CHUNK_BYTES = 2**20  # small enough to stay in the cache between the steps of a copy
 FLUSH_BYTES = 2**25
 MAX_HEADER_BYTES = 10_000  # NumPy's own limit, which it applies only after reading a header
 # The most bytes that one can unpack to. Deflate spends at least two bits on 258 bytes.
 MAX_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
-
-
-def rows_per_chunk(row_bytes: int) -> int:
-    return max(CHUNK_BYTES // max(row_bytes, 1), 1)
-
-
-def bar_if_slow(label: str, total_bytes: int) -> Bar:
-    return progress_bar(label, total_bytes, "B", show=True, delay=2)
 
 
 class Writer:
@@ -87,22 +77,12 @@ def _parsing(what: str) -> Iterator[None]:
         ) from None
 
 
-def _without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK)  # a named pipe would wait for a writer
-
-
 class Reader(ExitStack):
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, file: BinaryIO, label: str) -> None:
         super().__init__()
-        self.label = repr(os.fsdecode(path))
-        with ExitStack() as opening:
-            file = opening.enter_context(open(path, "rb", opener=_without_waiting))
-            self._size = os.fstat(file.fileno()).st_size
-            if file.read(2) != b"PK":
-                raise FormatError(f"{self.label} is not an .npz file, such as numpy.savez writes")
-            with _parsing(self.label):
-                self._archive = opening.enter_context(zipfile.ZipFile(file))
-            self.push(opening.pop_all())
+        self.label, self._size = label, os.fstat(file.fileno()).st_size
+        with _parsing(label):
+            self._archive = self.enter_context(zipfile.ZipFile(file))
         self._members = {
             info.filename.removesuffix(".npy"): info for info in self._archive.infolist()
         }
@@ -172,73 +152,25 @@ class Array:
             raise FormatError(f"{self.label} is damaged: it should be one small value")
         return np.frombuffer(self._bytes(self.nbytes), self.dtype).item()
 
-    def seek(self, row: int) -> None:
+    def _seek(self, row: int) -> None:
         """By reading up to it, since a jump would turn off the checksum."""
-        if self._by_columns:
-            self._position = row
         if row < self._position:
             with _parsing(self.label):
                 self._member.seek(0)
                 self._member.read(self._header_size)
             self._position = 0
         while self._position < row:
-            self.read(min(row - self._position, rows_per_chunk(self.row_bytes)))
+            self.read(self._position, min(self._position + rows_per_chunk(self.row_bytes), row))
 
-    def read(self, rows: int) -> NDArray[Any]:
-        """The next rows, or as many as are left."""
-        rows = min(rows, self.shape[0] - self._position)
-        self._position += rows
+    def read(self, start: int, stop: int) -> NDArray[Any]:
         if not self._by_columns:
-            data = self._bytes(rows * self.row_bytes)
-            return np.frombuffer(data, self.dtype).reshape(rows, *self.shape[1:])
+            self._seek(start)
+            data, self._position = self._bytes((stop - start) * self.row_bytes), stop
+            return np.frombuffer(data, self.dtype).reshape(stop - start, *self.shape[1:])
         if self._spool is None:  # a row is spread over the whole array, so unpack that to disk
             self._spool = self._owner.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            for start in range(0, self.nbytes, CHUNK_BYTES):
-                self._spool.write(self._bytes(min(CHUNK_BYTES, self.nbytes - start)))
+            for done in range(0, self.nbytes, size := rows_per_chunk(1)):
+                self._spool.write(self._bytes(min(size, self.nbytes - done)))
             self._spool.flush()
-        checkpoint()
         whole = np.memmap(self._spool, self.dtype, "r", shape=self.shape, order="F")
-        return np.array(whole[self._position - rows : self._position], order="C")
-
-
-def in_step(
-    arrays: list[Array], bar: Bar | None = None, start: int = 0, stop: int | None = None
-) -> Iterator[tuple[int, list[NDArray[Any]]]]:
-    """Chunks of arrays of one length, each with the number of its first row."""
-    rows = rows_per_chunk(sum(array.row_bytes for array in arrays))
-    stop = arrays[0].shape[0] if stop is None else stop
-    for first in range(start, stop, rows):
-        for array in arrays:
-            array.seek(first)
-        chunks = [array.read(min(rows, stop - first)) for array in arrays]
-        yield first, chunks
-        if bar is not None:
-            bar.update(sum(chunk.nbytes for chunk in chunks))
-
-
-def side_by_side(
-    arrays: dict[str, Array], take: Callable[[str, int, NDArray[Any]], None], bar: Bar
-) -> None:
-    """Call `take(name, first row, chunk)` for every chunk, from two threads: checksums are slow."""
-    stopping = threading.Event()
-
-    def read_through(name: str) -> None:
-        for start, (chunk,) in in_step([arrays[name]], bar):
-            if stopping.is_set():
-                return
-            take(name, start, chunk)
-
-    with ThreadPoolExecutor(2) as pool:
-        try:
-            try:
-                largest_first = sorted(arrays, key=lambda name: -arrays[name].nbytes)
-                reading = {pool.submit(read_through, name) for name in largest_first}
-            except RuntimeError as error:  # there is no room for a thread's stack
-                raise MemoryError from error
-            while reading:
-                done, reading = wait(reading, 0.01, FIRST_EXCEPTION)
-                checkpoint()
-                for future in done:
-                    future.result()
-        finally:
-            stopping.set()
+        return np.array(whole[start:stop], order="C")

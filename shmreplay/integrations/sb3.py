@@ -21,11 +21,11 @@ from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
 from .._batch import TransitionBatch
-from .._buffer import ReplayBuffer
-from .._checks import real, whole
-from .._field import Field
-from .._tree import Tree, map_leaves
-from .._views import view_slots
+from .._buffer import ReplayBuffer, store_of
+from .._read.views import view_slots
+from .._spec.field import Field
+from .._util.checks import real, whole
+from .._util.tree import Tree, map_leaves
 
 __all__ = ["SharedReplayBuffer"]
 
@@ -96,7 +96,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
     def _start_writing(self, n_envs: int) -> None:
         self.n_envs, self.buffer_size = n_envs, max(self.buffer.capacity // n_envs, 1)
         self._writers = [self.buffer.writer() for _ in range(n_envs)]
-        self._first_key = self.buffer._store.status().head  # that environment 0 will be given
+        self._first_key = store_of(self.buffer).counts().head  # that environment 0 will be given
 
     def __getstate__(self) -> dict[str, Any]:
         remade = ("buffer", "_writers", "_first_key")
@@ -113,9 +113,9 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         self._start_writing(self.n_envs)
 
     def _grid(self) -> _Grid:
-        status = self.buffer._store.status()
-        skipped = (self._first_key - status.origin) % self.n_envs
-        written = max(status.head - status.origin - skipped, 0)
+        counts = store_of(self.buffer).counts()
+        skipped = (self._first_key - counts.origin) % self.n_envs
+        written = max(counts.head - counts.origin - skipped, 0)
         return _Grid(self.buffer.capacity, self.buffer_size * self.n_envs, skipped, written)
 
     @property
@@ -152,7 +152,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
 
     def _array(self, column: Callable[[TransitionBatch], Any], *shape: int) -> NDArray[Any]:
         """A column of the ring as a read-only `(buffer_size, n_envs, *shape)`."""
-        array: NDArray[Any] = self._grid().arrange(column(view_slots(self.buffer._store)))
+        array: NDArray[Any] = self._grid().arrange(column(view_slots(store_of(self.buffer))))
         array = array.reshape(self.buffer_size, self.n_envs, *shape)
         array.flags.writeable = False
         return array
@@ -171,7 +171,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         infos: list[dict[str, Any]],
     ) -> None:
         """Store a step of each environment, given as `(n_envs, ...)`."""
-        fields, n_envs = self.buffer._schema.fields, len(done)
+        fields, n_envs = store_of(self.buffer).spec.schema.fields, len(done)
 
         def by_env(name: str, value: Tree) -> Tree:
             return map_leaves(lambda f, x: np.reshape(x, (n_envs, *f.shape)), fields[name], value)
@@ -202,7 +202,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         positions = np.asarray(batch_inds, np.int64)
         if ((positions < -self.buffer_size) | (positions >= self.buffer_size)).any():
             raise IndexError(f"positions must be below buffer_size, {self.buffer_size:,}")
-        store, cells = self.buffer._store, positions * self.n_envs + envs
+        store, cells = store_of(self.buffer), positions * self.n_envs + envs
         with self.buffer.paused():  # other processes may be writing
             rows, slots = view_slots(store), self._grid().slots(cells)
             if (rows.key[slots] < 0).any():
@@ -212,7 +212,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             for step in range(self.n_steps):
                 rewards = self._normalize_reward(rows.reward[slots], env)
                 batch.reward += np.where(step < batch.n_steps, self.gamma**step * rewards, 0)
-                slots = (slots + store.links()["next"][slots]) % self.buffer.capacity
+                slots = (slots + store.arrays().by_slot("next")[slots]) % self.buffer.capacity
         return self._as_samples(batch, env)
 
     def _as_samples(self, batch: TransitionBatch, env: VecNormalize | None) -> Any:

@@ -3,6 +3,8 @@
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,12 +45,27 @@ def test_a_file(path):
 
 
 @each("*.segment")
-def test_a_segment(path, name, monkeypatch):
-    monkeypatch.setattr("shmreplay._header._check_platform", lambda *_: None)
-    shutil.copyfile(path, f"/dev/shm/{name}")
-    with sr.ReplayBuffer.attach(name, seed=0) as buffer:
+def test_a_segment(path):
+    with sr.ReplayBuffer.load(path, seed=0) as buffer:
         buffer.check()
         assert_as_frozen(buffer_contents(buffer), path)
+
+
+def test_a_persistent_buffer_survives_an_upgrade(name, tmp_path):
+    frozen, path = HERE / "0.1.0/frames.segment", f"/dev/shm/{name}"
+    shutil.copyfile(frozen, path)
+    with pytest.raises(sr.FormatError, match=rf"layout 1.*load\('{path}'\)"):
+        sr.ReplayBuffer.attach(name)
+    file = str(tmp_path / "rows.npz")
+    for command in (
+        ["info", path],
+        ["save", path, file],
+        ["rm", name],
+        ["load", file, "--name", name],
+    ):
+        assert subprocess.run([sys.executable, "-m", "shmreplay", *command]).returncode == 0
+    with sr.ReplayBuffer.attach(name, seed=0) as buffer:
+        assert_as_frozen(buffer_contents(buffer), frozen)
 
 
 @each("values.pickle")

@@ -15,9 +15,9 @@ import pytest
 
 import shmreplay as sr
 
+from ..collect.test_fill import is_alive
 from ..support import PATIENCE, ROOT, assert_distributed, assert_same, exists, script, wait_until
-from ..test_examples import blocks_of
-from ..test_fill import is_alive
+from ..test_docs import blocks_of
 
 pytestmark = [
     pytest.mark.extras,
@@ -345,7 +345,7 @@ def test_a_shard_that_the_memory_monitor_kills_is_lost(sharded, cluster, monkeyp
 
 
 def users_of(names):
-    from shmreplay._cli.describe import attached_processes
+    from shmreplay._store.discovery import attached_processes
 
     return [
         psutil.Process(user["pid"]) for name in names for user in attached_processes().get(name, [])

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 import shmreplay as sr
-from shmreplay._tree import walk
+from shmreplay._util.tree import walk
 
 from ..support import assert_same, everything
 

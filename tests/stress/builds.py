@@ -13,7 +13,7 @@ from shmreplay import _core
 
 from ..support import ROOT
 
-SOURCE = ROOT / "shmreplay/core"
+SOURCE = ROOT / "shmreplay/csrc"
 COMPILER = [
     *shlex.split(os.environ.get("CC", "cc")),
     *shlex.split(os.environ.get("SHMREPLAY_CFLAGS", "")),
@@ -29,9 +29,12 @@ FLAGS = [
 FLAGS += ["-isystem", sysconfig.get_path("include"), "-isystem", np.get_include()]
 
 
-def build(folder, sources):
+def build(folder, sources, edit=lambda text: text):
     """Compile these sources into the folder, and link them with the objects already in it."""
-    subprocess.run([*COMPILER, *FLAGS, "-I", SOURCE, "-c", *sources], cwd=folder, check=True)
+    copies = [folder / "_".join(source.relative_to(SOURCE).parts) for source in sources]
+    for source, copy in zip(sources, copies, strict=True):  # names repeat between folders
+        copy.write_text(edit(source.read_text()))
+    subprocess.run([*COMPILER, *FLAGS, "-I", SOURCE, "-c", *copies], cwd=folder, check=True)
     library = folder / "_core.so"
     subprocess.run(
         [*COMPILER, "-shared", *folder.glob("*.o"), "-lm", "-pthread", "-o", library], check=True
@@ -41,14 +44,12 @@ def build(folder, sources):
 
 
 def mutate(core, folder, file, old, new):
-    text = (SOURCE / file).read_text()
-    assert text.count(old) == 1
+    assert (SOURCE / file).read_text().count(old) == 1
     shutil.copytree(os.path.dirname(core.__file__), folder, ignore=shutil.ignore_patterns("*.so"))
-    (folder / file).write_text(text.replace(old, new))
-    return build(folder, [folder / file])
+    return build(folder, [SOURCE / file], lambda text: text.replace(old, new))
 
 
 def use(core, monkeypatch):
     """Make handles that are opened from now on use this core."""
-    for name in ("Core", "Stream", "Pause"):
+    for name in ("Core", "Plan", "Stream", "Pause"):
         monkeypatch.setattr(_core, name, getattr(core, name))

@@ -22,7 +22,7 @@ from unittest import mock
 import numpy as np
 
 import shmreplay as sr
-from shmreplay._header import ALIGNMENT, PREFIX
+from shmreplay._store.header import ALIGNMENT, PREFIX
 
 DATA = Path(__file__).parents[1] / "compat"
 VALUES = [
@@ -120,6 +120,8 @@ def fuzz_header(rng, folder):
     path = Path(f"/dev/shm/fuzz-{os.getpid()}")
     path.write_bytes(header.ljust(ALIGNMENT, b"\0") + segment[ALIGNMENT:])
     try:
+        with suppress(sr.FormatError, sr.OutOfSharedMemory):
+            sr.ReplayBuffer.load(path).close()
         with suppress(sr.FormatError), sr.ReplayBuffer.attach(path.name) as buffer:
             # A header can be sound and yet describe other contents, which only a check can see.
             with suppress(sr.ShmReplayError):
@@ -206,7 +208,7 @@ def fuzz(target, seeds):
     outcomes = []
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("shmreplay._segment.check_room", refuse_large),
+        mock.patch("shmreplay._store.shared_memory.check_room", refuse_large),
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")

@@ -10,10 +10,10 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import assert_same, everything, run
-from ..test_priorities import (
+from ..read.test_priorities import (
     test_an_update_for_an_overwritten_row_is_dropped_and_counted as stale_keys,
 )
+from ..support import assert_same, everything, run
 from . import builds
 from .deaths import die_at, stopped_at
 from .stamps import add_stamped, assert_whole, extend_stamped, stamped_buffer, write_back
@@ -111,7 +111,7 @@ def test_death_at_every_crash_point_leaves_a_whole_buffer(make, crash_points, re
             ("add", "evict:tail_moved"),
         ]:
             reached |= die_at_each_step_of_recovery(make, options, *first_death)
-    sources = "".join(path.read_text() for path in builds.SOURCE.glob("*.c"))
+    sources = "".join(path.read_text() for path in builds.SOURCE.rglob("*.c"))
     assert reached == set(re.findall(r'CRASH_POINT\("(.*)"\)', sources))
     report("crash points", len(reached))
 
@@ -144,15 +144,20 @@ def test_a_reader_never_returns_half_of_a_dead_writers_update(make, crash_points
 
 
 MUTANTS = {
-    "re-check": ("read.c", "if (copy_is_whole(b, r)) return OK;", "return OK;", overtake_a_reader),
+    "re-check": (
+        "ops/read.c",
+        "if (copy_is_whole(b, r)) return OK;",
+        "return OK;",
+        overtake_a_reader,
+    ),
     "recovery": (
-        "lock.c",
+        "sync/lock.c",
         "if (sound) recover(b);",
         "",
         lambda make: die_at_each_step(make, CONFIGURATIONS[1], "add"),
     ),
     "stale keys": (
-        "edit.c",
+        "ops/edit.c",
         "if (is_live(ring, key)) return true;",
         "if (key >= 0) return true;",
         lambda make: stale_keys(make, sr.Proportional()),
@@ -172,3 +177,13 @@ def test_the_suite_notices_a_missing_safeguard(make, crash_core, monkeypatch, tm
             test(make)
 
     run(expect_failure)
+
+
+def test_a_segment_whose_updater_died_loads_whole_and_is_left_as_it_was(make, crash_points):
+    buffer = prepared(make, {"priority": sr.Proportional()})
+    path = Path(f"/dev/shm/{buffer.name}")
+    assert die_at(5, partial(write_back, buffer, buffer.get(EDITED), 5)) == "edit:half_copied"
+    before = path.read_bytes()
+    with sr.ReplayBuffer.load(path) as loaded:
+        assert path.read_bytes() == before
+        assert_same(everything(loaded), everything(buffer))

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import shmreplay as sr
-from shmreplay._files import npz
+from shmreplay._files import chunks, npz
 
 from ..support import add_steps, assert_same, everything, exists, running
 from .interrupts import interrupt, moments
@@ -19,7 +19,7 @@ from .interrupts import interrupt, moments
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(npz, "CHUNK_BYTES", 400)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 400)
 
 
 @pytest.fixture
@@ -36,8 +36,10 @@ def call(request, source, tmp_path, name, monkeypatch):
     source.save(path)
     np.savez(foreign, **{field: rows[field] for field in source.fields})
     spaces, made, drafts = (sr.Field(), sr.Field()), [None], set()
-    watch = sr._janitor.watch
-    monkeypatch.setattr(sr._janitor, "watch", lambda *args: (drafts.add(args[0]), watch(*args)))
+    watch = sr._store.janitor.watch
+    monkeypatch.setattr(
+        sr._store.janitor, "watch", lambda *args: (drafts.add(args[0]), watch(*args))
+    )
     work = {
         "create": lambda: sr.ReplayBuffer(4, *spaces, name=name),
         "persist": lambda: sr.ReplayBuffer(4, *spaces, name=name, persist=True),
@@ -125,18 +127,20 @@ def test_ctrl_c_ends_a_saves_wait_for_a_pause(source, tmp_path):
 
 
 def test_ctrl_c_ends_a_save_at_the_next_chunk(source, tmp_path, monkeypatch):
-    chunks = []
+    written = []
     monkeypatch.setattr(
-        npz.Writer, "_start_writeback", lambda _: chunks.append(signal.raise_signal(signal.SIGINT))
+        npz.Writer, "_start_writeback", lambda _: written.append(signal.raise_signal(signal.SIGINT))
     )
     with pytest.raises(KeyboardInterrupt):
         source.save(tmp_path / "rows.npz")
-    assert (len(chunks), os.listdir(tmp_path)) == (1, [])
+    assert (len(written), os.listdir(tmp_path)) == (1, [])
 
 
 def test_a_handler_that_does_not_raise_runs_once_and_the_call_goes_on(make, monkeypatch):
     seen = []
-    monkeypatch.setattr(sr._segment, "check_room", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(
+        sr._store.shared_memory, "check_room", lambda *_: signal.raise_signal(signal.SIGINT)
+    )
     before = signal.signal(signal.SIGINT, lambda number, _: seen.append(number))
     try:
         assert len(make()) == 0

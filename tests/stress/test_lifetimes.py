@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import shmreplay as sr
-from shmreplay._header import PREFIX
+from shmreplay._store.header import PREFIX
 
 from ..support import (
     START_METHODS,
@@ -70,7 +70,7 @@ def test_a_signal_to_the_whole_process_group_leaves_no_segment(name, number):
 def janitor_of(pid):
     pipes = {os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir()}
     for process in psutil.process_iter(["cmdline"]):
-        if sr._janitor.__file__ in (process.info["cmdline"] or ()):
+        if sr._store.janitor.__file__ in (process.info["cmdline"] or ()):
             with suppress(OSError):
                 if os.readlink(f"/proc/{process.pid}/fd/0") in pipes:
                     return process
@@ -132,7 +132,7 @@ def test_a_creator_killed_halfway_leaves_nothing_even_if_it_would_persist(step):
     code = f"""
         if os.fork() == 0:
             os.setsid()
-            sr._segment.{step} = lambda *_: os.killpg(0, 9)
+            sr._store.shared_memory.{step} = lambda *_: os.killpg(0, 9)
             sr.ReplayBuffer(4, sr.Field(), sr.Field(), name="half", persist=True)
         assert os.wait()[1] == 9
         while os.listdir("/dev/shm"):
@@ -145,7 +145,7 @@ def test_a_creator_killed_halfway_leaves_nothing_even_if_it_would_persist(step):
 def test_a_small_dev_shm_is_an_error_and_not_a_sigbus(look_first):
     code = f"""
         if not {look_first}:  # as if another process took the room after we looked
-            sr._segment.check_room = lambda *_: None
+            sr._store.shared_memory.check_room = lambda *_: None
         try:
             sr.ReplayBuffer(1_000_000, sr.Field(), sr.Field())
         except sr.OutOfSharedMemory as error:
@@ -191,8 +191,8 @@ def test_a_foreign_cut_short_or_damaged_segment_is_refused(make, name, damage, m
     ("difference", "fix"), [("libc", "C library"), ("pid_namespace", "--pid=host")]
 )
 def test_a_process_that_could_not_share_the_lock_is_refused(make, monkeypatch, difference, fix):
-    buffer, platform = make(), sr._header._platform()
-    monkeypatch.setattr(sr._header, "_platform", lambda: platform | {difference: "another"})
+    buffer, platform = make(), sr._store.header._platform()
+    monkeypatch.setattr(sr._store.header, "_platform", lambda: platform | {difference: "another"})
     with pytest.raises(sr.FormatError, match=fix):
         sr.ReplayBuffer.attach(buffer.name)
 

@@ -12,7 +12,7 @@ from functools import partial
 import pytest
 
 import shmreplay as sr
-from shmreplay._header import MAGIC, PREFIX
+from shmreplay._store.header import MAGIC, PREFIX
 
 from ..support import PATIENCE, add_steps, heartbeats, running, wait_until
 from .deaths import stopped_at

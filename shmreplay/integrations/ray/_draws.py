@@ -8,20 +8,16 @@ split. If not, a surplus is dropped, and a second round makes up any shortfall.
 from __future__ import annotations
 
 import math
-import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..._batch import TransitionBatch
-from ..._checks import check_reachable
+from ..._batch import TransitionBatch, batch_of
 from ..._errors import NotEnoughData, RateLimited
-from ..._tree import map_leaves
+from ..._read.reader import Reading
+from ..._util.tree import map_leaves
 from ._cluster import NOTHING, Cluster, Request
-
-NAP_SECONDS = 0.01
 
 
 class Draw:
@@ -38,7 +34,7 @@ class Draw:
         self._cluster, self._request, self._count = cluster, request, count
         self._by_priority, self._rng, self._paused = by_priority, rng, paused
         self._offset = rng.random()  # rounds the split up or down, without bias
-        self._parts: dict[int, tuple[int, TransitionBatch]] = {}  # each with its number of items
+        self._parts: dict[int, tuple[int, Reading]] = {}  # each with its number of items
         self._unable: dict[int, Exception] = {}  # shards with no row that suits
         self._shares: dict[int, float] = {}
         self._counts: dict[int, int] = {}
@@ -64,7 +60,7 @@ class Draw:
             if i not in self._parts or self._parts[i][0] < count
         }
 
-    def _fetch(self, requests: dict[int, Request]) -> RateLimited | None:
+    def _fetch(self, requests: dict[int, Request]) -> None:
         limited = None
         for i, reply in self._cluster.replies(requests).items():
             if isinstance(reply.error, RateLimited):
@@ -80,63 +76,49 @@ class Draw:
                 raise reply.error
             elif reply.value is not None:
                 self._parts[i] = self._counts[i], reply.value
-        return limited
+        if limited:
+            raise limited
 
-    def collect(self, min_size: int, timeout: float | None, stopping: threading.Event) -> None:
-        """Wait as `sample` does, until every shard has given its part."""
-        cluster, deadline = (
-            self._cluster,
-            time.monotonic() + (math.inf if timeout is None else timeout),
-        )
+    def attempt(self, min_size: int) -> None:
+        """Get every shard's part, or raise as a draw that cannot wait does. Parts are kept."""
+        cluster = self._cluster
 
         def size() -> int:
             return sum(member.size for member in cluster.members.copy().values())
 
-        while True:
-            self._unable.clear()
-            self._split()
-            wanted = self._missing() if size() >= min_size else {}
-            error: Exception | None = self._fetch(dict.fromkeys(cluster.members, NOTHING) | wanted)
-            self._split()
-            while not error and size() >= min_size and (missing := self._missing()):
-                error = self._fetch(missing)
-                if any(i in self._unable or i not in cluster.members for i in missing):
-                    self._split()
-            if not error and size() < min_size:
-                error = NotEnoughData(
-                    f"the shards hold {size():,} rows, and this call needs {min_size:,}"
-                )
-            elif not error and not self._counts:
-                error = next(iter(self._unable.values()))
-            if not error:
-                return
-            if time.monotonic() >= deadline or (
-                timeout is None and isinstance(error, NotEnoughData)
-            ):
-                raise error
-            if timeout == math.inf:
-                check_reachable(min_size, sum(m.capacity for m in cluster.members.copy().values()))
-            if stopping.wait(NAP_SECONDS):
-                raise error
+        self._unable.clear()
+        self._split()
+        wanted = self._missing() if size() >= min_size else {}
+        self._fetch(dict.fromkeys(cluster.members, NOTHING) | wanted)
+        self._split()
+        while size() >= min_size and (missing := self._missing()):
+            self._fetch(missing)
+            if any(i in self._unable or i not in cluster.members for i in missing):
+                self._split()
+        if size() < min_size:
+            raise NotEnoughData(
+                f"the shards hold {size():,} rows, and this call needs {min_size:,}"
+            )
+        if not self._counts:
+            raise next(iter(self._unable.values()))
 
     def merge(self, axis: int, beta: float) -> TransitionBatch:
         """The parts as one batch in random order, with weights from the global probabilities."""
-        parts = [self._parts[i][1] for i in self._counts]
+        readings = {i: self._parts[i][1] for i in self._counts}
         starts = np.cumsum([0, *(self._parts[i][0] for i in self._counts)])
         rows = [
             np.arange(start, start + n)
             for start, n in zip(starts, self._counts.values(), strict=False)
         ]
         order = self._rng.permutation(np.concatenate(rows))
-        if self._by_priority:
-            for i, part in zip(self._counts, parts, strict=True):
-                vars(part)["_probability"] = part._probability * self._shares[i]
 
         def join(*arrays: Any) -> Any:
             return np.concatenate(arrays, axis).take(order, axis)
 
-        batch = TransitionBatch(**map_leaves(join, *map(vars, parts)))
+        batch = batch_of(map_leaves(join, *(vars(part) for part, _ in readings.values())))
         if self._by_priority:
-            probability = vars(batch).pop("_probability")
+            probability = join(
+                *(notes["probability"] * self._shares[i] for i, (_, notes) in readings.items())
+            )
             batch.weight = ((probability.min() / probability) ** beta).astype(np.float32)
         return batch

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import pickle
-import subprocess
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ray import cloudpickle
 
-from ..._batch import TransitionBatch
-from ..._buffer import ReplayBuffer
+from ..._buffer import ReplayBuffer, buffer_on, reader_of, store_of
 from ..._collect.api import FillResult, fill
-from ..._options import Proportional
-from ..._plans import Plan, plan_with_probability
-from ..._segment import FOLDER
-from ..._spec import Spec
+from ..._read.plan import Plan
+from ..._read.reader import Reading
+from ..._spec.options import Proportional
+from ..._spec.spec import Spec
 from ..._store import SHARD_KEYS, Store
 
 
@@ -37,34 +34,9 @@ def pack(message: Any) -> bytes:
     return packed
 
 
-class _Buffer(ReplayBuffer):
-    def _read(self, plan: Plan, *args: Any, **options: Any) -> TransitionBatch:
-        by_priority = plan.beta is not None
-        return super()._read(plan_with_probability(plan) if by_priority else plan, *args, **options)
-
-
 class Shard:
     buffer: ReplayBuffer
     _filling: tuple[ReplayBuffer, Future[FillResult]] | None = None
-
-    @cached_property
-    def _name(self) -> str:
-        """A new name, which is removed when this process ends.
-
-        Ray ends an actor by killing its process group, Python's resource tracker included. So a
-        shell outside the group waits for a pipe that only this process holds.
-        """
-        name = f"shmreplay-shard-{os.urandom(8).hex()}"
-        watched, _held_until_exit = os.pipe()
-        janitor = [
-            "sh",
-            "-c",
-            'exec 3<&0; (read _ <&3; rm -f "$0") >/dev/null 2>&1 &',
-            f"{FOLDER}/{name}",
-        ]
-        subprocess.run(janitor, stdin=watched, start_new_session=True, check=True)
-        os.close(watched)
-        return name
 
     def call(self, request: bytes) -> bytes:
         return pack(self._reply_to(*pickle.loads(request)))
@@ -78,10 +50,10 @@ class Shard:
             error = raised
         if not hasattr(self, "buffer") or method == "close":
             return Reply(value, error, 0, 0)
-        status = self.buffer._store.status()
+        counts = store_of(self.buffer).counts()
         is_proportional = isinstance(self.buffer.options.priority, Proportional)
         return Reply(
-            value, error, status.size, status.total_mass if is_proportional else status.size
+            value, error, counts.size, counts.total_mass if is_proportional else counts.size
         )
 
     def nothing(self) -> None:
@@ -91,18 +63,23 @@ class Shard:
         def start_at_own_keys(store: Store) -> None:
             store.start(index * SHARD_KEYS, index * SHARD_KEYS)
 
-        self.buffer = _Buffer._on(
-            Store.create(spec, populate=start_at_own_keys, name=self._name, **options)
-        )
+        self.buffer = buffer_on(Store.create(spec, populate=start_at_own_keys, **options))
         return self.buffer.name
+
+    def draw(self, planner: Callable[[Spec], Plan], shape: tuple[int, ...]) -> Reading:
+        reader = reader_of(self.buffer)
+        plan = planner(reader.spec)
+        return reader.draw(
+            plan.noting("probability") if plan.beta is not None else plan, shape, timeout=0
+        )
 
     def list_files(self, folder: str) -> list[str]:
         return [path.name for path in Path(folder).glob("shard-*-of-*.npz")]
 
     def load(self, path: str, **options: Any) -> tuple[str, Spec, int]:
-        self.buffer = _Buffer.load(path, name=self._name, **options)
-        store = self.buffer._store
-        return self.buffer.name, store.spec, store.status().head // SHARD_KEYS
+        self.buffer = ReplayBuffer.load(path, **options)
+        store = store_of(self.buffer)
+        return self.buffer.name, store.spec, store.counts().head // SHARD_KEYS
 
     def save(self, path: str, compress: bool, timeout: float | None) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -111,7 +88,9 @@ class Shard:
     def start_fill(self, *args: Any, **options: Any) -> None:
         """In a thread, so that the shard can still answer. Ray's threads rule out forking."""
         self.stop_fill()
-        handle = ReplayBuffer.attach(self.buffer.name, lock_timeout=self.buffer._store.lock_timeout)
+        handle = ReplayBuffer.attach(
+            self.buffer.name, lock_timeout=store_of(self.buffer).lock_timeout
+        )
         pool = ThreadPoolExecutor(1)
         options |= {"progress": False, "start_method": "spawn"}
         self._filling = handle, pool.submit(fill, handle, *args, **options)

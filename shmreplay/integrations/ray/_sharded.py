@@ -7,12 +7,12 @@ import dataclasses
 import itertools
 import math
 import os
-import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import ray
@@ -20,23 +20,27 @@ from numpy.typing import ArrayLike
 
 from ... import _core
 from ..._batch import TransitionBatch
-from ..._buffer import ReplayBuffer, Stats
-from ..._checks import as_errors, as_keys, real, whole
+from ..._buffer import ReplayBuffer, Stats, store_of
 from ..._collect.api import FillResult
-from ..._collect.envs import EnvSource, spaces_of
+from ..._envs.source import EnvSource, spaces_of
 from ..._errors import BufferClosed, BufferNotFound, FormatError
-from ..._options import Options
-from ..._plans import sampling_method, window_query
-from ..._progress import progress_bar
-from ..._schema import Schema
-from ..._spec import Spec
-from ..._store import SHARD_KEYS, entropy
-from ..._tree import map_leaves
-from .._pause import is_in_own_pause
+from ..._read.options import BootstrapOptions, OtherWindowOptions, Pad, SampleOptions, Unit
+from ..._read.plan import Plan, with_names_fixed
+from ..._read.rows import plan_bootstrap, plan_sample
+from ..._read.waiting import check_timeout, patiently
+from ..._read.windows import plan_windows
+from ..._spec.options import Options
+from ..._spec.schema import Schema
+from ..._spec.spec import Spec
+from ..._store import SHARD_KEYS, Store, entropy
+from ..._util.checks import as_errors, as_keys, whole
+from ..._util.progress import progress_bar
+from ..._util.tree import map_leaves
 from ._cluster import Cluster, chosen_nodes
 from ._draws import Draw
 
-_NEVER = threading.Event()
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class ShardedBuffer:
@@ -194,12 +198,15 @@ class ShardedBuffer:
                     f"{sorted({member.node for member in self._cluster.members.values()})}"
                 )
             self._local = ReplayBuffer.attach(names[0], lock_timeout=self._lock_timeout)
-            self._local._store.is_one_of_many_shards = self._n_shards > 1
+            store_of(self._local).is_one_of_many_shards = self._n_shards > 1
         return self._local
+
+    def _stores(self) -> list[Store]:
+        return [] if self._local is None else [store_of(self._local)]
 
     def _paused_shard(self) -> int | None:
         """The shard whose `local().paused()` this thread is inside, if there is one."""
-        if self._local is None or not is_in_own_pause(self._local):
+        if self._local is None or not store_of(self._local).is_in_own_pause():
             return None
         members = self._cluster.members.copy()
         return next((i for i, member in members.items() if member.name == self._local.name), None)
@@ -289,71 +296,68 @@ class ShardedBuffer:
             reached=reached >= size,
         )
 
-    def sample(self, batch_size: int, **options: Any) -> TransitionBatch:
+    def sample(self, batch_size: int, **options: Unpack[SampleOptions]) -> TransitionBatch:
         """As `ReplayBuffer.sample`, without `copy=False`. Ranks are within a shard."""
-        replace = options.get("replace", True)
-        if not replace:
-            options["min_size"] = max(options.get("min_size", 1), whole("batch_size", batch_size))
-        method = sampling_method(self._spec, options.get("method"), replace)
-        return self._draw("sample", batch_size, (), method, options)
+        return self._draw(plan_sample, (), batch_size, **options)
 
     def sample_bootstrap(
-        self, batch_size: int, ensemble_size: int, **options: Any
+        self, batch_size: int, ensemble_size: int, **options: Unpack[BootstrapOptions]
     ) -> TransitionBatch:
         """As `ReplayBuffer.sample_bootstrap`, without `copy=False`."""
-        return self._draw(
-            "sample_bootstrap", batch_size, (ensemble_size,), _core.BOOTSTRAP, options
-        )
+        members = (whole("ensemble_size", ensemble_size),)
+        return self._draw(plan_bootstrap, members, batch_size, **options)
 
     def sample_windows(
         self,
         batch_size: int,
         length: int,
         *,
-        pad: str | None = "zero",
-        by: str = "step",
+        pad: Pad = "zero",
+        by: Unit = "step",
         stride: int = 1,
-        **options: Any,
+        **options: Unpack[OtherWindowOptions],
     ) -> TransitionBatch:
         """As `ReplayBuffer.sample_windows`, with a `length`."""
-        length = whole("length", length)
-        query = window_query(self._spec, length, pad, by, stride, 0, options.get("method"))
-        options |= {"pad": pad, "by": by, "stride": stride}
-        return self._draw("sample_windows", batch_size, (length,), query.method, options)
+        planner = partial(
+            plan_windows, length=whole("length", length), pad=pad, by=by, stride=stride
+        )
+        return self._draw(planner, (), batch_size, **options)
 
     def _draw(
         self,
-        call: str,
+        planner: Callable[..., Plan],
+        members: tuple[int, ...],
         batch_size: int,
-        args: tuple[int, ...],
-        method: int,
-        options: dict[str, Any],
+        /,
+        *,
+        beta: float | None = None,
+        min_size: int = 1,
+        timeout: float | None = None,
+        out: TransitionBatch | None = None,
+        copy: bool = True,
+        **options: Any,
     ) -> TransitionBatch:
-        if not options.get("copy", True):
+        if not copy:
             raise ValueError("rows from other nodes must be copied; use local() for copy=False")
-        min_size = whole("min_size", options.pop("min_size", 1), 0, _core.MAX_KEY) or 1
-        timeout, out = options.pop("timeout", None), options.pop("out", None)
-        timeout = None if timeout is None else real("timeout", timeout, 0, math.inf)
-        stopping = options.pop("_stopping", _NEVER)  # prefetch's way to end a wait
-        priority = self._spec.options.priority if method == _core.STRATIFIED else None
+        planner = partial(planner, **with_names_fixed(options))
+        plan, count = planner(self._spec), whole("batch_size", batch_size)
+        beta, min_size = plan.check_beta(beta), plan.check_min_size(min_size, (count,))
+        timeout = check_timeout(timeout, max(min_size, plan.least_rows), self.capacity)
         may_wait_forever = self._spec.options.limit is not None and timeout in (None, math.inf)
         draw = Draw(
             self._cluster,
-            lambda count: (call, (count, *args), {**options, "timeout": 0}),
-            whole("batch_size", batch_size),
-            priority is not None,
+            lambda count: ("draw", (planner, (*members, count)), {}),
+            count,
+            plan.beta is not None,
             self._rng,
             self._paused_shard() if may_wait_forever else None,
         )
-        draw.collect(min_size, timeout, stopping)
-        beta = options.get("beta")
-        if beta is None:
-            beta = priority.beta if priority else 0
-        batch = draw.merge(axis=int(method == _core.BOOTSTRAP), beta=float(beta))
+        patiently(partial(draw.attempt, min_size), timeout)
+        batch = draw.merge(len(members), beta)
         if out is None:
             return batch
         map_leaves(lambda rows, to: np.copyto(to, rows, "no"), batch.asdict(), out.asdict())
-        return out  # type: ignore[no-any-return]
+        return out
 
     def _largest_key(self) -> int:
         return _core.MAX_KEY if self._n_shards > 1 else self.stats().added - 1

@@ -1,0 +1,44 @@
+"""Reading a segment of any layout as a file, without its lock and without changing it."""
+
+from __future__ import annotations
+
+from typing import BinaryIO
+
+import numpy as np
+
+from .._errors import FormatError
+from .._spec.encoding import decoding
+from .._store.arrays import Arrays
+from .._store.header import read_header
+from .._util.checks import whole
+from .restore import SavedBuffer
+from .truth import RingRows, frame_arrays, row_arrays
+
+
+def read(file: BinaryIO, path: str) -> SavedBuffer:
+    header, label = read_header(file.fileno(), path), repr(path)
+    spec = header.spec
+    with decoding(label):
+        live, own = (
+            Arrays(np.memmap(file, mode=mode)[header.size :], spec, header.places)
+            for mode in ("r", "c")  # "c" keeps our changes to ourselves
+        )
+        tail, edits, origin, head = map(live.number, ("tail", "edits", "origin", "head"))
+        first = whole("the tail", tail - origin, 0, tail) % spec.capacity
+        if tail <= (unfinished := live.number("journal_key")) < head:
+            own.replay_journal((unfinished - origin) % spec.capacity)
+        arrays = {
+            name: RingRows(label, x, first, head - tail) for name, x in row_arrays(own).items()
+        }
+        arrays |= {name: RingRows(label, x, 0, len(x)) for name, x in frame_arrays(own).items()}
+
+        def verify() -> None:
+            if (tail, edits) != (live.number("tail"), live.number("edits")):
+                raise FormatError(
+                    f"rows of {label} changed while it was read; stop its writers first, or "
+                    "attach to it by name and save it"
+                )
+
+        verify()
+        about = (f"layout {header.version}", None, spec, head - tail, head, live.number("episodes"))
+        return SavedBuffer(label, *about, arrays.__getitem__, verify=verify)

@@ -1,0 +1,1 @@
+"""Reading rows. Options become a plan, and the reader carries it out."""

@@ -1,0 +1,50 @@
+"""Complete episodes. The core says which those are: see `completes_episode`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._batch import TransitionBatch
+from .._errors import StaleKeyError
+from .reader import Reader
+from .windows import plan_at, plan_complete_episodes
+
+
+def draw_episode(
+    reader: Reader, fields: Iterable[str] | None, timeout: float | None
+) -> TransitionBatch:
+    plan = plan_complete_episodes(reader.spec, fields)
+    return _as_episode(reader.draw(plan, (1,), timeout=timeout)[0])
+
+
+def all_episodes(reader: Reader, fields: Iterable[str] | None) -> Iterator[TransitionBatch]:
+    """They are chosen now, and copied one at a time."""
+    plan = plan_complete_episodes(reader.spec, fields)
+    _, notes = reader.everything((), "completes", "episode", "step")
+    starts, last_steps = (notes[name][notes["completes"]].tolist() for name in ("episode", "step"))
+
+    def copies() -> Iterator[TransitionBatch]:
+        for start, last_step in sorted(zip(starts, last_steps, strict=True)):
+            with suppress(StaleKeyError):
+                yield _as_episode(reader.get(plan_at(plan, last_step + 1), [start])[0])
+
+    return copies()
+
+
+def complete_returns(reader: Reader) -> tuple[NDArray[np.int64], NDArray[np.floating]]:
+    """The live keys, and the return of each complete episode."""
+    rows, notes = reader.everything(("reward",), "completes", "episode")
+    starts, episode_of_row = np.unique(notes["episode"], return_inverse=True)
+    returns = np.bincount(episode_of_row, rows.reward, len(starts))
+    return rows.key, returns[episode_of_row[notes["completes"]]].astype(float)
+
+
+def _as_episode(window: TransitionBatch) -> TransitionBatch:
+    del window.start_key, window.mask
+    window.weight = np.ones(window.key.shape, np.float32)
+    episode: TransitionBatch = window[0]
+    return episode

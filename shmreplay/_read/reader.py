@@ -1,0 +1,126 @@
+"""Carrying out plans. Everything that reads a buffer's rows does so through its `Reader`."""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .. import _core
+from .._batch import TransitionBatch
+from .._errors import LockTimeout, StaleKeyError, WorkerError
+from .._store import Store
+from .._util.checks import as_keys
+from .._util.tree import map_leaves
+from .plan import Names, Notes, Plan
+from .rows import plan_rows
+from .waiting import check_timeout, patiently
+from .windows import plan_at
+
+Reading = tuple[TransitionBatch, Notes]
+
+
+class Reader:
+    def __init__(self, store: Store) -> None:
+        self.store, self.spec = store, store.spec
+        self.failure: str | None = None  # a worker's error, for draws to raise
+        self._has_joined_steps = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reader, (self.store,)
+
+    def as_keys(self, keys: ArrayLike) -> NDArray[np.int64]:
+        return as_keys(keys, self.store.largest_key)
+
+    def draw(
+        self,
+        plan: Plan,
+        shape: tuple[int, ...],
+        beta: float | None = None,
+        min_size: int = 1,
+        timeout: float | None = None,
+        out: TransitionBatch | None = None,
+    ) -> Reading:
+        beta, min_size = plan.check_beta(beta), plan.check_min_size(min_size, shape)
+        if timeout is not None:
+            timeout = check_timeout(timeout, max(min_size, plan.least_rows), self.spec.capacity)
+        if plan.joins_steps and not self._has_joined_steps:
+            self._warn_if_unrelated()
+        attempt = self._draw_to_ends if plan.query.get("measuring") else self._draw_once
+        reading = patiently(partial(attempt, plan, shape, beta, min_size, out), timeout)
+        if plan.fillers:
+            _fill_padding(reading[0], plan)
+        return reading
+
+    def get(self, plan: Plan, keys: ArrayLike, out: TransitionBatch | None = None) -> Reading:
+        if plan.joins_steps and not self._has_joined_steps:
+            self._warn_if_unrelated()
+        return self._read(plan, self.as_keys(keys), 0, 0, out)
+
+    def everything(self, fields: Names | None, *notes: str) -> Reading:
+        """The rows that are live at one moment, oldest first."""
+        plan = plan_rows(self.spec, "NEWEST", fields=fields).noting(*notes)
+        room = self.store.counts().size
+        while True:
+            rows, noted = self._read(plan, (room,), 0, 0, None)
+            if (size := self.store.counts().size) <= room:
+                break
+            room = min(2 * size, self.spec.capacity)  # it grew, so the oldest rows may be missing
+        count = np.count_nonzero(rows.key >= 0)
+        return rows[:count], {name: values[:count] for name, values in noted.items()}
+
+    def _read(
+        self, plan: Plan, items: Any, beta: float, min_size: int, out: TransitionBatch | None
+    ) -> Reading:
+        given = () if out is None else plan.arrays_of(out)
+        return plan.assemble(self.store.core.read(plan.compiled, items, beta, min_size, given), out)
+
+    def _draw_once(
+        self, plan: Plan, shape: Any, beta: float, min_size: int, out: TransitionBatch | None
+    ) -> Reading:
+        if self.failure is not None:
+            self.store.check_open()
+            raise WorkerError(self.failure)
+        return self._read(plan, shape, beta, min_size, out)
+
+    def _draw_to_ends(
+        self, plan: Plan, shape: Any, beta: float, min_size: int, out: TransitionBatch | None
+    ) -> Reading:
+        """The batch's shape depends on the draw, so drawing and copying are two reads."""
+        if out is not None:
+            raise ValueError("length=None gives batches of varying shape, so out cannot be used")
+
+        def attempt() -> Reading:
+            found, notes = self._draw_once(plan, shape, beta, min_size, None)
+            batch, _ = self.get(plan_at(plan, int(notes["n_steps"].max())), found.start_key)
+            batch.weight = found.weight
+            return batch, notes
+
+        while True:
+            with suppress(StaleKeyError):
+                return attempt()
+            # A writer overwrote a start between the two reads, so keep writers out. Another's
+            # pause does that too, and is no reason to wait.
+            with suppress(LockTimeout), _core.Pause(self.store.core, 0):
+                return attempt()
+
+    def _warn_if_unrelated(self) -> None:
+        counts = self.store.counts()
+        self._has_joined_steps = counts.size > 0
+        if 2 * counts.unrelated > counts.size:
+            warnings.warn(
+                "most rows came from extend() and are unrelated, so n-step returns, frame stacks "
+                "and windows hold one step each; use extend(consecutive=True) for one "
+                "environment's steps, or vector_writer for several environments",
+                stacklevel=4,
+            )
+
+
+def _fill_padding(windows: TransitionBatch, plan: Plan) -> None:
+    padding = ~windows.mask
+    for name, filler in plan.fillers.items():
+        map_leaves(lambda array, value: array.__setitem__(padding, value), windows[name], filler)

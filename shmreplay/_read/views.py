@@ -1,0 +1,73 @@
+"""Reading rows where they lie."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._batch import TransitionBatch, batch_of, note_links
+from .._returns import Links
+from .._store import Store
+from .._util.tree import map_leaves
+from .plan import Names, Plan
+from .reader import Reader
+from .rows import plan_in_place, plan_rows
+
+
+def view_slots(store: Store, fields: Names | None = None) -> TransitionBatch:
+    """Read-only views of every slot, used or not. What is in shared frames has none."""
+    arrays, hidden = store.arrays(), ("obs", "next_obs") if store.spec.options.frames else ()
+    views = {
+        name: map_leaves(arrays.leaf, positions)
+        if name not in hidden and (fields is None or name in fields)
+        else None
+        for name, positions in store.spec.schema.positions.items()
+    }
+    slots = batch_of({**views, "key": arrays.by_slot("key")})
+    note_links(slots, Links(slots.key, arrays.by_slot("next")))
+    return slots
+
+
+class BatchView:
+    """A batch that was drawn but not copied, from `sample(copy=False)`.
+
+    `key`, `weight` and `index` (rows of `buffer.view()`) are `(B,)`, or `(E, B)` for a bootstrap.
+    `batch_view[i]`, or `[member, i]`, is one row as read-only views into the segment. Writers can
+    change a row while it is being read, so check `valid()` afterwards.
+    """
+
+    def __init__(self, reader: Reader, plan: Plan, *draw: Any, out: TransitionBatch | None) -> None:
+        if out is not None:
+            raise ValueError("copy=False copies nothing into out; use batch_view.gather(out)")
+        drawn, notes = reader.draw(plan_in_place(plan), *draw)
+        self.key: NDArray[np.int64] = drawn.key
+        self.weight: NDArray[np.float32] = drawn.weight
+        self.index: NDArray[np.int64] = notes["slot"]
+        self._reader, self._fields, self._edits = reader, plan.fields, notes["edits"].item(0)
+        self._slots: TransitionBatch | None = None
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    def __getitem__(self, item: int | tuple[int, int]) -> TransitionBatch:
+        slot: Any = self.index[item]
+        if np.ndim(slot):
+            raise TypeError("index a BatchView by one row, [i] or [member, i]; or use gather()")
+        if self._slots is None:
+            self._slots = view_slots(self._reader.store, self._fields)
+        row: TransitionBatch = self._slots[slot, ...]
+        row.key, row.weight = self.key[item], self.weight[item]
+        return row
+
+    def valid(self) -> NDArray[np.bool_]:
+        """For each row, whether it has been neither overwritten nor updated since the draw."""
+        return self._reader.store.core.unchanged(self._reader.as_keys(self.key), self._edits)
+
+    def gather(self, out: TransitionBatch | None = None) -> TransitionBatch:
+        """Copy the rows as they are now. `StaleKeyError` if one has been overwritten."""
+        plan = plan_rows(self._reader.spec, "GIVEN", fields=self._fields)
+        batch, _ = self._reader.get(plan, self.key, out)
+        batch.weight[...] = self.weight
+        return batch

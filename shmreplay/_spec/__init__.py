@@ -1,0 +1,1 @@
+"""What a buffer is, apart from its rows: fields, options, and their encoding."""

@@ -1,0 +1,79 @@
+"""The one place that decides which values a field accepts."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import SchemaError
+from .._util.checks import as_array, unboxed
+from .field import Field, bounds_of
+
+
+def convert(name: str, field: Field, value: Any, lead: tuple[int, ...] = ()) -> NDArray[Any]:
+    """`value` as a new C-contiguous array of `lead + field.shape`, or a `SchemaError`."""
+    shape = lead + field.shape
+    array = _as_numbers(name, field, value)
+    if not field.shape and array.shape == (*lead, 1):
+        array = array.reshape(lead)
+    if array.shape != shape:
+        if array.size or 0 not in lead:
+            rows = f" (a leading {lead}, then the field's {field.shape})" if lead else ""
+            raise SchemaError(f"{name!r} expects shape {shape}{rows}, but got {array.shape}")
+        array = array.reshape(shape)  # no rows, as in []
+    if field.dtype.kind != "f" and array.size:
+        _check_integers(name, field, array)
+    try:
+        if array.dtype == field.dtype:
+            return np.array(array, field.dtype, order="C")
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.array(array, field.dtype, order="C")
+    except OverflowError:
+        raise SchemaError(f"{name!r} expects {field.dtype}, but got a larger integer") from None
+
+
+def _as_numbers(name: str, field: Field, value: Any) -> NDArray[Any]:
+    try:
+        array = as_array(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise SchemaError(
+            f"{name!r} expects {field}, but got a {type(value).__name__} that is not one: {error}"
+        ) from None
+    if isinstance(value, (list, tuple)) and array.dtype.kind == "f" and field.dtype.kind != "f":
+        array = np.array(value, object)  # one float in a list must not round its large integers
+    if array.dtype.kind == "O":
+        items = [unboxed(item) for item in array.ravel()]
+        if all(isinstance(item, numbers.Real) for item in items):
+            return np.array(items, object).reshape(array.shape)
+    if array.dtype.kind not in "biuf":
+        raise SchemaError(
+            f"{name!r} expects {field.dtype} of shape {field.shape}, "
+            f"but got {type(value).__name__} with dtype {array.dtype}"
+        )
+    return array
+
+
+def _check_integers(name: str, field: Field, array: NDArray[Any]) -> None:
+    def refuse(expected: str, got: Any) -> SchemaError:
+        return SchemaError(f"{name!r} expects {expected}, but got {got}")
+
+    if array.dtype.kind in "fO":
+        with np.errstate(invalid="ignore"):
+            fractions = np.asarray(array % 1 != 0)
+        if fractions.any():
+            raise refuse(f"whole numbers ({field.dtype})", array[fractions][0])
+    if array.dtype != field.dtype:
+        is_flag = field.dtype.kind == "b"
+        low, high = (0, 1) if is_flag else (np.iinfo(field.dtype).min, np.iinfo(field.dtype).max)
+        for extreme in (int(array.min()), int(array.max())):
+            if not low <= extreme <= high:
+                raise refuse(f"{field.dtype} values from {low} to {high}", extreme)
+    if (bounds := bounds_of(field)) is not None:
+        exact = array.astype(field.dtype, copy=False)
+        low, high = bounds
+        outside = np.asarray((exact < low) | (exact > high))
+        if outside.any():
+            raise refuse(f"values from {low} to {high}", exact[outside][0])

@@ -1,0 +1,106 @@
+"""`Field`, and turning spaces into trees of them."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .. import _core
+from .._errors import SchemaError
+from .._util.checks import whole
+from .._util.tree import Path, Tree, dotted
+
+MAX_DEPTH = 32
+
+
+@dataclass(frozen=True, init=False)
+class Field:
+    """The shape and dtype of one value in a row.
+
+    `dtype` is bool, an integer, or a float of up to 64 bits; anything else is a `SchemaError`.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    _bounds: tuple[Any, Any] | None = field(default=None, compare=False, repr=False)
+
+    def __init__(self, shape: int | Sequence[int] = (), dtype: DTypeLike = "float32") -> None:
+        sizes = shape if isinstance(shape, Sequence) else (shape,)
+        if len(sizes) > _core.MAX_DIMS:
+            raise SchemaError(f"a field has at most {_core.MAX_DIMS} axes, not {len(sizes)}")
+        native = np.dtype(dtype).newbyteorder("=")
+        if native.kind not in "biuf" or native.itemsize > 8:
+            raise SchemaError(
+                f"a field holds bools, integers or floats up to 64 bits, not {native}"
+            )
+        object.__setattr__(self, "shape", tuple(whole("a field's size", n, 0) for n in sizes))
+        object.__setattr__(self, "dtype", np.dtype(native.name))
+
+    def __repr__(self) -> str:
+        return f"Field({self.shape}, {self.dtype.name!r})"
+
+
+def bounds_of(field: Field) -> tuple[Any, Any] | None:
+    """The least and greatest values of a discrete space: two integers, or two nested lists."""
+    return field._bounds
+
+
+def bounded(shape: Sequence[int], dtype: DTypeLike, bounds: Sequence[Any] | None) -> Field:
+    result = Field(shape, dtype)
+    if bounds is not None:
+        low, high = (np.array(limit, result.dtype) for limit in bounds)
+        if result.dtype.kind not in "iu" or not {low.shape, high.shape} <= {(), result.shape}:
+            raise SchemaError(f"{result} cannot have the bounds of a discrete space")
+        limits = (x.item(0) if x.size and x.min() == x.max() else x.tolist() for x in (low, high))
+        object.__setattr__(result, "_bounds", tuple(limits))
+    return result
+
+
+def fields_of(space: Any, path: Path) -> Tree:
+    """A space as a tree of `Field`s."""
+    if len(path) > MAX_DEPTH:
+        raise SchemaError(f"{path[0]!r} is nested more than {MAX_DEPTH} deep")
+    if isinstance(space, Field):
+        return space
+    # Whoever has a Gymnasium space has imported Gymnasium, and nobody else should wait for it.
+    if (spaces := sys.modules.get("gymnasium.spaces")) is not None:
+        if isinstance(space, spaces.Box):
+            return Field(space.shape, space.dtype)
+        if isinstance(space, spaces.Discrete):
+            return bounded((), space.dtype, (space.start, int(space.start) + int(space.n) - 1))
+        if isinstance(space, spaces.MultiDiscrete):
+            return bounded(space.shape, space.dtype, (space.start, space.start + (space.nvec - 1)))
+        if isinstance(space, spaces.MultiBinary):
+            return bounded(space.shape, space.dtype, (0, 1))
+        if isinstance(space, (spaces.Dict, spaces.Tuple)):
+            space = space.spaces
+    if isinstance(space, (Mapping, tuple)) and not space:
+        raise SchemaError(f"{dotted(path)!r} is empty; give it at least one field")
+    if isinstance(space, tuple):
+        return tuple(fields_of(part, (*path, i)) for i, part in enumerate(space))
+    if isinstance(space, Mapping):
+        if odd := [key for key in space if not isinstance(key, str) and type(key) is not int]:
+            raise SchemaError(f"{dotted(path)!r} has the key {odd[0]!r}; use strings or integers")
+        return {key: fields_of(part, (*path, key)) for key, part in space.items()}
+    raise SchemaError(f"{dotted(path)!r} {_why_not_stored(space)}")
+
+
+def _why_not_stored(space: Any) -> str:
+    if any(kind.__module__.startswith("gym.") for kind in type(space).__mro__):
+        return (
+            f"is a {type(space).__name__} of the old `gym` library; use gymnasium.spaces, or wrap "
+            "the environment in Shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0"
+        )
+    if hasattr(getattr(space, "__self__", None), "possible_agents"):
+        return (
+            "is a method of a PettingZoo environment, which has a space for each agent; make the "
+            "buffer from env.observation_space(agent) and env.action_space(agent), and step the "
+            "environment yourself, with a buffer.writer() for each agent"
+        )
+    return (
+        f"is a {type(space).__name__}, which cannot be stored; use a Box, Discrete, "
+        "MultiDiscrete, MultiBinary or Field, or a dict or tuple of them"
+    )

@@ -1,0 +1,131 @@
+"""The options that a buffer is created with, and that its files keep."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .. import _core
+from .._util.checks import one_of, real, whole
+
+MAX_ALPHA = 7  # any float32 priority to this power still fits in a float64
+
+
+def _set(options: object, **values: Any) -> None:
+    for name, value in values.items():
+        object.__setattr__(options, name, value)
+
+
+@dataclass(frozen=True)
+class Rank:
+    """Draw row i with probability proportional to `rank(i) ** -alpha`.
+
+    Between sorts, a row's position in a binary heap stands in for its rank. A sample first sorts
+    the heap if `rebalance_every` changes have built up: by default, a tenth of the current size.
+    `beta` is the default exponent of the importance weights.
+    """
+
+    alpha: float = 0.7
+    beta: float = 0.5
+    rebalance_every: int | None = None
+
+    def __post_init__(self) -> None:
+        _set(self, alpha=real("alpha", self.alpha, 0, MAX_ALPHA), beta=real("beta", self.beta))
+        if self.rebalance_every is not None:
+            _set(self, rebalance_every=whole("rebalance_every", self.rebalance_every, 1, 2**62))
+
+
+@dataclass(frozen=True)
+class Proportional:
+    """Draw row i with probability proportional to `(priority(i) + epsilon) ** alpha`.
+
+    `beta` is the default exponent of the importance weights.
+    """
+
+    alpha: float = 0.6
+    beta: float = 0.4
+    epsilon: float = 1e-6
+
+    def __post_init__(self) -> None:
+        _set(self, alpha=real("alpha", self.alpha, 0, MAX_ALPHA), beta=real("beta", self.beta))
+        _set(self, epsilon=real("epsilon", self.epsilon, 0, 1e38))
+
+
+@dataclass(frozen=True)
+class SharedFrames:
+    """Store each frame once, however many observations it is part of. Lossless.
+
+    With `stack=None` an observation is one frame. With `stack=k` its first axis is k frames that
+    slide. The pool holds `capacity * (1 + spare)` frames. An episode needs one or two more frames
+    than it has steps; if those use up the spare ones, the oldest rows leave early.
+    """
+
+    stack: int | None = None
+    spare: float = 0.1
+
+    def __post_init__(self) -> None:
+        if self.stack is not None:
+            _set(self, stack=whole("stack", self.stack, 1, _core.MAX_STACK))
+        _set(self, spare=real("spare", self.spare, 0, 1000))
+
+
+@dataclass(frozen=True)
+class RateLimit:
+    """Keep the rows sampled near `samples_per_insert` times the rows added.
+
+    The balance is `added * samples_per_insert - sampled`, counted from the first batch drawn. A
+    write waits while it is above `tolerance`, and a draw while it is below `-tolerance`.
+    """
+
+    samples_per_insert: float
+    tolerance: float
+
+    def __post_init__(self) -> None:
+        ratio = real("samples_per_insert", self.samples_per_insert, 1e-12, 1e12)
+        _set(self, samples_per_insert=ratio, tolerance=real("tolerance", self.tolerance))
+
+
+@dataclass(frozen=True)
+class LinearSchedule:
+    """`schedule(step)` is `start` until `delay`, `end` from `delay + steps`, and linear between."""
+
+    start: float
+    end: float
+    steps: float
+    delay: float = 0
+
+    def __post_init__(self) -> None:
+        real("start", self.start, -1e300)
+        real("end", self.end, -1e300)
+        real("steps", self.steps)
+        real("delay", self.delay)
+
+    def __call__(self, step: float) -> float:
+        if step >= self.delay + self.steps:
+            return float(self.end)
+        if step <= self.delay:
+            return float(self.start)
+        return float(self.start + (self.end - self.start) * (step - self.delay) / self.steps)
+
+
+KINDS: dict[str, tuple[type, ...]] = {
+    "priority": (Rank, Proportional),
+    "frames": (SharedFrames,),
+    "limit": (RateLimit,),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """What `buffer.options` gives: the constructor's arguments of the same names."""
+
+    priority: Rank | Proportional | None = None
+    frames: SharedFrames | None = None
+    limit: RateLimit | None = None
+    on_full: Literal["overwrite", "reject"] = "overwrite"
+
+    def __post_init__(self) -> None:
+        for name, kinds in KINDS.items():
+            value = getattr(self, name)
+            if value is not None and type(value) not in kinds:
+                choices = " or ".join(f"{kind.__name__}(...)" for kind in kinds)
+                raise TypeError(f"{name} must be None or {choices}, not {value!r}")
+        one_of("on_full", self.on_full, dict.fromkeys(("overwrite", "reject")))

@@ -1,0 +1,132 @@
+"""A row's named fields, and the flat list of leaves that the core sees."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from .._errors import SchemaError
+from .._util.checks import as_array
+from .._util.tree import Path, Tree, dotted, map_leaves, walk
+from .convert import convert
+from .field import Field, fields_of
+
+STANDARD = ("obs", "action", "next_obs", "reward", "terminated", "truncated")
+RESERVED = frozenset(STANDARD) | {
+    *("key", "weight", "discount", "n_steps", "has_next", "mask", "start_key", "index"),
+    *("astuple", "asdict", "stack", "concatenate", "add_new_batch_dim", "to_torch", "by_time"),
+    *("returns", "valid", "gather"),
+    *("self", "priority", "timeout", "consecutive", "info", "actions", "keys"),
+}
+MAX_ROW_BYTES = 2**30
+PRIORITY = Field((), "float64")
+
+
+class Leaf(NamedTuple):
+    name: str
+    path: Path
+    field: Field
+
+
+class Schema:
+    def __init__(self, obs: Any, action: Any, extras: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(extras, (Mapping, type(None))):
+            raise TypeError(f"extras must map names to spaces, not be a {type(extras).__name__}")
+        self.extras = tuple(map(_check_extra_name, extras or ()))
+        flag = Field((), bool)
+        spaces = dict(zip(STANDARD, (obs, action, obs, Field(), flag, flag), strict=True))
+        spaces.update(extras or {})
+        self.fields = {name: fields_of(space, (name,)) for name, space in spaces.items()}
+        self.leaves = [Leaf(dotted(path), path, field) for path, field in walk(self.fields)]
+        if len(self.leaves) > _core.MAX_LEAVES:
+            raise SchemaError(
+                f"a row holds at most {_core.MAX_LEAVES} arrays, counting obs and next_obs, not "
+                f"{len(self.leaves)}; join small fields into larger ones"
+            )
+        # Empty axes count as 1 here, because NumPy limits the product of the others.
+        size = sum(math.prod(n or 1 for n in f.shape) * f.dtype.itemsize for *_, f in self.leaves)
+        if size > MAX_ROW_BYTES:
+            raise SchemaError(f"a row holds at most {MAX_ROW_BYTES:,} bytes, not {size:,}")
+
+        positions = itertools.count()
+        self.positions: dict[str, Tree] = map_leaves(lambda _: next(positions), self.fields)
+        self.n_obs = len(self.leaves_of("obs"))
+        # Then the six standard arguments of a write are the leaves as they stand.
+        self.is_plain = not self.extras and all(isinstance(f, Field) for f in self.fields.values())
+
+    def leaves_of(self, name: str) -> list[int]:
+        return [position for _, position in walk(self.positions[name])]
+
+    def convert(self, position: int, value: Any, lead: tuple[int, ...]) -> NDArray[Any]:
+        """The core calls this for values that it cannot use as they are."""
+        if position < len(self.leaves):
+            leaf = self.leaves[position]
+            return convert(leaf.name, leaf.field, value, lead)
+        if lead and not isinstance(value, (list, tuple)) and as_array(value).ndim == 0:
+            return np.full(lead, convert("priority", PRIORITY, value))
+        return convert("priority", PRIORITY, value, lead)
+
+    def flatten(
+        self, standard: tuple[Any, ...], extras: Mapping[str, Any], *, batched: bool = False
+    ) -> tuple[Any, ...]:
+        """A write's arguments as leaves. With five standard ones, obs is left to the stream."""
+        self.check_extras(extras)
+        leaves: list[Any] = [None] * self.n_obs if len(standard) < len(STANDARD) else []
+        names = STANDARD[-len(standard) :]
+        for name, value in (
+            *zip(names, standard, strict=True),
+            *((n, extras[n]) for n in self.extras),
+        ):
+            _flatten(self.fields[name], value, (name,), batched, leaves)
+        return tuple(leaves)
+
+    def flatten_field(self, name: str, value: Any, *, batched: bool = False) -> tuple[Any, ...]:
+        leaves: list[Any] = []
+        _flatten(self.fields[name], value, (name,), batched, leaves)
+        return tuple(leaves)
+
+    def copy_field(self, name: str, value: Any, lead: tuple[int, ...] = ()) -> Tree:
+        """A checked, private copy of one field's value."""
+        leaves = iter(self.flatten_field(name, value, batched=bool(lead)))
+        return map_leaves(lambda at: self.convert(at, next(leaves), lead), self.positions[name])
+
+    def check_extras(self, extras: Mapping[str, Any]) -> None:
+        for name in extras:
+            if name not in self.extras:
+                raise SchemaError(f"{name!r} is not a field; the extras are {list(self.extras)}")
+        if len(extras) < len(self.extras):
+            name = next(name for name in self.extras if name not in extras)
+            raise SchemaError(f"{name!r} is missing; it expects {self.fields[name]}")
+
+
+def _check_extra_name(name: Any) -> str:
+    if not isinstance(name, str) or not name:
+        raise SchemaError(f"an extra's name must be a string that is not empty, not {name!r}")
+    if name in RESERVED or name.startswith(("_", "next_")):
+        raise SchemaError(f"{name!r} is reserved, as are _* and next_*; rename this extra")
+    return name
+
+
+def _flatten(fields: Tree, value: Any, path: Path, batched: bool, leaves: list[Any]) -> None:
+    if isinstance(fields, Field):
+        leaves.append(value)
+    elif isinstance(fields, dict):
+        if not isinstance(value, Mapping) or value.keys() != fields.keys():
+            got = f"keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
+            raise SchemaError(f"{dotted(path)!r} expects a dict of {list(fields)}, but got {got}")
+        for key, branch in fields.items():
+            _flatten(branch, value[key], (*path, key), batched, leaves)
+    else:
+        # With a leading axis, a list may well be one of rows, which would be read transposed.
+        is_sequence = isinstance(value, tuple if batched else (tuple, list))
+        if not is_sequence or len(value) != len(fields):
+            got = f"{len(value)} values" if is_sequence else type(value).__name__
+            raise SchemaError(f"{dotted(path)!r} expects a tuple of {len(fields)}, but got {got}")
+        for i, branch in enumerate(fields):
+            _flatten(branch, value[i], (*path, i), batched, leaves)

@@ -1,0 +1,74 @@
+"""Everything that is fixed when a buffer is created."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._errors import SchemaError
+from .._util.checks import whole
+from .field import Field, bounds_of
+from .options import Options, Rank
+from .schema import PRIORITY, Schema
+
+
+@dataclass(eq=False)
+class Spec:
+    capacity: int
+    schema: Schema
+    options: Options
+    salt: int  # fixes the bootstrap resamples
+
+    def __post_init__(self) -> None:
+        self.capacity = whole("capacity", self.capacity, 1, _core.MAX_CAPACITY)
+        whole("salt", self.salt, 0, 2**64 - 1)
+        frames = self.options.frames
+        self.stack = (frames and frames.stack) or 1
+        self.pool_size = 0
+        self.shared_leaves: list[int] = []  # of obs, then of next_obs
+        if frames is None:
+            return
+        self.shared_leaves = self.schema.leaves_of("obs") + self.schema.leaves_of("next_obs")
+        wanted = self.capacity + math.ceil(round(self.capacity * frames.spare, 6))
+        self.pool_size = whole("the number of frames", max(wanted, 2 * self.stack), 1, 2**32 - 1)
+        for leaf in self.schema.leaves[: self.schema.n_obs]:
+            if frames.stack is not None and leaf.field.shape[:1] != (frames.stack,):
+                raise SchemaError(
+                    f"SharedFrames(stack={frames.stack}) needs that many frames on the first axis "
+                    f"of {leaf.name!r}, whose shape is {leaf.field.shape}; use stack=None if an "
+                    "observation is one frame"
+                )
+
+    def new_core(self, seed: int, lock_timeout: float) -> _core.Core:
+        schema, priority, limit = self.schema, self.options.priority, self.options.limit
+        index = None
+        if isinstance(priority, Rank):
+            index = ("heap", priority.alpha, 0.0, priority.rebalance_every or 0)
+        elif priority is not None:
+            index = ("sum tree", priority.alpha, priority.epsilon, 0)
+        return _core.Core(
+            capacity=self.capacity,
+            leaves=tuple(map(_describe, [*(leaf.field for leaf in schema.leaves), PRIORITY])),
+            n_obs=schema.n_obs,
+            n_action=len(schema.leaves_of("action")),
+            convert=schema.convert,
+            reject=self.options.on_full == "reject",
+            salt=self.salt,
+            seed=seed,
+            lock_timeout=lock_timeout,
+            frames=(self.pool_size, self.stack),
+            priority=index,
+            limit=(limit.samples_per_insert, limit.tolerance) if limit else (0.0, 0.0),
+        )
+
+
+def _describe(field: Field) -> tuple[Any, ...]:
+    """The core accepts a value that every element allows, and has Python check any other."""
+    if (bounds := bounds_of(field)) is None or 0 in field.shape:
+        return field.dtype, field.shape
+    low, high = (np.array(limit, object) for limit in bounds)
+    return field.dtype, field.shape, min(low.max(), 2**63 - 1), min(high.min(), 2**63 - 1)

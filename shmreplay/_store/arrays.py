@@ -1,0 +1,60 @@
+"""NumPy views of what a segment holds, in any layout."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from .._spec.spec import Spec
+
+# Each array's [offset from the header's end, stride] in bytes. "leaves" has a pair for each leaf,
+# and the journal has its size for a stride. Headers carry this, so that later versions can read a
+# segment without knowing how it was laid out.
+Places = dict[str, Any]
+
+_BY_SLOT = {
+    "key": "i8", "episode": "i8", "step": "u4", "prev": "u4", "next": "u4", "priority": "f4",
+}  # fmt: skip
+
+
+class Arrays:
+    """Views of `memory`, which is a segment without its header. They are writable if it is."""
+
+    def __init__(self, memory: NDArray[np.uint8], spec: Spec, places: Places) -> None:
+        self.spec, self._memory, self._places = spec, memory, places
+
+    def _view(
+        self, place: list[int], count: int, dtype: DTypeLike, shape: tuple[int, ...] = ()
+    ) -> NDArray[Any]:
+        (offset, stride), size = place, np.dtype(dtype).itemsize
+        strides = (stride, *(size * math.prod(shape[i + 1 :]) for i in range(len(shape))))
+        return np.ndarray((count, *shape), dtype, self._memory, offset, strides)
+
+    def number(self, name: str) -> int:
+        """One of the cursors or counts."""
+        return int(self._view(self._places[name], 1, np.int64)[0])
+
+    def by_slot(self, name: str) -> NDArray[Any]:
+        """Every slot's priority, or one part of its link."""
+        return self._view(self._places[name], self.spec.capacity, _BY_SLOT[name])
+
+    def leaf(self, position: int) -> NDArray[Any]:
+        """A leaf's value in every slot or, if it is in shared frames, its part of every frame."""
+        spec, place = self.spec, self._places["leaves"][position]
+        field = spec.schema.leaves[position].field
+        if position in spec.shared_leaves:
+            shape = field.shape[1:] if getattr(spec.options.frames, "stack", 0) else field.shape
+            return self._view(place, spec.pool_size, field.dtype, shape)
+        return self._view(place, spec.capacity, field.dtype, field.shape)
+
+    def frame_ids(self) -> NDArray[np.uint32]:
+        return self._view(self._places["record"], self.spec.capacity, "u4", (2 * self.spec.stack,))
+
+    def replay_journal(self, slot: int) -> None:
+        """Finish the update of a process that died in it, as the core's recovery would."""
+        start, size = self._places["journal"]
+        starts = self._view(self._places["record"], self.spec.capacity, np.uint8, (size,))
+        starts[slot] = self._memory[start : start + size]

@@ -1,0 +1,118 @@
+"""The start of a segment: a fixed prefix, then JSON that says how to read the rest."""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import _core
+from .._errors import FormatError
+from .._spec.encoding import MAX_JSON_BYTES, decode_spec, decoding, encode_spec
+from .._spec.spec import Spec
+from . import layout1
+from .arrays import Places
+
+MAGIC = b"SHMREPLY"
+# Magic, flags, layout version, the JSON's length and its CRC-32. `shmreplay clean` relies on the
+# first two in segments of every version.
+PREFIX = struct.Struct("<8sIIII")
+READY, PERSIST = 1, 2
+ALIGNMENT = 4096
+
+
+@dataclass
+class Header:
+    spec: Spec
+    body_size: int  # of all that follows it
+    places: Places
+    identity: str  # tells apart buffers that have had the same name
+    persist: bool
+    version: int = _core.LAYOUT_VERSION
+    platform: dict[str, Any] = field(default_factory=lambda: _platform())
+
+    def __post_init__(self) -> None:
+        content = {"spec": encode_spec(self.spec), "size": self.body_size, "places": self.places}
+        content |= {"identity": self.identity, "platform": self.platform}
+        self.text = json.dumps(content).encode()
+        self.size = _padded_size(len(self.text))
+
+    def write(self, fd: int, *, ready: bool) -> None:
+        """Written twice: first to mark the segment as ours, and last to open it to others."""
+        flags = READY | (PERSIST if self.persist else 0) if ready else 0
+        length, checksum = len(self.text), zlib.crc32(self.text)
+        os.pwrite(fd, self.text, PREFIX.size)
+        os.pwrite(fd, PREFIX.pack(MAGIC, flags, self.version, length, checksum), 0)
+
+
+def read_flags(fd: int) -> int | None:
+    """`None` for a file that is not one of ours."""
+    prefix = os.pread(fd, PREFIX.size, 0)
+    return PREFIX.unpack(prefix)[1] if len(prefix) == PREFIX.size and prefix[:8] == MAGIC else None
+
+
+def read_header(fd: int, name: str) -> Header:
+    """Of this layout, or any earlier one."""
+    if read_flags(fd) is None:
+        raise FormatError(f"{name!r} is not a shmreplay buffer")
+    _, flags, version, length, checksum = PREFIX.unpack(os.pread(fd, PREFIX.size, 0))
+    if not 1 <= version <= _core.LAYOUT_VERSION:
+        raise FormatError(
+            f"{name!r} has layout {version}, and this shmreplay reads up to layout "
+            f"{_core.LAYOUT_VERSION}; upgrade shmreplay"
+        )
+    if flags & ~PERSIST != READY:
+        raise FormatError(f"{name!r} was never finished; remove it with `shmreplay rm {name}`")
+    text = os.pread(fd, min(length, MAX_JSON_BYTES), PREFIX.size)
+    if len(text) != length or zlib.crc32(text) != checksum:
+        raise FormatError(f"the header of {name!r} is cut short or damaged")
+    with decoding(f"the header of {name!r}"):
+        content = json.loads(text)
+        spec = decode_spec(content["spec"])
+        size, places = (
+            layout1.layout_of(spec) if version == 1 else (content["size"], content["places"])
+        )
+        about = (content["identity"], bool(flags & PERSIST), version, dict(content["platform"]))
+        header = Header(spec, size, places, *about)
+        if os.fstat(fd).st_size != _padded_size(length) + header.body_size:
+            raise FormatError(
+                f"{name!r} is cut short or damaged: its size does not match its header"
+            )
+    header.size = _padded_size(length)
+    return header
+
+
+def _padded_size(json_length: int) -> int:
+    return -(-(PREFIX.size + json_length) // ALIGNMENT) * ALIGNMENT
+
+
+def _platform() -> dict[str, Any]:
+    namespace = None
+    with suppress(OSError):
+        namespace = os.readlink("/proc/self/ns/pid")
+    return {"libc": _core.MUTEX_KIND, "pid_namespace": namespace}
+
+
+def check_attachable(header: Header, name: str, path: str) -> None:
+    """A robust mutex is laid out by the C library, and knows its owner by thread id."""
+    if header.version != _core.LAYOUT_VERSION:
+        raise FormatError(
+            f"{name!r} has layout {header.version}, from an earlier shmreplay, so it cannot be "
+            f"attached; copy its rows with ReplayBuffer.load({path!r}), or `shmreplay save {path} "
+            "FILE`"
+        )
+    ours, theirs = _platform(), dict.fromkeys(_platform()) | header.platform
+    if theirs["libc"] != ours["libc"]:
+        raise FormatError(
+            f"{name!r} was made with {theirs['libc']!r}, and this process uses {ours['libc']!r}; "
+            "use the same C library in both"
+        )
+    if theirs["pid_namespace"] != ours["pid_namespace"]:
+        raise FormatError(
+            f"{name!r} was made in another PID namespace, where its lock cannot be shared; "
+            "run both in one (Docker: --pid=host or --pid=container:NAME)"
+        )

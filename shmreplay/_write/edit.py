@@ -1,0 +1,27 @@
+"""Writing back to rows that are already stored."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import SchemaError
+from .._store import Store
+from .._util.tree import walk
+
+
+def update(
+    store: Store, keys: NDArray[np.int64], fields: dict[str, Any], timeout: float | None
+) -> int:
+    schema = store.spec.schema
+    editable = ("reward", *schema.extras)
+    if not fields or fields.keys() - editable:
+        raise SchemaError(f"update takes some of {list(editable)}, but got {list(fields)}")
+    values: list[Any] = [None] * len(schema.leaves)
+    for name, value in fields.items():
+        arrays = walk(schema.copy_field(name, value, keys.shape))
+        for position, (_, array) in zip(schema.leaves_of(name), arrays, strict=True):
+            values[position] = array.reshape(keys.size, *array.shape[keys.ndim :])
+    return store.core.update(keys, tuple(values), timeout)

@@ -1,0 +1,185 @@
+"""One environment's stream of steps."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .. import _core
+from .._errors import SchemaError
+from .._spec.convert import convert
+from .._spec.field import Field
+from .._spec.schema import Schema
+from .._store import Store
+from .._util.tree import Tree
+
+FLAG = Field((), bool)
+
+
+class StreamPerThread(threading.local):
+    """What a buffer's own `add` and `extend` write to."""
+
+    def __init__(self, core: _core.Core) -> None:
+        self.stream = _core.Stream(core)
+
+
+def extend(
+    stream: _core.Stream,
+    schema: Schema,
+    values: tuple[Any, ...],
+    extras: dict[str, Any],
+    consecutive: bool,
+    priority: ArrayLike | None,
+    timeout: float | None,
+) -> NDArray[np.int64]:
+    try:
+        rows = len(reward := values[3])
+    except TypeError:
+        raise SchemaError(
+            f"'reward' expects shape (N,) in extend, but got {reward!r}; use add for one row"
+        ) from None
+    if extras or not schema.is_plain:
+        values = schema.flatten(values, extras, batched=True)
+    return stream.extend(rows, bool(consecutive), priority, timeout, *values)
+
+
+class Writer:
+    """One environment's stream of steps, from `buffer.writer()`. For one thread at a time.
+
+    Use `add` and `extend` as the buffer's, or `reset` and `step`, or `append`. If `step` or
+    `append` raises, nothing is stored and the episode is cut.
+    """
+
+    def __init__(self, store: Store, *, limited: bool = True) -> None:
+        self._store, self._schema = store, store.spec.schema
+        self._stream = _core.Stream(store.core, limited=limited)
+        self._pending: dict[str, Tree] | None = None  # append's last obs, action and extras
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Writer, (self._store,)
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        next_obs: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        priority: float | None = None,
+        timeout: float | None = None,
+        **extras: Any,
+    ) -> int:
+        """As `ReplayBuffer.add`."""
+        stream = self._stream
+        if self._schema.is_plain and not extras:
+            return stream.add(
+                priority, timeout, obs, action, next_obs, reward, terminated, truncated
+            )
+        standard = (obs, action, next_obs, reward, terminated, truncated)
+        return stream.add(priority, timeout, *self._schema.flatten(standard, extras))
+
+    def extend(
+        self,
+        obs: Any,
+        action: Any,
+        next_obs: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        consecutive: bool = False,
+        priority: ArrayLike | None = None,
+        timeout: float | None = None,
+        **extras: Any,
+    ) -> NDArray[np.int64]:
+        """As `ReplayBuffer.extend`."""
+        values = (obs, action, next_obs, reward, terminated, truncated)
+        return extend(self._stream, self._schema, values, extras, consecutive, priority, timeout)
+
+    def reset(self, obs: Any) -> None:
+        """Start an episode at `obs`, cutting any that is open."""
+        self._cut()
+        self._stream.reset(self._schema.flatten_field("obs", obs), None)
+
+    def step(
+        self,
+        action: Any,
+        next_obs: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any = False,
+        info: Any = None,
+        *,
+        priority: float | None = None,
+        timeout: float | None = None,
+        **extras: Any,
+    ) -> int:
+        """Store the step from the current observation: `writer.step(action, *env.step(action))`.
+
+        Returns its key. It is a `ValueError` until `reset`: at first, after a flag, and after an
+        error. Other errors are those of `add`.
+        """
+        self._pending = None
+        try:
+            values: tuple[Any, ...] = (None, action, next_obs, reward, terminated, truncated)
+            if extras or not self._schema.is_plain:
+                values = self._schema.flatten(values[1:], extras)
+            key: int = self._stream.step(priority, timeout, *values)
+        except BaseException:
+            self._cut()
+            raise
+        return key
+
+    def append(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        priority: float | None = None,
+        timeout: float | None = None,
+        **extras: Any,
+    ) -> int | None:
+        """Take one observation at a time, so that L calls give L - 1 transitions.
+
+        `reward` and the flags describe arriving at `obs`. `action` and the extras belong to the
+        step taken from it, so they are not looked at when a flag ends the episode. Returns the
+        key of the transition into `obs`, or `None` for an episode's first call. Errors are those
+        of `add`.
+        """
+        schema, pending, key = self._schema, self._pending, None
+        try:
+            ended = convert("terminated", FLAG, terminated) | convert("truncated", FLAG, truncated)
+            following = None
+            if not ended or extras.keys() - schema.extras:
+                schema.check_extras(extras)
+                given = {"obs": obs, "action": action, **extras}
+                following = {name: schema.copy_field(name, x) for name, x in given.items()}
+            if pending is None:
+                self.reset(obs)
+            else:
+                key = self.add(
+                    next_obs=obs,
+                    reward=reward,
+                    terminated=terminated,
+                    truncated=truncated,
+                    priority=priority,
+                    timeout=timeout,
+                    **pending,
+                )
+        except BaseException:
+            self._cut()
+            raise
+        self._pending = following
+        return key
+
+    def _cut(self) -> None:
+        self._pending = None
+        self._stream.cut()

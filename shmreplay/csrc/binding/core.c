@@ -1,0 +1,200 @@
+/* Core: one process's handle on a segment. Python has checked the options that it is given. */
+#include "binding/binding.h"
+
+#include "index/index.h"
+#include "sync/recover.h"
+
+static PyObject *core_close(Core *self, PyObject *Py_UNUSED(ignored)) {
+    Py_CLEAR(self->memory);
+    spares_clear(&self->spares);
+    Py_RETURN_NONE;
+}
+
+static void core_free(Core *self) {
+    PyTypeObject *type = Py_TYPE((PyObject *)self);
+    Py_DECREF(core_close(self, NULL));
+    Py_XDECREF(self->convert);
+    for (int i = 0; self->types && i <= self->buffer.n_leaves; i++)
+        Py_XDECREF((PyObject *)self->types[i].dtype);
+    PyMem_Free(self->types);
+    PyMem_Free(self->buffer.leaves);
+    free(self->buffer.index);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+/* (dtype, shape) or (dtype, shape, low, high) */
+static bool parse_leaf(PyObject *entry, LeafType *type, Leaf *leaf) {
+    PyObject *shape;
+    if (!PyArg_ParseTuple(entry, "O&O|LL", PyArray_DescrConverter, &type->dtype, &shape, &type->low,
+                          &type->high))
+        return false;
+    type->bounded = PyTuple_Size(entry) > 2;
+    if ((type->ndim = PyArray_IntpFromSequence(shape, type->shape, MAX_DIMS)) < 0) return false;
+    leaf->alignment = (size_t)PyDataType_ELSIZE(type->dtype);
+    leaf->size = leaf->alignment * (size_t)PyArray_MultiplyList(type->shape, type->ndim);
+    return true;
+}
+
+/* None, or (kind, alpha, epsilon, rebalance_every) */
+static bool parse_priority(PyObject *entry, Buffer *b) {
+    static const struct {
+        const char *name;
+        NewIndex *new_index;
+    } kinds[] = {{"heap", new_heap}, {"sum tree", new_sum_tree}};
+    const char *kind;
+    IndexOptions options;
+    if (entry == Py_None) return true;
+    if (!PyArg_ParseTuple(entry, "sddL", &kind, &options.alpha, &options.epsilon,
+                          &options.rebalance_every))
+        return false;
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+        if (strcmp(kind, kinds[i].name) == 0)
+            return (b->index = kinds[i].new_index(b->capacity, options, &b->index_size)) ||
+                   PyErr_NoMemory();
+    return PyErr_BadArgument();
+}
+
+static bool configure(Core *self, PyObject *args, PyObject *keywords) {
+    static char *names[] = {"capacity", "leaves", "n_obs", "n_action",     "convert",
+                            "reject",   "salt",   "seed",  "lock_timeout", "frames",
+                            "priority", "limit",  NULL};
+    Buffer *b = &self->buffer;
+    PyObject *leaves, *convert, *priority;
+    int n_action, reject;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "LO!iiOpKKd(Li)O(dd)", names, &b->capacity,
+                                     &PyTuple_Type, &leaves, &b->n_obs, &n_action, &convert,
+                                     &reject, &b->salt, &b->random, &b->lock_timeout, &b->pool_size,
+                                     &b->stack, &priority, &b->samples_per_insert, &b->tolerance))
+        return false;
+    self->convert = Py_NewRef(convert);
+    b->reject = reject;
+    b->random_forks = os_forks;
+    b->first_next_obs = b->n_obs + n_action;
+    b->reward = b->first_next_obs + b->n_obs;
+    b->terminated = b->reward + 1;
+    b->truncated = b->reward + 2;
+    b->n_leaves = (int)PyTuple_Size(leaves) - 1; /* the last describes a priority */
+    self->types = PyMem_Calloc((size_t)b->n_leaves + 1, sizeof(LeafType));
+    b->leaves = PyMem_Calloc((size_t)b->n_leaves + 1, sizeof(Leaf));
+    if (!self->types || !b->leaves) return PyErr_NoMemory();
+    for (int i = 0; i <= b->n_leaves; i++)
+        if (!parse_leaf(PyTuple_GetItem(leaves, i), &self->types[i], &b->leaves[i])) return false;
+    if (!parse_priority(priority, b)) return false;
+    return layout_plan(b) ||
+           raise_error("OutOfSharedMemory", "this buffer needs over 64 TiB; lower its capacity");
+}
+
+static PyObject *core_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    PyObject *self = PyType_GenericAlloc(type, 0);
+    if (self && !configure((Core *)self, args, keywords)) Py_CLEAR(self);
+    return self;
+}
+
+/* The size, and where each array lies that Python views: see Places in _store/arrays.py. */
+static PyObject *core_layout(Core *self, PyObject *Py_UNUSED(ignored)) {
+    const Buffer *b = &self->buffer;
+    const Regions *at = &b->regions;
+    PyObject *leaves = PyList_New(b->n_leaves);
+    for (int i = 0; leaves && i < b->n_leaves; i++) {
+        bool in_frames = b->pool_size && is_observation(b, i);
+        size_t offset =
+            in_frames ? at->frames + b->leaves[i].packed : at->records + b->leaves[i].offset;
+        PyList_SetItem(leaves, i,
+                       Py_BuildValue("[nn]", offset, in_frames ? b->frame_stride : b->record_size));
+    }
+#define PLACE(name, offset, stride) name, Py_BuildValue("[nn]", (size_t)(offset), (size_t)(stride))
+#define IN_STATE(name) PLACE(#name, offsetof(State, name), 0)
+#define IN_LINKS(name) PLACE(#name, at->links + offsetof(Link, name), sizeof(Link))
+    return Py_BuildValue("n{sN sNsNsNsNsNsN sNsNsNsNsN sNsNsN}", at->end, "leaves", leaves,
+                         IN_STATE(tail), IN_STATE(head), IN_STATE(origin), IN_STATE(episodes),
+                         IN_STATE(edits), IN_STATE(journal_key), IN_LINKS(key), IN_LINKS(episode),
+                         IN_LINKS(step), IN_LINKS(prev), IN_LINKS(next),
+                         PLACE("priority", at->priorities, sizeof(float)),
+                         PLACE("record", at->records, b->record_size),
+                         PLACE("journal", at->journal, b->editable_size));
+}
+
+/* open(memory) attaches. open(memory, tail, head, episodes) sets up a new segment. */
+static PyObject *core_open(Core *self, PyObject *args) {
+    Buffer *b = &self->buffer;
+    PyArrayObject *memory;
+    long long tail = NO_KEY, head = NO_KEY, episodes = 0;
+    if (!PyArg_ParseTuple(args, "O!|LLL", &PyArray_Type, &memory, &tail, &head, &episodes))
+        return NULL;
+    if ((size_t)PyArray_NBYTES(memory) != b->regions.end)
+        return raise_error("FormatError", "its size does not match its header");
+    layout_bind(b, PyArray_DATA(memory));
+    if (b->index) b->index->bind(b, PyArray_BYTES(memory) + b->regions.index);
+    if (tail != NO_KEY) {
+        initialize(b, tail, head);
+        b->state->episodes = episodes;
+    }
+    if (!mutex_is_intact(&b->state->lock) || !mutex_is_intact(&b->state->pause.mutex))
+        return raise_error("FormatError", "its locks are damaged");
+    self->memory = Py_NewRef((PyObject *)memory);
+    Py_RETURN_NONE;
+}
+
+static PyObject *core_counts(Core *self, PyObject *Py_UNUSED(ignored)) {
+    const Buffer *b = &self->buffer;
+    HostCall host;
+    if (!begin_locked(&host, self)) return NULL;
+    const State *s = b->state;
+    long long values[] = {s->tail,     s->head,          s->origin,     s->sampled,
+                          s->episodes, s->stale_updates, s->recoveries, s->unrelated};
+    double total_mass = b->index ? b->index->total_mass(b) : 0;
+    finish_locked(&host);
+    return Py_BuildValue("(LLLLLLLLd)", values[0], values[1], values[2], values[3], values[4],
+                         values[5], values[6], values[7], total_mass);
+}
+
+static PyObject *core_check(Core *self, PyObject *Py_UNUSED(ignored)) {
+    HostCall host;
+    if (!begin_locked(&host, self)) return NULL;
+    host_release(&host.call);
+    const char *problem = find_damage(&self->buffer);
+    finish_locked(&host);
+    return Py_BuildValue("z", problem);
+}
+
+static PyObject *core_rebalance(Core *self, PyObject *Py_UNUSED(ignored)) {
+    HostCall host;
+    if (!begin_locked(&host, self)) return NULL;
+    host_release(&host.call);
+    Buffer *b = &self->buffer;
+    if (b->index && b->index->rebalance) b->index->rebalance(b);
+    finish_locked(&host);
+    Py_RETURN_NONE;
+}
+
+static PyObject *core_clear(Core *self, PyObject *timeout) {
+    HostCall host;
+    if (!begin(&host, self, timeout) || !finish(&host, clear_rows(&host.call))) return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {
+    METHOD("layout", core_layout, METH_NOARGS),
+    METHOD("open", core_open, METH_VARARGS),
+    METHOD("close", core_close, METH_NOARGS),
+    METHOD("counts", core_counts, METH_NOARGS),
+    METHOD("check", core_check, METH_NOARGS),
+    METHOD("rebalance", core_rebalance, METH_NOARGS),
+    METHOD("clear", core_clear, METH_O),
+    METHOD("read", core_read, METH_VARARGS),
+    METHOD("update", core_update, METH_VARARGS),
+    METHOD("update_priorities", core_update_priorities, METH_VARARGS),
+    METHOD("priorities", core_priorities, METH_O),
+    METHOD("unchanged", core_unchanged, METH_VARARGS),
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, core_new},
+    {Py_tp_dealloc, core_free},
+    {Py_tp_methods, methods},
+    {0},
+};
+
+PyType_Spec core_spec = {"shmreplay._core.Core", sizeof(Core), 0, Py_TPFLAGS_DEFAULT, slots};

@@ -1,0 +1,173 @@
+/* Core.read: finding the arrays that a read fills. */
+#include "binding/binding.h"
+
+#define MAX_KEY_DIMS 8
+#define MAX_CELLS ((int64_t)1 << 31)
+#define SMALLEST_SPARE ((size_t)64 << 10) /* malloc reuses smaller blocks by itself */
+#define SPARES_SIZE ((size_t)256 << 20)
+
+typedef struct {
+    int type, ndim;
+    npy_intp shape[MAX_KEY_DIMS + 1 + MAX_DIMS];
+    size_t size;
+} Form;
+
+static bool has_form(PyObject *object, const Form *form) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    return PyArray_Check(object) && PyArray_TYPE(array) == form->type && PyArray_ISCARRAY(array) &&
+           PyArray_NDIM(array) == form->ndim &&
+           PyArray_CompareLists(PyArray_DIMS(array), form->shape, form->ndim);
+}
+
+static void drop_spare(Spares *spares, int i) {
+    spares->total_size -= spares->sizes[i];
+    spares->sizes[i] = 0;
+    Py_CLEAR(spares->arrays[i]);
+}
+
+void spares_clear(Spares *spares) {
+    for (int i = 0; i < MAX_SPARES; i++) drop_spare(spares, i);
+}
+
+/* Fresh pages cost more to fault in than to fill, so reuse a large array that callers have dropped.
+ */
+static PyObject *new_array(Spares *spares, const Form *form) {
+    bool worth_keeping = form->size >= SMALLEST_SPARE && form->size <= SPARES_SIZE / 2;
+    for (int i = 0; worth_keeping && i < MAX_SPARES; i++) {
+        PyObject *spare = spares->arrays[i];
+        if (spare && Py_REFCNT(spare) == 1 && has_form(spare, form)) return Py_NewRef(spare);
+    }
+    PyObject *array = PyArray_SimpleNew(form->ndim, form->shape, form->type);
+    if (!array || !worth_keeping) return array;
+    do drop_spare(spares, spares->next = (spares->next + 1) % MAX_SPARES);
+    while (spares->arrays[spares->next] || spares->total_size + form->size > SPARES_SIZE);
+    spares->arrays[spares->next] = Py_NewRef(array);
+    spares->total_size += spares->sizes[spares->next] = form->size;
+    return array;
+}
+
+/* `items` is the shape that every output starts with. */
+static Form form_of(const Core *core, const Plan *plan, const Form *items, int i) {
+    const Output *output = &plan->outputs[i];
+    const LeafType *leaf = &core->types[output->leaf];
+    PyArray_Descr *dtype = plan->dtypes[i] ? plan->dtypes[i] : leaf->dtype;
+    Form form = *items;
+    if (has_axis(&plan->query, output->source->extent))
+        form.shape[form.ndim++] = values_an_item(&plan->query, output->source->extent);
+    for (int axis = 0; !plan->dtypes[i] && axis < leaf->ndim; axis++)
+        form.shape[form.ndim++] = leaf->shape[axis];
+    form.type = dtype->type_num;
+    form.size = (size_t)PyDataType_ELSIZE(dtype);
+    for (int axis = 0; axis < form.ndim; axis++) form.size *= (size_t)form.shape[axis];
+    return form;
+}
+
+static bool overlap(PyArrayObject *x, PyArrayObject *y) {
+    return PyArray_BYTES(x) < PyArray_BYTES(y) + PyArray_NBYTES(y) &&
+           PyArray_BYTES(y) < PyArray_BYTES(x) + PyArray_NBYTES(x);
+}
+
+static PyObject *given_array(PyObject *out, int i, const Form *form, PyObject *name) {
+    PyObject *array = PyTuple_GetItem(out, i);
+    bool usable = has_form(array, form);
+    for (int j = 0; j < i && usable; j++)
+        usable = !overlap((PyArrayObject *)array, (PyArrayObject *)PyTuple_GetItem(out, j));
+    if (usable) return Py_NewRef(array);
+    PyObject *shape = PyArray_IntTupleFromIntp(form->ndim, form->shape);
+    PyObject *dtype = (PyObject *)PyArray_DescrFromType(form->type);
+    if (shape)
+        PyErr_Format(PyExc_ValueError,
+                     "out's %R must be a writable, C-contiguous %S array of shape %S that overlaps "
+                     "no other; pass a batch from an earlier call with the same options",
+                     name, dtype, shape);
+    Py_XDECREF(shape);
+    Py_DECREF(dtype);
+    return NULL;
+}
+
+static bool size_is_possible(const Core *core, const Plan *plan, Read *r, const Form *items) {
+    double size = (double)(r->count * (3 + 2 * path_width(r->query))) * sizeof(int64_t);
+    for (int i = 0; i < r->n_outputs; i++) size += (double)form_of(core, plan, items, i).size;
+    if (size > 1e8 && size > (double)os_physical_memory()) {
+        PyErr_Format(PyExc_MemoryError,
+                     "this batch needs %lld MB, more than the machine has; ask for fewer rows",
+                     (long long)(size / 1e6));
+        return false;
+    }
+    r->footprint = (size_t)size;
+    return true;
+}
+
+/* `out` has arrays for the first outputs, or for none. */
+static PyObject *find_arrays(Core *core, const Plan *plan, Read *r, const Form *items,
+                             PyObject *out) {
+    PyObject *arrays = PyTuple_New(r->n_outputs);
+    for (int i = 0, given = (int)PyTuple_Size(out); arrays && i < r->n_outputs; i++) {
+        Form form = form_of(core, plan, items, i);
+        PyObject *array = i < given ? given_array(out, i, &form, PyTuple_GetItem(plan->names, i))
+                                    : new_array(&core->spares, &form);
+        if (array) {
+            r->data[i] = PyArray_DATA((PyArrayObject *)array);
+            PyTuple_SetItem(arrays, i, array);
+        } else {
+            Py_CLEAR(arrays);
+        }
+    }
+    return arrays;
+}
+
+/* The shape of the items: that of the given keys, or (batch,), or (members, batch). */
+static bool parse_items(PyObject *object, Read *r, Form *items) {
+    if (r->query->method == GIVEN) {
+        Keys keys;
+        if (!parse_keys(object, &keys)) return false;
+        r->given = keys.data;
+        items->ndim = PyArray_NDIM(keys.array);
+        for (int i = 0; i < items->ndim && i < MAX_KEY_DIMS; i++)
+            items->shape[i] = PyArray_DIM(keys.array, i);
+    } else if ((items->ndim = PyArray_IntpFromSequence(object, items->shape, MAX_KEY_DIMS)) < 0) {
+        return false;
+    }
+    double count = 1;
+    for (int i = 0; i < items->ndim && i < MAX_KEY_DIMS; i++) count *= (double)items->shape[i];
+    if (items->ndim > MAX_KEY_DIMS || count * (double)path_width(r->query) > (double)MAX_CELLS) {
+        PyErr_Format(PyExc_ValueError,
+                     "a batch may have at most %d leading axes and touch at most "
+                     "%lld steps; ask for fewer",
+                     MAX_KEY_DIMS, (long long)MAX_CELLS);
+        return false;
+    }
+    r->count = (int64_t)count;
+    r->members = r->query->method == BOOTSTRAP ? items->shape[0] : 1;
+    return true;
+}
+
+PyObject *core_read(Core *self, PyObject *args) {
+    char *data[MAX_OUTPUTS];
+    Read r = {.data = data};
+    Form items;
+    Plan *plan;
+    PyObject *shape_or_keys, *out;
+    if (!PyArg_ParseTuple(args, "O!OdLO!", plan_type, &plan, &shape_or_keys, &r.beta, &r.min_size,
+                          &PyTuple_Type, &out))
+        return NULL;
+    r.query = &plan->query;
+    r.outputs = plan->outputs;
+    r.n_outputs = plan->n_outputs;
+    for (int i = 0; i < r.n_outputs; i++)
+        if (r.outputs[i].leaf < 0 || r.outputs[i].leaf >= self->buffer.n_leaves)
+            return PyErr_Format(PyExc_ValueError, "this plan is for another buffer");
+    if (!parse_items(shape_or_keys, &r, &items) || !check_open(self) ||
+        !size_is_possible(self, plan, &r, &items))
+        return NULL;
+
+    PyObject *arrays = find_arrays(self, plan, &r, &items, out);
+    HostCall host;
+    if (arrays && begin(&host, self, Py_None)) {
+        host.min_size = r.min_size;
+        host.needs = plan->needs;
+        if (finish(&host, read_rows(&host.call, &r))) return arrays;
+    }
+    Py_XDECREF(arrays);
+    return NULL;
+}

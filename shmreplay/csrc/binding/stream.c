@@ -1,0 +1,232 @@
+/* Stream: one writer's private state. It has a lane for each environment, and a copy of each
+ * lane's latest observation, which `add` compares against and `step` starts from. */
+#include "binding/binding.h"
+
+typedef struct {
+    PyObject_HEAD
+    Core *core;
+    int64_t n_lanes;
+    int64_t rows; /* the leading axis of `step` and `reset`: n_lanes, or ONE_ROW */
+    bool limited, overwrite;
+    bool busy;
+    unsigned forks;
+    Lane *lanes;
+    bool *idle; /* lanes with no observation to step from */
+    Column *last_obs;
+    char *last_bytes;
+} Stream;
+
+/* Leave the lanes from `first` on with no episode and no observation. */
+static void abandon(Stream *self, size_t first) {
+    for (size_t i = first; i < (size_t)self->n_lanes; i++) {
+        self->lanes[i].key = NO_KEY;
+        self->idle[i] = true;
+    }
+}
+
+static PyObject *stream_cut(Stream *self, PyObject *args) {
+    unsigned first = 0;
+    if (!PyArg_ParseTuple(args, "|I", &first)) return NULL;
+    abandon(self, first);
+    Py_RETURN_NONE;
+}
+
+static void stream_free(Stream *self) {
+    PyTypeObject *type = Py_TYPE((PyObject *)self);
+    Py_XDECREF((PyObject *)self->core);
+    PyMem_Free(self->lanes);
+    PyMem_Free(self->idle);
+    PyMem_Free(self->last_obs);
+    PyMem_Free(self->last_bytes);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    static char *names[] = {"core", "lanes", "limited", "overwrite", NULL};
+    Core *core;
+    unsigned lanes = 0;
+    int limited = true, overwrite = false;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!|Ipp", names, core_type, &core, &lanes,
+                                     &limited, &overwrite))
+        return NULL;
+    Stream *self = (Stream *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    const Buffer *b = &core->buffer;
+    size_t n_lanes = lanes ? lanes : 1, stack = (size_t)b->stack;
+    self->core = (Core *)Py_NewRef((PyObject *)core);
+    self->n_lanes = (int64_t)n_lanes;
+    self->rows = lanes ? self->n_lanes : ONE_ROW;
+    self->limited = limited;
+    self->overwrite = overwrite;
+    self->forks = os_forks;
+    self->lanes = PyMem_Calloc(n_lanes, sizeof(Lane));
+    self->idle = PyMem_Calloc(n_lanes, sizeof(bool));
+    self->last_obs = PyMem_Calloc((size_t)b->n_obs, sizeof(Column));
+    self->last_bytes = PyMem_Calloc(n_lanes, stack * b->frame_size);
+    if (!self->lanes || !self->idle || !self->last_obs || !self->last_bytes) {
+        Py_DECREF(self);
+        return PyErr_NoMemory();
+    }
+    for (int i = 0; i < b->n_obs; i++)
+        self->last_obs[i] =
+            (Column){self->last_bytes + n_lanes * stack * b->leaves[i].packed, b->leaves[i].size};
+    abandon(self, 0);
+    return (PyObject *)self;
+}
+
+/* Reserve the stream for one call, which must clear `busy` when it is done. */
+static bool claim(Stream *self) {
+    if (self->forks != os_forks) { /* the episodes, and any call in flight, are the parent's */
+        self->forks = os_forks;
+        self->busy = false;
+        for (int64_t i = 0; i < self->n_lanes; i++) self->lanes[i].key = NO_KEY;
+    }
+    if (!self->busy) return self->busy = true;
+    PyErr_SetString(PyExc_RuntimeError, "this writer is in use by another call; give each thread "
+                                        "its own with buffer.writer()");
+    return false;
+}
+
+static void remember_obs(Stream *self, int64_t lane, const Column *obs, int64_t row) {
+    const Buffer *b = &self->core->buffer;
+    for (int i = 0; i < b->n_obs; i++)
+        memcpy((char *)cell(self->last_obs[i], lane), cell(obs[i], row), b->leaves[i].size);
+}
+
+/* Note where a row leaves its lane. */
+static void advance(Stream *self, int64_t lane, const Write *w, int64_t row) {
+    const Buffer *b = &self->core->buffer;
+    bool ended = *cell(w->columns[b->terminated], row) || *cell(w->columns[b->truncated], row);
+    if (w->keys[row] == NO_KEY) self->lanes[lane].key = NO_KEY;
+    if (ended || w->joining == PARALLEL) self->idle[lane] = ended;
+    remember_obs(self, lane, w->columns + b->first_next_obs, row);
+}
+
+static bool store(Stream *self, Write *w, Input *input, int64_t rows, PyObject *const *args) {
+    PyObject *priority = args[0], *timeout = args[1], *const *values = args + 2;
+    Core *core = self->core;
+    const Buffer *b = &core->buffer;
+    for (int i = 0; i < b->n_leaves; i++) {
+        if (w->joining == PARALLEL && i < b->n_obs) input->columns[i] = self->last_obs[i];
+        else if (!input_take(input, core, i, values[i], rows)) return false;
+    }
+    float one, *priorities = &one;
+    if (priority != Py_None) {
+        if (!b->index) {
+            PyErr_SetString(PyExc_ValueError, "this buffer has no priorities; leave out priority=, "
+                                              "or create it with Rank() or Proportional()");
+            return false;
+        }
+        if (!input_take(input, core, b->n_leaves, priority, rows)) return false;
+        if (w->count > 1 && !(priorities = PyMem_New(float, (size_t)w->count)))
+            return PyErr_NoMemory();
+        w->priorities = (Column){(char *)priorities, sizeof(float)};
+    }
+    HostCall host;
+    bool stored = (priority == Py_None ||
+                   narrow_priorities(input->columns[b->n_leaves], w->count, w->skip, priorities)) &&
+                  begin(&host, core, timeout) && finish(&host, write_rows(&host.call, w));
+    if (priorities != &one) PyMem_Free(priorities);
+    return stored;
+}
+
+/* `args` is priority, timeout and a value for each leaf. Returns a key, or an array of them. */
+static PyObject *write_values(Stream *self, Joining joining, int64_t rows, PyObject *const *args) {
+    int64_t key;
+    PyObject *keys = NULL;
+    if (rows != ONE_ROW && !(keys = PyArray_SimpleNew(1, &(npy_intp){rows}, NPY_INT64)))
+        return NULL;
+    Input input;
+    input.n_converted = 0;
+    Write w = {
+        .count = keys ? rows : 1,
+        .columns = input.columns,
+        .skip = joining == PARALLEL ? self->idle : NULL,
+        .limited = self->limited,
+        .overwrite = self->overwrite,
+        .joining = joining,
+        .lanes = self->lanes,
+        .last_obs = self->last_obs,
+        .keys = keys ? PyArray_DATA((PyArrayObject *)keys) : &key,
+    };
+    bool stored = claim(self);
+    if (stored) {
+        stored = store(self, &w, &input, rows, args);
+        if (stored && joining == CONSECUTIVE && w.count) advance(self, 0, &w, w.count - 1);
+        for (int64_t i = 0; stored && joining == PARALLEL && i < w.count; i++)
+            advance(self, i, &w, i);
+        self->busy = false;
+    }
+    input_release(&input);
+    if (stored) return keys ? keys : PyLong_FromLongLong(key);
+    Py_XDECREF(keys);
+    return NULL;
+}
+
+static PyObject *stream_add(Stream *self, PyObject *const *args, Py_ssize_t count) {
+    return has_arguments(count, 2 + self->core->buffer.n_leaves)
+               ? write_values(self, CONSECUTIVE, ONE_ROW, args)
+               : NULL;
+}
+
+static PyObject *stream_extend(Stream *self, PyObject *const *args, Py_ssize_t count) {
+    if (!has_arguments(count, 4 + self->core->buffer.n_leaves)) return NULL;
+    size_t rows = PyLong_AsSize_t(args[0]);
+    if (PyErr_Occurred()) return NULL;
+    return write_values(self, args[1] == Py_True ? CONSECUTIVE : UNRELATED, (int64_t)rows,
+                        args + 2);
+}
+
+/* An idle lane of a vector stream stores nothing, and takes next_obs as its first observation. */
+static PyObject *stream_step(Stream *self, PyObject *const *args, Py_ssize_t count) {
+    if (!has_arguments(count, 2 + self->core->buffer.n_leaves)) return NULL;
+    if (self->rows != ONE_ROW || !self->idle[0])
+        return write_values(self, PARALLEL, self->rows, args);
+    PyErr_SetString(PyExc_ValueError, "call writer.reset(obs) before step: at first, after an "
+                                      "episode ends, and after an error");
+    return NULL;
+}
+
+static bool reset_lanes(Stream *self, Input *input, PyObject *obs, PyArrayObject *mask) {
+    for (int i = 0; i < self->core->buffer.n_obs; i++)
+        if (!input_take(input, self->core, i, PyTuple_GetItem(obs, i), self->rows)) return false;
+    for (int64_t i = 0; i < self->n_lanes; i++) {
+        if (mask && !(i < PyArray_SIZE(mask) && PyArray_BYTES(mask)[i])) continue;
+        self->lanes[i].key = NO_KEY;
+        self->idle[i] = false;
+        remember_obs(self, i, input->columns, i);
+    }
+    return true;
+}
+
+static PyObject *stream_reset(Stream *self, PyObject *const *args, Py_ssize_t count) {
+    if (!has_arguments(count, 2) || !check_open(self->core)) return NULL;
+    PyArrayObject *mask = NULL;
+    if (args[1] != Py_None && !(mask = as_flat_array(args[1], NPY_BOOL))) return NULL;
+    Input input;
+    input.n_converted = 0;
+    bool done = claim(self);
+    if (done) {
+        done = reset_lanes(self, &input, args[0], mask);
+        self->busy = false;
+    }
+    input_release(&input);
+    Py_XDECREF((PyObject *)mask);
+    return done ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyMethodDef methods[] = {
+    METHOD("add", stream_add, METH_FASTCALL),   METHOD("extend", stream_extend, METH_FASTCALL),
+    METHOD("step", stream_step, METH_FASTCALL), METHOD("reset", stream_reset, METH_FASTCALL),
+    METHOD("cut", stream_cut, METH_VARARGS),    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, stream_new},
+    {Py_tp_dealloc, stream_free},
+    {Py_tp_methods, methods},
+    {0},
+};
+
+PyType_Spec stream_spec = {"shmreplay._core.Stream", sizeof(Stream), 0, Py_TPFLAGS_DEFAULT, slots};

@@ -1,0 +1,39 @@
+/* The index of priorities, which finds a row by its share of the total mass. All under the lock.
+ *
+ * It is derived from Buffer.priorities, so a death anywhere in it loses nothing. A row's mass is
+ * its probability times the total mass. */
+#pragma once
+
+#include "segment/ring.h"
+
+typedef struct {
+    double alpha, epsilon;
+    int64_t rebalance_every; /* 0 for a tenth of the size */
+} IndexOptions;
+
+/* Each kind's own struct starts with one of these. */
+typedef struct Index {
+    void (*bind)(Buffer *b, char *memory);
+
+    void (*insert)(Buffer *b, int64_t slot, float priority);
+    void (*remove)(Buffer *b, int64_t slot);
+    void (*change)(Buffer *b, const int64_t *slots, const float *priorities, int count);
+    void (*rebuild)(Buffer *b, const Ring *ring);
+    const char *(*check)(const Buffer *b, const Ring *ring);
+
+    /* A kind whose masses drift has these two, and the others NULL. `rebalance` is slow. */
+    bool (*rebalance_is_due)(const Buffer *b);
+    void (*rebalance)(Buffer *b);
+
+    float (*largest)(const Buffer *b);
+    double (*total_mass)(const Buffer *b);
+    double (*mass)(const Buffer *b, int64_t slot);
+    /* Find the slot at each point of [0, total mass), and replace the point by its mass. */
+    void (*locate)(const Buffer *b, double *points, int64_t *slots, int64_t count);
+} Index;
+
+#define MAX_CHANGES 256 /* in one call to `change` */
+
+/* Each gives an index for `free`, or NULL, and the `size` of the shared memory that it needs. */
+typedef Index *NewIndex(int64_t capacity, IndexOptions options, size_t *size);
+NewIndex new_heap, new_sum_tree;

@@ -1,0 +1,31 @@
+/* The sum of rank^-alpha comes from a table for the first ranks. Beyond them, rank r has the
+ * integral of x^-alpha over r +- 1/2, which has an inverse in closed form. That differs from
+ * r^-alpha by a factor of 1 + alpha (alpha + 1) / (24 r^2): 1 + 5e-8 at most, for alpha = 0.7. */
+#include "index/rank_law.h"
+
+#define TABLE_EDGE (TABLED_RANKS + 0.5)
+
+void rank_law_init(RankLaw *law, double alpha) {
+    *law = (RankLaw){.alpha = alpha, .edge_scale = pow(TABLE_EDGE, alpha - 1)};
+    for (int rank = 1; rank <= TABLED_RANKS; rank++)
+        law->sums[rank] = law->sums[rank - 1] + pow(rank, -alpha);
+}
+
+double rank_law_total(const RankLaw *law, int64_t size) {
+    if (size <= TABLED_RANKS) return law->sums[size];
+    double power = 1 - law->alpha, span = log(((double)size + 0.5) / TABLE_EDGE);
+    double integral = pow(TABLE_EDGE, power) * (power ? expm1(power * span) / power : span);
+    return law->sums[TABLED_RANKS] + integral;
+}
+
+int64_t rank_law_position(const RankLaw *law, double point, int64_t size) {
+    if (point < law->sums[TABLED_RANKS]) {
+        int64_t position = 0;
+        for (int64_t stride = TABLED_RANKS / 2; stride; stride /= 2)
+            position += law->sums[position + stride] <= point ? stride : 0;
+        return position < size ? position : size - 1;
+    }
+    double power = 1 - law->alpha, integral = (point - law->sums[TABLED_RANKS]) * law->edge_scale;
+    double x = TABLE_EDGE * exp(power ? log1p(power * integral) / power : integral);
+    return x < (double)size ? (int64_t)(x - 0.5) : size - 1;
+}

@@ -1,0 +1,20 @@
+/* The distribution in which position p, counted from 0, has the mass (p + 1)^-alpha. */
+#pragma once
+
+#include <math.h>
+#include <stdint.h>
+
+#define TABLED_RANKS 1024
+
+typedef struct {
+    double alpha, edge_scale;
+    double sums[TABLED_RANKS + 1];
+} RankLaw;
+
+void rank_law_init(RankLaw *law, double alpha);
+double rank_law_total(const RankLaw *law, int64_t size);
+int64_t rank_law_position(const RankLaw *law, double point, int64_t size);
+
+static inline double rank_law_mass(const RankLaw *law, int64_t position) {
+    return pow((double)(position + 1), -law->alpha);
+}

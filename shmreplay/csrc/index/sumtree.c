@@ -1,0 +1,152 @@
+/* Proportional priorities: a sum tree of masses, beside a max tree of raw priorities.
+ *
+ * A parent is always recomputed from its children, never adjusted, so rounding cannot build up.
+ * Batches go a level at a time, so that their cache misses overlap. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "index/index.h"
+
+#define FANOUT 8 /* a node's children fill one cache line */
+#define MAX_LEVELS 12
+
+/* Level 0 has a node for each slot, and the last level has the root. */
+typedef struct {
+    Index index;
+    double alpha, epsilon;
+    int n_levels;
+    int64_t nodes[MAX_LEVELS];
+    size_t sums_at[MAX_LEVELS], maxima_at[MAX_LEVELS];
+    double *sums[MAX_LEVELS];
+    float *maxima[MAX_LEVELS]; /* level 0 is the buffer's own priorities */
+} Tree;
+
+static Tree *tree_of(const Buffer *b) { return (Tree *)b->index; }
+
+static double mass_of(const Tree *t, float priority) {
+    return pow((double)priority + t->epsilon, t->alpha);
+}
+
+static double sum_of(const double *c) {
+    return ((c[0] + c[4]) + (c[2] + c[6])) + ((c[1] + c[5]) + (c[3] + c[7]));
+}
+
+static float larger(float x, float y) { return x > y ? x : y; }
+
+static float max_of(const float *c) {
+    return larger(larger(larger(c[0], c[4]), larger(c[2], c[6])),
+                  larger(larger(c[1], c[5]), larger(c[3], c[7])));
+}
+
+static inline void recompute(Tree *t, int level, int64_t node) {
+    t->sums[level][node] = sum_of(&t->sums[level - 1][node * FANOUT]);
+    t->maxima[level][node] = max_of(&t->maxima[level - 1][node * FANOUT]);
+}
+
+static void recompute_ancestors(Tree *t, const int64_t *slots, int count) {
+    _Static_assert(FANOUT == 1 << 3, "a level is three bits of a slot");
+    for (int level = 1; level < t->n_levels; level++) {
+        CRASH_POINT("tree:climbing");
+        if (t->nodes[level] < count)
+            for (int64_t node = 0; node < t->nodes[level]; node++) recompute(t, level, node);
+        else
+            for (int i = 0; i < count; i++) recompute(t, level, slots[i] >> (3 * level));
+    }
+}
+
+static void change(Buffer *b, const int64_t *slots, const float *priorities, int count) {
+    Tree *t = tree_of(b);
+    for (int i = 0; i < count; i++) __builtin_prefetch(&t->sums[0][slots[i]]);
+    for (int i = 0; i < count; i++) t->sums[0][slots[i]] = mass_of(t, priorities[i]);
+    recompute_ancestors(t, slots, count);
+}
+
+static void insert(Buffer *b, int64_t slot, float priority) { change(b, &slot, &priority, 1); }
+
+static void remove_slot(Buffer *b, int64_t slot) {
+    tree_of(b)->sums[0][slot] = b->priorities[slot] = 0;
+    recompute_ancestors(tree_of(b), &slot, 1);
+}
+
+static void rebuild(Buffer *b, const Ring *ring) {
+    Tree *t = tree_of(b);
+    for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++)) {
+        if (is_live(ring, key_at(ring, slot))) t->sums[0][slot] = mass_of(t, b->priorities[slot]);
+        else t->sums[0][slot] = b->priorities[slot] = 0;
+    }
+    CRASH_POINT("tree:rebuilding");
+    for (int level = 1; level < t->n_levels; level++)
+        for (int64_t node = 0; node < t->nodes[level]; pulse(b, node++)) recompute(t, level, node);
+}
+
+static const char *check(const Buffer *b, const Ring *ring) {
+    const Tree *t = tree_of(b);
+    for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++)) {
+        bool live = is_live(ring, key_at(ring, slot));
+        if (t->sums[0][slot] != (live ? mass_of(t, b->priorities[slot]) : 0))
+            return "a row's mass does not match its priority";
+        if (!live && b->priorities[slot] != 0) return "an empty slot has a priority";
+    }
+    for (int level = 1; level < t->n_levels; level++)
+        for (int64_t node = 0; node < t->nodes[level]; pulse(b, node++))
+            if (t->sums[level][node] != sum_of(&t->sums[level - 1][node * FANOUT]) ||
+                t->maxima[level][node] != max_of(&t->maxima[level - 1][node * FANOUT]))
+                return "a node of the sum tree does not match its children";
+    return NULL;
+}
+
+/* The child that holds `point`, which becomes a point within it. Never one without mass. */
+static inline int descend(const double *children, double *point) {
+    double before[FANOUT], running = 0;
+    int child = 0;
+    for (int i = 0; i < FANOUT; i++) {
+        before[i] = running;
+        running += children[i];
+        child += running <= *point;
+    }
+    if (child == FANOUT) /* rounding carried the point past the end */
+        for (child--; child && children[child] == 0;) child--;
+    *point -= before[child];
+    return child;
+}
+
+static void locate(const Buffer *b, double *points, int64_t *slots, int64_t count) {
+    const Tree *t = tree_of(b);
+    for (int64_t i = 0; i < count; pulse(b, i++)) slots[i] = 0;
+    for (int level = t->n_levels - 2; level >= 0; level--)
+        for (int64_t i = 0; i < count; pulse(b, i++)) {
+            slots[i] = slots[i] * FANOUT + descend(&t->sums[level][slots[i] * FANOUT], &points[i]);
+            if (level) __builtin_prefetch(&t->sums[level - 1][slots[i] * FANOUT]);
+        }
+    for (int64_t i = 0; i < count; pulse(b, i++)) points[i] = t->sums[0][slots[i]];
+}
+
+static float largest(const Buffer *b) { return *tree_of(b)->maxima[tree_of(b)->n_levels - 1]; }
+static double total_mass(const Buffer *b) { return *tree_of(b)->sums[tree_of(b)->n_levels - 1]; }
+static double mass(const Buffer *b, int64_t slot) { return tree_of(b)->sums[0][slot]; }
+
+static void bind(Buffer *b, char *memory) {
+    Tree *t = tree_of(b);
+    for (int level = 0; level < t->n_levels; level++) {
+        t->sums[level] = (double *)(memory + t->sums_at[level]);
+        t->maxima[level] = level ? (float *)(memory + t->maxima_at[level]) : b->priorities;
+    }
+}
+
+/* Every level ends on a cache line, so its last parent finds zeros for the children it lacks. */
+Index *new_sum_tree(int64_t capacity, IndexOptions options, size_t *size) {
+    Tree *t = calloc(1, sizeof *t);
+    if (!t) return NULL;
+    t->index = (Index){bind, insert, remove_slot, change,     rebuild, check,
+                       NULL, NULL,   largest,     total_mass, mass,    locate};
+    t->alpha = options.alpha;
+    t->epsilon = options.epsilon;
+    *size = 0;
+    for (int64_t nodes = capacity;; nodes = (nodes + FANOUT - 1) / FANOUT) {
+        int level = t->n_levels++;
+        t->nodes[level] = nodes;
+        t->sums_at[level] = layout_take(size, (size_t)nodes, sizeof(double));
+        if (level) t->maxima_at[level] = layout_take(size, (size_t)nodes, sizeof(float));
+        if (nodes == 1) return &t->index;
+    }
+}

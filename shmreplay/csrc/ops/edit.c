@@ -1,0 +1,56 @@
+/* Changing rows that are already stored: their fields, and their priorities. */
+#include "index/index.h"
+#include "ops/write.h"
+#include "segment/journal.h"
+#include "sync/pause.h"
+
+static bool can_update(Buffer *b, const Ring *ring, int64_t key) {
+    if (is_live(ring, key)) return true;
+    b->state->stale_updates += key != NO_KEY;
+    return false;
+}
+
+/* A death leaves the first rows changed, each whole. */
+Status edit_rows(Call *call, const int64_t *keys, int64_t count, const Column *columns,
+                 int64_t *applied) {
+    Buffer *b = call->buffer;
+    if ((size_t)count * b->editable_size >= LONG_COPY) host_release(call);
+    Status status = lock_for_writing(call);
+    if (status) return status;
+    Ring ring = ring_now(b);
+    for (int64_t row = 0; row < count; row++, heartbeat(b)) {
+        if (!can_update(b, &ring, keys[row])) continue;
+        journal_edit(b, &ring, keys[row], columns, row);
+        ++*applied;
+    }
+    unlock(call);
+    return OK;
+}
+
+/* A death leaves the first priorities changed, each with one store. */
+Status set_priorities(Call *call, const int64_t *keys, int64_t count, const float *priorities,
+                      int64_t *applied) {
+    Buffer *b = call->buffer;
+    if (count > 16 * MAX_CHANGES) host_release(call);
+    Status status = lock(call);
+    if (status) return status;
+    Ring ring = ring_now(b);
+    for (int64_t row = 0; row < count;) {
+        int64_t slots[MAX_CHANGES];
+        float values[MAX_CHANGES];
+        int changes = 0;
+        for (; row < count && changes < MAX_CHANGES; pulse(b, row++)) {
+            int64_t key = keys[row];
+            if (!can_update(b, &ring, key)) continue;
+            slots[changes] = slot_of(&ring, key);
+            b->priorities[slots[changes]] = values[changes] = priorities[row];
+            changes++;
+            CRASH_POINT("priorities:stored");
+        }
+        b->index->change(b, slots, values, changes);
+        heartbeat(b);
+        *applied += changes;
+    }
+    unlock(call);
+    return OK;
+}

@@ -1,0 +1,118 @@
+/* The course of a read: plan under the lock, copy without it, and verify.
+ *
+ * It never waits for rows or for the rate limit. It says which it lacks, and Python tries again. */
+#include "ops/read.h"
+
+#include <stdlib.h>
+
+#include "segment/journal.h"
+#include "sync/limit.h"
+
+static Status take_given_starts(Call *call, Read *r) {
+    const Buffer *b = call->buffer;
+    for (int64_t i = 0; i < r->count; pulse(b, i++)) {
+        int64_t key = call->detail = r->starts[i] = r->given[i];
+        if (is_readable(b, r, key)) continue;
+        if (is_live(&r->ring, key)) return STALE_FRAMES;
+        return key < 0 || key >= r->ring.head ? UNKNOWN_KEY : STALE_KEY;
+    }
+    return OK;
+}
+
+static Status choose_starts(Call *call, Read *r, bool again) {
+    const Ring *ring = &r->ring;
+    if (r->query->method == GIVEN) return take_given_starts(call, r);
+    if (r->query->method == NEWEST) {
+        int64_t first = ring_size(ring) > r->count ? ring->head - r->count : ring->tail;
+        for (int64_t i = 0; i < r->count; pulse(call->buffer, i++))
+            r->starts[i] = first + i < ring->head ? first + i : NO_KEY;
+        return OK;
+    }
+    if (again ? replace_lost_starts(call, r)
+              : ring_size(ring) >= r->min_size && draw_starts(call, r))
+        return OK;
+    return ring_size(ring) < r->min_size ? TOO_FEW_ROWS : NO_START;
+}
+
+/* Needs the lock. A read that is planned `again` keeps its starts, and is past the rate limit. */
+static Status plan(Call *call, Read *r, bool again) {
+    Buffer *b = call->buffer;
+    r->ring = ring_now(b);
+    r->edits = b->state->edits;
+    call->detail = ring_size(&r->ring);
+    Status status = choose_starts(call, r, again);
+    /* Writers must never wait for a learner that is waiting for their rows. */
+    if (status == TOO_FEW_ROWS || status == NO_START) limit_restart(b);
+    if (status) return status;
+
+    bool counts = is_sample(r->query) && !again;
+    if (counts && limit_holds_draw(call)) return RATE_LIMITED;
+    int64_t rows = trace_paths(b, r);
+    if (counts) limit_count_draw(b, rows);
+    return OK;
+}
+
+/* Returns OK with the lock held. */
+static Status lock_and_plan(Call *call, Read *r, bool again) {
+    Buffer *b = call->buffer;
+    Status status = lock(call);
+    if (status) return status;
+    uint64_t random = b->random;
+    if (!(status = plan(call, r, again))) return OK;
+    b->random = random; /* so that a seeded handle's draws do not depend on how often it tries */
+    unlock(call);
+    return status;
+}
+
+/* Whether no row on any path was evicted or edited while it was being copied. */
+static bool copy_is_whole(const Buffer *b, const Read *r) {
+    atomic_thread_fence(memory_order_acquire);
+    int64_t edits = b->state->edits, oldest = MAX_KEY;
+    if (b->state->tail == r->ring.tail && edits == r->edits) return true;
+    for (int64_t i = 0, cells = r->count * path_width(r->query); i < cells; i++) {
+        int64_t key = r->paths[i];
+        if (key == NO_KEY) continue;
+        if (edits != r->edits && was_edited(b, link_of(b, &r->ring, key), r->edits)) return false;
+        if (key < oldest) oldest = key;
+    }
+    /* The tail comes last, because a slot's next row also replaces its stamp. */
+    atomic_thread_fence(memory_order_acquire);
+    return oldest >= b->state->tail;
+}
+
+static Status plan_and_gather(Call *call, Read *r) {
+    const Buffer *b = call->buffer;
+    /* NEWEST takes the very row that the next write evicts, so an unlocked copy would be wasted. */
+    bool optimistic = r->query->method != NEWEST;
+    Status status;
+    if (optimistic) {
+        if ((status = lock_and_plan(call, r, false))) return status;
+        unlock(call);
+        CRASH_POINT("read:planned");
+        gather(b, r);
+        if (copy_is_whole(b, r)) return OK;
+    }
+    /* A writer got in the way. Copy again, and this time keep writers out until the end. */
+    if ((status = lock_and_plan(call, r, optimistic))) return status;
+    r->locked = true;
+    gather(b, r);
+    unlock(call);
+    return OK;
+}
+
+Status read_rows(Call *call, Read *r) {
+    size_t count = (size_t)r->count, cells = count * (size_t)path_width(r->query);
+    size_t scratch = r->query->method == DISTINCT ? distinct_set_size(r->count) : 0;
+    if (scratch < cells) scratch = cells;
+    size_t size = (3 * count + cells + scratch + 1) * sizeof(int64_t);
+    if (r->footprint >= LONG_COPY || r->query->measuring) host_release(call);
+
+    if (!(r->starts = malloc(size))) return NO_MEMORY;
+    r->steps = r->starts + count;
+    r->masses = (double *)(r->steps + count);
+    r->paths = r->steps + 2 * count;
+    r->scratch = r->paths + cells;
+    Status status = plan_and_gather(call, r);
+    free(r->starts);
+    return status;
+}

@@ -1,0 +1,212 @@
+/* Adding rows at the ring's head, and evicting them at its tail. */
+#include "ops/write.h"
+
+#include <stdlib.h>
+
+#include "frames.h"
+#include "index/index.h"
+#include "sync/limit.h"
+#include "sync/pause.h"
+#include "sync/recover.h"
+
+#define LOOKAHEAD 8 /* slots to prefetch ahead of the one being written */
+
+/* What comparing a row's bytes found. That is slow, so it is done before taking the lock. */
+typedef struct {
+    bool continues;    /* its obs is its lane's latest next_obs */
+    uint8_t sources[]; /* with shared frames: see frames_find_repeats */
+} Note;
+
+static size_t note_size(const Buffer *b) {
+    return sizeof(Note) + (b->pool_size ? 2 * (size_t)b->stack : 0);
+}
+
+static Note *note_at(const Buffer *b, char *notes, int64_t row) {
+    return (Note *)(notes + (size_t)row * note_size(b));
+}
+
+static bool is_skipped(const Write *w, int64_t row) { return w->skip && w->skip[row]; }
+
+static bool continues(const Buffer *b, const Write *w, int64_t row) {
+    if (w->joining == UNRELATED) return false;
+    bool follows_own_row = w->joining == CONSECUTIVE && row > 0;
+    if (follows_own_row &&
+        (*cell(w->columns[b->terminated], row - 1) || *cell(w->columns[b->truncated], row - 1)))
+        return false;
+    for (int i = 0; i < b->n_obs; i++) {
+        const char *obs = cell(w->columns[i], row);
+        const char *last = follows_own_row ? cell(w->columns[b->leaves[i].twin], row - 1)
+                                           : cell(w->last_obs[i], row);
+        if (obs != last && memcmp(obs, last, b->leaves[i].size) != 0) return false;
+    }
+    return true;
+}
+
+static Lane *lane_of(const Write *w, int64_t row) {
+    return &w->lanes[w->joining == PARALLEL ? row : 0];
+}
+
+/* The row that a new one follows in its episode, or NO_KEY. One below the origin was cleared. */
+static int64_t predecessor(const Buffer *b, const Lane *lane, const Note *note) {
+    bool joined = note->continues && lane->key >= b->state->origin && lane->step < UINT32_MAX;
+    return joined ? lane->key : NO_KEY;
+}
+
+static bool all_rows_fit(const Buffer *b, const Write *w, char *notes) {
+    Ring ring = ring_now(b);
+    int64_t rows = 0, frames = 0;
+    for (int64_t row = 0; row < w->count; pulse(b, row++)) {
+        if (is_skipped(w, row)) continue;
+        rows++;
+        if (!b->pool_size) continue;
+        const Note *note = note_at(b, notes, row);
+        bool inherits = w->joining == CONSECUTIVE && row > 0
+                            ? note->continues
+                            : is_live(&ring, predecessor(b, lane_of(w, row), note));
+        frames += frames_needed(b, note->sources, inherits);
+    }
+    return ring_size(&ring) + rows <= b->capacity && frames <= b->state->free_frames;
+}
+
+/* The row is gone once the tail has moved. What a death leaves after that is all derived. */
+static inline void evict_oldest(Buffer *b, Ring *ring) {
+    int64_t slot = slot_of(ring, ring->tail);
+    atomic_store_explicit(&b->state->tail, ++ring->tail, memory_order_relaxed);
+    /* A reader that sees any byte of the slot's next row must also see the new tail. */
+    atomic_thread_fence(memory_order_release);
+    CRASH_POINT("evict:tail_moved");
+    if (ring->tail - ring->base == ring->capacity) ring->base = ring->tail;
+    b->links[slot].key = NO_KEY;
+    b->state->unrelated -= b->links[slot].episode == NO_KEY;
+    CRASH_POINT("evict:unlinked");
+    if (b->index) b->index->remove(b, slot);
+    if (b->pool_size) frames_release(b, record_at(b, slot));
+}
+
+static float priority_for(const Buffer *b, const Ring *ring, const Write *w, int64_t row) {
+    if (w->priorities.data) return *(const float *)cell(w->priorities, row);
+    return b->index && ring_size(ring) ? b->index->largest(b) : 1;
+}
+
+static Link link_for(const Buffer *b, const Write *w, const Lane *lane, int64_t key, int64_t prev) {
+    Link link = {.key = key, .episode = w->joining == UNRELATED ? NO_KEY : key};
+    link.edit = (uint32_t)atomic_load_explicit(&b->state->edits, memory_order_relaxed);
+    if (prev != NO_KEY) {
+        link.episode = lane->episode;
+        link.step = lane->step + 1;
+        link.prev = key - prev < UINT32_MAX ? (uint32_t)(key - prev) : UINT32_MAX;
+    }
+    return link;
+}
+
+/* A death before the head moves leaves a slot that is not live. After it, the row is whole. */
+static inline int64_t append(Buffer *b, Ring *ring, const Write *w, int64_t row, const Note *note) {
+    Lane *lane = lane_of(w, row);
+    int64_t key = ring->head, prev = predecessor(b, lane, note);
+    float priority = priority_for(b, ring, w, row);
+
+    if (ring_size(ring) == b->capacity) evict_oldest(b, ring);
+    while (b->pool_size &&
+           frames_needed(b, note->sources, is_live(ring, prev)) > b->state->free_frames) {
+        evict_oldest(b, ring);
+        heartbeat(b);
+    }
+
+    int64_t slot = slot_of(ring, key);
+    char *record = record_at(b, slot);
+    if (slot + LOOKAHEAD < b->capacity) {
+        prefetch_range(record_at(b, slot + LOOKAHEAD), b->record_size);
+        __builtin_prefetch(&b->links[slot + LOOKAHEAD]);
+    }
+    if (b->pool_size) {
+        const char *before = is_live(ring, prev) ? record_at(b, slot_of(ring, prev)) : NULL;
+        frames_store(b, record, before, w->columns, row, note->sources);
+    }
+    for (int i = 0; i < b->n_leaves; i++) {
+        if (b->pool_size && is_observation(b, i)) continue;
+        copy_leaf(record + b->leaves[i].offset, cell(w->columns[i], row), b->leaves[i].size);
+        CRASH_POINT("append:copying");
+    }
+    Link link = b->links[slot] = link_for(b, w, lane, key, prev);
+    if (b->index) b->priorities[slot] = priority;
+    CRASH_POINT("append:ready");
+
+    atomic_store_explicit(&b->state->head, ++ring->head, memory_order_release);
+    atomic_signal_fence(memory_order_seq_cst); /* the compiler must not run ahead of the commit */
+    CRASH_POINT("append:committed");
+
+    if (is_live(ring, prev)) link_of(b, ring, prev)->next = link.prev;
+    CRASH_POINT("append:linked");
+    if (b->index) b->index->insert(b, slot, priority);
+    if (w->joining == UNRELATED) {
+        b->state->unrelated++;
+    } else {
+        bool ended = has_ended(b, record);
+        b->state->episodes += ended;
+        *lane = (Lane){ended ? NO_KEY : key, link.episode, link.step};
+    }
+    return key;
+}
+
+/* Returns OK with the lock held. A full buffer says so without waiting for the rate limit. */
+static Status admit(Call *call, const Write *w, char *notes) {
+    Buffer *b = call->buffer;
+    for (;;) {
+        Status status = lock_for_writing(call);
+        if (status) return status;
+        bool has_room = !b->reject || w->overwrite || all_rows_fit(b, w, notes);
+        if (b->reject) limit_note_room(b, has_room);
+        if (!has_room) status = FULL;
+        else if (w->limited && limit_holds_write(b)) status = RATE_LIMITED;
+        else return OK;
+        unlock(call);
+        if (status == FULL || (status = nap(call, status))) return status;
+    }
+}
+
+Status write_rows(Call *call, const Write *w) {
+    Buffer *b = call->buffer;
+    size_t row_size = b->record_size + (b->pool_size ? 2 * (size_t)b->stack * b->frame_size : 0);
+    if ((size_t)w->count * row_size >= LONG_COPY) host_release(call);
+
+    char few[1024];
+    size_t size = (size_t)w->count * note_size(b);
+    char *notes = size <= sizeof few ? few : malloc(size);
+    if (!notes) return NO_MEMORY;
+    for (int64_t row = 0; row < w->count; row++) {
+        Note *note = note_at(b, notes, row);
+        note->continues = continues(b, w, row);
+        if (b->pool_size) frames_find_repeats(b, w->columns, row, note->sources);
+    }
+    Status status = admit(call, w, notes);
+    if (!status) {
+        Ring ring = ring_now(b);
+        for (int64_t row = 0; row < w->count; row++) {
+            const Note *note = note_at(b, notes, row);
+            w->keys[row] = is_skipped(w, row) ? NO_KEY : append(b, &ring, w, row, note);
+            heartbeat(b);
+        }
+        unlock(call);
+    }
+    if (notes != few) free(notes);
+    return status;
+}
+
+/* The rows are gone once the tail has moved. A death before the origin follows only means that
+ * the next row does not go into slot 0. */
+Status clear_rows(Call *call) {
+    Buffer *b = call->buffer;
+    host_release(call);
+    Status status = lock_for_writing(call);
+    if (status) return status;
+    limit_restart(b);
+    limit_note_room(b, true);
+    b->state->tail = b->state->head;
+    atomic_thread_fence(memory_order_release);
+    CRASH_POINT("clear:emptied");
+    b->state->origin = b->state->head;
+    CRASH_POINT("clear:rewound");
+    recover(b);
+    unlock(call);
+    return OK;
+}

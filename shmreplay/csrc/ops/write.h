@@ -1,0 +1,40 @@
+/* Everything that changes rows or their priorities. */
+#pragma once
+
+#include "segment/copy.h"
+#include "sync/lock.h"
+
+/* Where one environment's episode has got to. Private to its writer. */
+typedef struct {
+    int64_t key; /* its newest row, or NO_KEY if the next row starts an episode */
+    int64_t episode;
+    uint32_t step;
+} Lane;
+
+typedef enum {
+    UNRELATED,   /* rows are joined to nothing */
+    CONSECUTIVE, /* every row goes down the one lane */
+    PARALLEL,    /* row i goes down lane i */
+} Joining;
+
+typedef struct {
+    int64_t count;
+    const Column *columns; /* one for each leaf */
+    Column priorities;     /* floats; no data for the default */
+    const bool *skip;      /* rows to leave out, or NULL */
+    bool limited;          /* whether to wait for the rate limit */
+    bool overwrite;        /* even in a buffer that rejects */
+    Joining joining;
+    Lane *lanes;
+    const Column *last_obs; /* each lane's latest next_obs, a column for each observation leaf */
+    int64_t *keys;          /* the result */
+} Write;
+
+Status write_rows(Call *call, const Write *write);
+Status clear_rows(Call *call);
+
+/* These two ignore NO_KEY, count other dead keys as stale, and report how many they applied. */
+Status edit_rows(Call *call, const int64_t *keys, int64_t count, const Column *columns,
+                 int64_t *applied); /* a column with no data leaves its leaf alone */
+Status set_priorities(Call *call, const int64_t *keys, int64_t count, const float *priorities,
+                      int64_t *applied);

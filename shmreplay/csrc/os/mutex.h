@@ -1,0 +1,25 @@
+/* A mutex in shared memory, whose next taker is told if its holder died. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef pthread_mutex_t Mutex;
+
+typedef enum {
+    TAKEN,
+    TAKEN_FROM_DEAD, /* every later taker is told the same, until one calls mutex_mark_repaired */
+    BUSY,
+    BROKEN,
+} Taking;
+
+extern const char *const mutex_kind; /* processes can share a mutex only if this is the same */
+
+void mutex_init(Mutex *mutex);
+bool mutex_is_intact(const Mutex *mutex);
+
+Taking mutex_try(Mutex *mutex);
+Taking mutex_take_within(Mutex *mutex, int64_t nanoseconds);
+void mutex_mark_repaired(Mutex *mutex);
+bool mutex_release(Mutex *mutex); /* false unless this thread holds it */

@@ -1,0 +1,36 @@
+/* What the core needs of the operating system, apart from its mutexes. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MICROSECOND ((int64_t)1000)
+#define MILLISECOND ((int64_t)1000000)
+#define SECOND ((int64_t)1000000000)
+#define HUGE_PAGE ((size_t)2 << 20)
+
+extern int32_t os_pid;
+extern unsigned os_forks; /* changes in a forked child, which must not continue its parent */
+
+void os_init(void);
+int32_t os_thread_id(void);
+uint64_t os_entropy(void);
+size_t os_physical_memory(void);
+
+int64_t os_now(void); /* monotonic nanoseconds */
+void os_sleep(int64_t nanoseconds);
+void os_yield(void);
+
+void *os_map(int fd, size_t size); /* NULL, with errno, on failure */
+void os_unmap(void *memory, size_t size);
+bool os_use_huge_pages(void *memory, size_t size);
+void os_start_writeback(int fd); /* without waiting for it, and keeping the pages cached */
+
+static inline void cpu_relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}

@@ -1,0 +1,87 @@
+/* Where everything goes: leaves in a record, and arrays in the segment. */
+#include "segment/layout.h"
+
+#define MAX_BYTES ((size_t)1 << 46)
+#define MAX_PADDING 32 /* what a record may waste in order to end on a cache line */
+
+static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+static void pair_observations(Buffer *b) {
+    for (int i = 0; i < b->n_leaves; i++) b->leaves[i].twin = i;
+    b->frame_size = 0;
+    for (int i = 0; i < b->n_obs; i++) {
+        Leaf *obs = &b->leaves[i], *next_obs = &b->leaves[b->first_next_obs + i];
+        obs->twin = b->first_next_obs + i;
+        next_obs->twin = i;
+        obs->packed = next_obs->packed = b->frame_size;
+        b->frame_size += obs->size / (size_t)b->stack;
+    }
+    b->frame_stride = round_up(b->frame_size, 16);
+}
+
+/* The widest types go first, so that leaves are aligned with no gaps between them. */
+static size_t place_leaves(Buffer *b, bool observations, size_t offset) {
+    for (size_t alignment = 8; alignment; alignment /= 2)
+        for (int i = 0; i < b->n_leaves; i++) {
+            Leaf *leaf = &b->leaves[i];
+            if (leaf->alignment != alignment || is_observation(b, i) != observations) continue;
+            leaf->offset = round_up(offset, alignment);
+            offset = leaf->offset + leaf->size;
+        }
+    return offset;
+}
+
+static void plan_record(Buffer *b) {
+    size_t end;
+    if (b->pool_size) {
+        size_t ids = (size_t)b->stack * sizeof(uint32_t);
+        for (int i = 0; i < b->n_obs; i++) {
+            b->leaves[i].offset = 0;
+            b->leaves[b->first_next_obs + i].offset = ids;
+        }
+        end = b->editable_size = place_leaves(b, false, 2 * ids);
+    } else {
+        b->editable_size = place_leaves(b, false, 0);
+        end = place_leaves(b, true, b->editable_size);
+    }
+    size_t whole_lines = round_up(end, CACHE_LINE);
+    b->record_size = whole_lines - end <= MAX_PADDING ? whole_lines : round_up(end, 8);
+}
+
+size_t layout_take(size_t *end, size_t count, size_t size) {
+    size_t start = round_up(*end, CACHE_LINE);
+    *end = start + count * size;
+    return start;
+}
+
+bool layout_plan(Buffer *b) {
+    pair_observations(b);
+    plan_record(b);
+    size_t rows = (size_t)b->capacity, pool = (size_t)b->pool_size;
+    if (b->record_size > MAX_BYTES / rows || (pool && b->frame_stride > MAX_BYTES / pool))
+        return false;
+
+    Regions *at = &b->regions;
+    at->end = sizeof(State);
+    at->journal = layout_take(&at->end, 1, b->editable_size);
+    at->links = layout_take(&at->end, rows, sizeof(Link));
+    at->priorities = layout_take(&at->end, b->index ? rows : 0, sizeof(float));
+    at->index = layout_take(&at->end, 1, b->index_size);
+    at->frame_refs = layout_take(&at->end, pool, sizeof(uint32_t));
+    at->free_list = layout_take(&at->end, pool, sizeof(uint32_t));
+    at->records = layout_take(&at->end, rows, b->record_size);
+    at->frames = layout_take(&at->end, pool, b->frame_stride);
+    return true;
+}
+
+void layout_bind(Buffer *b, char *memory) {
+    const Regions *at = &b->regions;
+    b->state = (State *)memory;
+    b->journal = memory + at->journal;
+    b->links = (Link *)(memory + at->links);
+    b->priorities = (float *)(memory + at->priorities);
+    b->frame_refs = (uint32_t *)(memory + at->frame_refs);
+    b->free_list = (uint32_t *)(memory + at->free_list);
+    b->records = memory + at->records;
+    b->frames = memory + at->frames;
+}

@@ -1,0 +1,136 @@
+/* What lives in shared memory, and one process's map of it.
+ *
+ * The truth is the cursors, the records, each link's episode, step and prev, the raw priorities
+ * and the frames. Everything marked "derived" is rebuilt from those after a death. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "os/crash.h"
+#include "os/mutex.h"
+
+#define LAYOUT_VERSION \
+    2 /* raise with any change to what a released version put in shared memory \
+       */
+
+#define CACHE_LINE 64
+#define NO_KEY ((int64_t)-1)
+#define MAX_KEY ((int64_t)1 << 62)
+#define MAX_CAPACITY ((int64_t)1 << 31)
+#define MAX_LEAVES 512
+#define MAX_STACK 64
+#define TURNS_A_PULSE 4096
+
+/* A row's place in its episode. Neighbours are distances in keys, and 0 means none. */
+typedef struct {
+    int64_t key;     /* derived; NO_KEY in a slot with no live row */
+    int64_t episode; /* the first row's key; NO_KEY for a row that is related to no other */
+    uint32_t step;
+    uint32_t prev; /* 0 is an episode's start; an evicted predecessor keeps its distance */
+    uint32_t next; /* derived */
+    uint32_t edit; /* the low bits of State.edits when the row was last written */
+} Link;
+
+typedef struct {
+    bool refusing; /* the last write found no room, so draws must not wait for another */
+    bool counting; /* whether the balance is being kept, from these two totals: */
+    int64_t head, sampled;
+} LimitState;
+
+typedef struct {
+    Mutex mutex;          /* held for a pause, so that a death ends it */
+    int32_t pid, thread;  /* 0 once the pause is known to be over */
+    int64_t held_back_at; /* when a writer last found it paused, or 0 */
+} PauseState;
+
+typedef struct {
+    _Alignas(CACHE_LINE) Mutex lock; /* guards everything but reading records */
+    _Atomic int32_t holder;          /* a pid, or 0; only a hint */
+    _Atomic uint32_t turns; /* how often it was taken, which tells a waiter how busy it is */
+    _Atomic bool starving;  /* a long waiter asks the others to stand back */
+
+    /* The live keys are exactly [tail, head). A key's slot is (key - origin) mod capacity. */
+    _Alignas(CACHE_LINE) _Atomic int64_t tail;
+    _Atomic int64_t head;
+    int64_t origin;
+    _Atomic int64_t edits;      /* rows written back so far */
+    _Atomic uint64_t heartbeat; /* moves for as long as lock holders make progress */
+    int64_t unrelated;          /* derived: live rows that belong to no episode */
+    int64_t free_frames;        /* derived */
+    int64_t journal_key;        /* the row that the journal is being copied to, or NO_KEY */
+    int64_t sampled, episodes, stale_updates, recoveries;
+
+    LimitState limit;
+    _Alignas(CACHE_LINE) PauseState pause;
+} State;
+
+/* One array in a row. The order is obs..., action..., next_obs..., reward, the flags, extras... */
+typedef struct {
+    size_t size, alignment;
+    size_t offset; /* in the record; with shared frames, an observation's is that of its ids */
+    size_t packed; /* for an observation, the offset in one frame */
+    int twin;      /* an observation's counterpart in next_obs or obs; otherwise itself */
+} Leaf;
+
+/* Byte offsets of the arrays that follow State. */
+typedef struct {
+    size_t journal, links, priorities, index;
+    size_t frame_refs, free_list, records, frames, end;
+} Regions;
+
+/* Private to a process, so that no damage to the segment can change where it reads or writes. */
+typedef struct {
+    int64_t capacity;
+    bool reject; /* rather than overwrite, when full */
+    double lock_timeout;
+    uint64_t salt; /* fixes the bootstrap resamples */
+
+    Leaf *leaves;
+    int n_leaves, n_obs, first_next_obs, reward, terminated, truncated;
+    size_t record_size;
+    size_t editable_size; /* a record's start, up to its observations */
+
+    int64_t pool_size; /* 0 without shared frames */
+    int stack;         /* frames in an observation */
+    size_t frame_size, frame_stride;
+
+    struct Index *index; /* of priorities; NULL without them */
+    size_t index_size;
+
+    double samples_per_insert, tolerance; /* 0 samples for no limit */
+
+    uint64_t random; /* advanced under the lock */
+    unsigned random_forks;
+
+    Regions regions;
+    State *state;
+    char *journal, *records, *frames;
+    Link *links;
+    float *priorities; /* by slot, padded to a whole cache line */
+    uint32_t *frame_refs, *free_list;
+} Buffer;
+
+/* Work out every offset from the options and the leaves' sizes. False if they do not fit. */
+bool layout_plan(Buffer *b);
+void layout_bind(Buffer *b, char *memory);
+
+/* Reserve an array after `*end`, on a cache line. Returns where it starts. */
+size_t layout_take(size_t *end, size_t count, size_t size);
+
+static inline bool is_observation(const Buffer *b, int leaf) {
+    return b->leaves[leaf].twin != leaf;
+}
+
+/* Tell waiters that the lock's holder is slow rather than stuck. */
+static inline void heartbeat(const Buffer *b) {
+    uint64_t beats = atomic_load_explicit(&b->state->heartbeat, memory_order_relaxed);
+    atomic_store_explicit(&b->state->heartbeat, beats + 1, memory_order_relaxed);
+}
+
+/* A heartbeat for loops whose turns are too short to afford one each. */
+static inline void pulse(const Buffer *b, int64_t turn) {
+    if (turn % TURNS_A_PULSE == TURNS_A_PULSE - 1) heartbeat(b);
+}

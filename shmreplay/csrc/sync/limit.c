@@ -1,0 +1,31 @@
+#include "sync/limit.h"
+
+#include "sync/pause.h"
+
+/* Whether writers can only go on after a clear, or after the end of the caller's own pause. */
+static bool writers_need_caller(Call *call) {
+    const Buffer *b = call->buffer;
+    const State *s = b->state;
+    bool is_full = b->reject && (s->limit.refusing || s->head - s->tail == b->capacity);
+    return is_full || pause_status(call) == PAUSED_BY_CALLER;
+}
+
+bool limit_holds_draw(Call *call) {
+    return limit_balance(call->buffer) < -call->buffer->tolerance && !writers_need_caller(call);
+}
+
+void limit_count_draw(Buffer *b, int64_t rows) {
+    State *s = b->state;
+    if (b->samples_per_insert && !s->limit.counting) {
+        s->limit.head = s->head;
+        s->limit.sampled = s->sampled;
+        atomic_signal_fence(memory_order_seq_cst);
+        CRASH_POINT("sample:limit_started");
+        s->limit.counting = true;
+    }
+    s->sampled += rows;
+}
+
+void limit_note_room(Buffer *b, bool found_room) { b->state->limit.refusing = !found_room; }
+
+void limit_restart(Buffer *b) { b->state->limit.counting = false; }

@@ -1,0 +1,109 @@
+#include "sync/lock.h"
+
+#include "sync/recover.h"
+
+#define SHORTEST_DELAY (MICROSECOND / 4)
+#define LONGEST_DELAY (32 * MICROSECOND)
+#define USUAL_HOLD (50 * MICROSECOND) /* after this, the holder may be waiting for our core */
+#define SPIN_TIME MILLISECOND         /* long, since the lock stands idle while a sleeper wakes */
+#define LOCK_SLICE (2 * MILLISECOND)
+#define LONGEST_SLICE (50 * MILLISECOND)
+#define SHORTEST_NAP (50 * MICROSECOND)
+
+static bool someone_starves(const State *s) {
+    return atomic_load_explicit(&s->starving, memory_order_relaxed);
+}
+
+/* A mutex lets its last holder barge back in ahead of a sleeper, so stand back when asked to. */
+static Taking try_lock(State *s) { return someone_starves(s) ? BUSY : mutex_try(&s->lock); }
+
+/* Poll quickly while one holder keeps the lock, so as to take it as soon as it is free. Poll more
+ * slowly each time another waiter wins, since every poll takes the cache line from the holder. */
+static Taking spin(State *s) {
+    int64_t start = os_now(), now = start, delay = SHORTEST_DELAY;
+    for (uint32_t seen = s->turns; now - start < SPIN_TIME;) {
+        if (now - start > USUAL_HOLD) os_yield();
+        for (int64_t until = now + delay; (now = os_now()) < until;) cpu_relax();
+        Taking result = s->holder ? BUSY : try_lock(s);
+        if (result != BUSY) return result;
+        uint32_t turns = s->turns;
+        if (turns != seen && delay < LONGEST_DELAY) delay *= 2;
+        seen = turns;
+    }
+    return BUSY;
+}
+
+/* Sleep on the mutex in slices, between which signals are handled and progress is checked. */
+static Status wait_for_lock(Call *call, Taking *result) {
+    State *s = call->buffer->state;
+    uint64_t beats = s->heartbeat;
+    int64_t then = os_now(), stalled = 0;
+    host_release(call);
+    for (;;) {
+        s->starving = true;
+        *result = mutex_take_within(&s->lock, LOCK_SLICE);
+        if (*result != BUSY) break;
+        if (host_interrupted(call)) return INTERRUPTED;
+        /* If we were stopped too, as when a whole job is suspended, the holder is not to blame. */
+        int64_t now = os_now(), slice = now - then < LONGEST_SLICE ? now - then : LONGEST_SLICE;
+        stalled = s->heartbeat == beats ? stalled + slice : 0;
+        beats = s->heartbeat;
+        then = now;
+        if ((double)stalled > call->buffer->lock_timeout * SECOND) {
+            call->detail = s->holder;
+            return LOCK_STUCK;
+        }
+    }
+    s->starving = false;
+    return OK;
+}
+
+/* A death in here leaves the mutex marked, so the next caller repairs from the start. */
+Status lock(Call *call) {
+    Buffer *b = call->buffer;
+    State *s = b->state;
+    Taking result = try_lock(s);
+    if (result == BUSY) result = spin(s);
+    if (result == BUSY) {
+        Status status = wait_for_lock(call, &result);
+        if (status) return status;
+    }
+    if (result == BROKEN) return DAMAGED;
+    atomic_store_explicit(&s->holder, os_pid, memory_order_relaxed);
+    atomic_store_explicit(&s->turns, s->turns + 1, memory_order_relaxed);
+    heartbeat(b);
+    CRASH_POINT("lock:taken");
+
+    bool sound = cursors_are_sound(b);
+    if (result == TAKEN_FROM_DEAD) {
+        host_release(call);
+        if (sound) recover(b);
+        s->recoveries++;
+        CRASH_POINT("lock:recovered");
+        mutex_mark_repaired(&s->lock);
+    }
+    if (sound) return OK;
+    unlock(call);
+    return DAMAGED;
+}
+
+void unlock(Call *call) {
+    State *s = call->buffer->state;
+    atomic_store_explicit(&s->holder, 0, memory_order_relaxed);
+    mutex_release(&s->lock);
+}
+
+bool has_time_left(Call *call) {
+    int64_t now = os_now();
+    if (!call->started) call->started = now;
+    return (double)(now - call->started) < call->timeout * SECOND;
+}
+
+/* Naps grow with the wait, so a short wait ends promptly and a long one costs nothing. */
+Status nap(Call *call, Status reason) {
+    if (!has_time_left(call)) return reason;
+    int64_t length = (os_now() - call->started) / 8;
+    host_release(call);
+    os_sleep(length < SHORTEST_NAP ? SHORTEST_NAP : length > LONGEST_NAP ? LONGEST_NAP : length);
+    return host_interrupted(call) ? INTERRUPTED : OK;
+}

@@ -1,0 +1,43 @@
+/* One call into the core: taking the lock, and waiting. */
+#pragma once
+
+#include "os/os.h"
+#include "segment/ring.h"
+
+#define LONGEST_NAP (10 * MILLISECOND)
+
+typedef enum {
+    OK,
+    INTERRUPTED,      /* the host ended a wait, and knows why */
+    LOCK_STUCK,       /* detail: the holder's pid */
+    PAUSED,           /* detail: the pauser's pid */
+    PAUSED_BY_CALLER, /* waiting would never end */
+    RATE_LIMITED,
+    TOO_FEW_ROWS, /* detail: the size */
+    NO_START,     /* rows exist, but none suits the query */
+    STALE_KEY,    /* detail: the key, as for the next two */
+    UNKNOWN_KEY,
+    STALE_FRAMES,
+    FULL,
+    DAMAGED,
+    NO_MEMORY,
+} Status;
+
+typedef struct {
+    Buffer *buffer;
+    double timeout;  /* seconds that `nap` may use in all */
+    int64_t started; /* when the first nap began, or 0 */
+    int64_t detail;
+} Call;
+
+/* The host (Python) provides these two. */
+void host_release(Call *call);     /* something slow follows: let other threads run */
+bool host_interrupted(Call *call); /* never called with the lock held */
+
+/* Take the lock, first repairing the buffer if its last holder died. */
+Status lock(Call *call);
+void unlock(Call *call);
+
+/* Sleep a little before another try. Returns OK, or `reason` once the call's time is up. */
+Status nap(Call *call, Status reason);
+bool has_time_left(Call *call);

@@ -1,0 +1,13 @@
+/* Deriving a buffer's state from its truth, and checking that the two agree. */
+#pragma once
+
+#include "segment/ring.h"
+
+/* Set up a new segment in which the rows [tail, head) are already in place, from slot 0. */
+void initialize(Buffer *b, int64_t tail, int64_t head);
+
+/* Rebuild everything derived. Needs the lock. A death inside leaves the truth as it was. */
+void recover(Buffer *b);
+
+/* The first invariant that does not hold, or NULL. Needs the lock. */
+const char *find_damage(Buffer *b);

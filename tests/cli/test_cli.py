@@ -1,0 +1,200 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from argparse import ArgumentTypeError
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shmreplay as sr
+from shmreplay._cli.arguments import count
+
+from ..support import (
+    PATIENCE,
+    ROOT,
+    add_episode,
+    add_steps,
+    exists,
+    run_script,
+    wait_until,
+    with_private_shm,
+)
+
+COMMAND = [sys.executable, "-m", "shmreplay"]
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+
+
+def shmreplay(*arguments, status=0, command=COMMAND):
+    done = subprocess.run([*command, *map(str, arguments)], timeout=PATIENCE, cwd=ROOT, **PIPES)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def as_json(*arguments, **options):
+    return json.loads(shmreplay(*arguments, "--json", **options).stdout, parse_constant=pytest.fail)
+
+
+def test_sizes_may_be_typed_in_several_ways():
+    assert {count(text) for text in ("1000000", "1_000_000", "1e6", "1M", "1000k", "0.001G")} == {
+        10**6
+    }
+    for text in ("", "0", "-1", "1.5", "1,5", "1MB", "nan", "1e99"):
+        with pytest.raises(ArgumentTypeError):
+            count(text)
+
+
+def test_fill_reports_tidily():
+    done = shmreplay("fill", "CartPole-v1", "--size", "2k", "--workers", 2)
+    assert done.stdout.startswith("Added 2,000 transitions")
+    assert "Nothing was kept" in done.stdout
+    assert len(done.stderr.splitlines()) <= 3
+    assert "100%" in done.stderr
+
+
+def test_fill_takes_every_option_and_prints_only_json(tmp_path):
+    arguments = "--size 300 --capacity 1k --workers 1 --num-envs 2 --seed 0 --max-episode-steps 10"
+    report = as_json(
+        *("Pendulum-v1", *arguments.split(), "--priority", "rank", "--env-kwargs", '{"g": 0}'),
+        *("--out", tmp_path / "a b.npz"),
+        command=[sys.executable, ROOT / "scripts/fill.py"],
+    )
+    assert (report["size"], report["capacity"], report["episodes"]) == (300, 1000, 30)
+    with sr.ReplayBuffer.load(tmp_path / "a b.npz") as loaded:
+        assert (len(loaded), loaded.options.priority) == (300, sr.Rank())
+
+
+def test_a_named_buffer_is_filled_listed_saved_removed_and_loaded(name, tmp_path):
+    assert (
+        as_json("fill", "CartPole-v1", "--size", 2, "--capacity", 500, "--name", name)[
+            "mean_return"
+        ]
+        is None
+    )
+    quiet = shmreplay("fill", "CartPole-v1", "--name", name, "--quiet")
+    assert (quiet.stdout, quiet.stderr) == ("", "")
+    [entry] = [entry for entry in as_json("ls") if entry["name"] == name]
+    assert (entry["size"], entry["persist"], entry["processes"]) == (500, True, [])
+    assert "500 of 500" in shmreplay("ls").stdout
+    assert (
+        "--capacity"
+        in shmreplay("fill", "CartPole-v1", "--name", name, "--capacity", 9, status=2).stderr
+    )
+    assert "environment gives" in shmreplay("fill", "Pendulum-v1", "--name", name, status=1).stderr
+    shmreplay("save", name, tmp_path / "file")
+    shmreplay("rm", name)
+    assert not exists(name)
+    shmreplay("load", tmp_path / "file", "--name", name)
+    assert as_json("info", name)["size"] == 500
+
+
+def test_info_describes_buffers_and_files_alike(make, tmp_path):
+    buffer = make(5, priority=sr.Proportional(), extras={})
+    for rewards in ([9, 9], [1, 2], [3, 4]):
+        add_episode(buffer, range(3), rewards=rewards)
+    buffer.update_priorities([5], [6])
+    buffer.save(tmp_path / "file")
+    live, saved = as_json("info", buffer.name), as_json("info", tmp_path / "file")
+    for about in (live, saved):
+        assert (about["size"], about["capacity"], about["episodes"]) == (5, 5, 3)
+        assert about["returns"] == {"count": 2, "mean": 5, "min": 3, "max": 7}
+        assert about["priorities"] == {"count": 5, "mean": 2, "min": 1, "max": 6}
+        assert about["fields"]["action"] == {"shape": [], "dtype": "int64"}
+    assert os.getpid() in [process["pid"] for process in live["processes"]]
+    assert "mean 5, min 3, max 7" in shmreplay("info", buffer.name).stdout
+
+    np.savez(tmp_path / "other", obs=[0], action=[0], next_obs=[1], reward=[2], terminated=[1])
+    assert "mean 2" in shmreplay("info", tmp_path / "other.npz").stdout
+
+
+def test_users_text_cannot_steer_the_terminal(make):
+    output = shmreplay("info", make(obs={"é\x1b[2J\n": sr.Field()}).name).stdout
+    assert "obs.é\\x1b[2J\\n" in output
+
+
+def test_watch_shows_rates_until_the_buffer_is_removed(make):
+    buffer = make()
+    with subprocess.Popen([*COMMAND, "watch", buffer.name], **PIPES) as watch:
+        assert watch.stdout.readline() == "0 of 100 rows | added 0/s | sampled 0/s\n"
+        add_steps(buffer, 1000)
+        while "added 0/s" in (line := watch.stdout.readline()):
+            pass
+        assert line.startswith("100 of 100 rows | added ")
+        buffer.unlink()
+        assert watch.communicate(timeout=PATIENCE)[0].endswith("was removed.\n")
+    assert watch.returncode == 0
+
+
+def test_ctrl_c_saves_what_was_collected(name, tmp_path):
+    command = [
+        *COMMAND,
+        "fill",
+        "Acrobot-v1",
+        "--size",
+        "3M",
+        "--name",
+        name,
+        "--out",
+        tmp_path / "f",
+    ]
+    with subprocess.Popen(command, start_new_session=True, **PIPES) as fill:
+        wait_until(lambda: exists(name))
+        sr.ReplayBuffer.attach(name).sample(1, min_size=100, timeout=PATIENCE)
+        os.killpg(fill.pid, signal.SIGINT)
+        errors = fill.communicate(timeout=PATIENCE)[1]
+    assert (fill.returncode, "Traceback" in errors) == (130, False)
+    assert len(sr.ReplayBuffer.load(tmp_path / "f")) == len(sr.ReplayBuffer.attach(name)) >= 100
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("", 2, "COMMAND"),
+        ("fill CartPol-v1", 1, "Did you mean: `CartPole`"),
+        ("fill Taxi-v1", 1, "deprecated"),
+        ("fill no_such_package:Env-v0", 1, "No module named"),
+        ("fill CartPole-v1 --env-kwargs {g:1}", 2, "JSON"),
+        ('fill CartPole-v1 --env-kwargs {"gravity":1}', 1, "gravity"),
+        ("fill CartPole-v1 --size 2k --capacity 1k", 2, "above the capacity"),
+        ("fill CartPole-v1 --out no/such/folder.npz", 2, "does not exist"),
+        ("fill CartPole-v1 --name ../x", 2, "cannot name"),
+        ("info no-such-thing", 1, "no buffer or file"),
+        ("info README.md", 1, "not an .npz"),
+        ("watch no-such-thing", 1, "no buffer"),
+        ("load no-such-file --name x", 1, "No such file"),
+    ],
+)
+def test_a_mistake_is_one_clear_line(arguments, status, message):
+    done = shmreplay(*arguments.split(), status=status)
+    [line] = done.stderr.splitlines()
+    assert message in line
+    assert done.stdout == ""
+
+
+def test_rm_leaves_other_programs_segments_alone(name, make):
+    Path(f"/dev/shm/{name}").write_bytes(b"someone else's")
+    ours = make().name
+    assert "left alone" in shmreplay("rm", name, ours, status=1).stderr
+    assert (exists(name), exists(ours)) == (True, False)
+
+
+def test_clean_removes_only_our_abandoned_segments():
+    code = """
+        import subprocess
+        def make(name, **options):
+            return sr.ReplayBuffer(4, sr.Field(), sr.Field(), name=name, **options)
+        if os.fork() == 0:  # a creator that dies along with its janitor
+            sr._store.janitor.watch = lambda *_: None
+            kept = [make("abandoned"), make("orphan-in-use"), make("persistent", persist=True)]
+            os.kill(os.getpid(), 9)
+        os.wait()
+        kept = [make("in-use"), sr.ReplayBuffer.attach("orphan-in-use").view()]
+        open("/dev/shm/foreign", "w").close()
+        os.mkfifo("/dev/shm/pipe")
+        subprocess.run([sys.executable, "-m", "shmreplay", "clean"], check=True)
+        print(*sorted(os.listdir("/dev/shm")))
+    """
+    output = run_script(code, with_private_shm("16m"))
+    assert output == "Removed abandoned.\nforeign in-use orphan-in-use persistent pipe"

@@ -1,0 +1,150 @@
+"""Environments with masks, with ranges of their own, and from other libraries."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import shmreplay as sr
+
+from ..envs import Counter
+from ..support import assert_distributed, assert_same
+from .test_fill import fill, filled
+
+LOG_PROB = {"extras": {"log_prob": sr.Field()}}
+
+
+class Masked(gym.Wrapper):
+    """A counter that gives `mask(count)` in its observation, or in its `info`."""
+
+    def __init__(self, action_space, mask, place):
+        super().__init__(Counter(action_space=action_space))
+        self.mask, self.place = mask, place
+        if place == "obs":
+            self.observation_space = spaces.Dict(
+                observation=Counter.observation_space,
+                action_mask=spaces.MultiBinary(len(mask(0))),
+            )
+
+    def _masked(self, obs):
+        mask = {"action_mask": self.mask(int(obs[0]))}
+        return ({"observation": obs} | mask, {}) if self.place == "obs" else (obs, mask)
+
+    def reset(self, **options):
+        return self._masked(self.env.reset(**options)[0])
+
+    def step(self, action):
+        obs, *outcome, _ = self.env.step(action)
+        obs, info = self._masked(obs)
+        return obs, *outcome, info
+
+
+@pytest.mark.parametrize("num_envs", [1, 3])
+def test_a_mask_in_the_observation_is_honoured(num_envs):
+    env = Masked(spaces.Discrete(4, start=1), lambda count: np.arange(4) != count, "obs")
+    rows, _ = filled(env, 900, buffer_options=LOG_PROB, num_envs=num_envs)
+    for count in range(3):
+        actions = rows.action[rows.obs["observation"][:, 0] == count]
+        assert_distributed(actions - 1, np.arange(4) != count)
+    np.testing.assert_allclose(rows.log_prob, -np.log(3), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("place", "sizes", "mask"),
+    [
+        ("obs", [2, 3], np.array([0, 1, 1, 0, 1], bool)),
+        ("info", [2, 3], np.array([0, 1, 1, 0, 1], np.float32)),
+        ("info", [2, 3], [0, 1, 1, 0, 1]),
+        ("info", [2, 3], ([0, 1], [1, 0, 1])),
+        ("info", [[2], [3]], np.array([0, 1, 1, 0, 1])),
+    ],
+)
+def test_a_multi_discrete_mask_may_be_flat(place, sizes, mask):
+    env = Masked(spaces.MultiDiscrete(sizes), lambda _: mask, place)
+    rows, _ = filled(env, 300, buffer_options=LOG_PROB, workers=0)
+    first, second = rows.action.reshape(-1, 2).T
+    assert (first == 1).all()
+    assert_distributed(second, [1, 0, 1])
+    np.testing.assert_allclose(rows.log_prob, -np.log(2), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"), [([1, 0], "needs 3 flags"), ([0, -np.inf, 0], "negative")]
+)
+def test_a_mask_in_info_that_does_not_fit_is_an_error(mask, message):
+    with pytest.raises(sr.WorkerError, match=f"{message}.*pass a policy"):
+        filled(Masked(spaces.Discrete(3), lambda _: mask, "info"), 9, workers=0)
+
+
+def test_a_mask_in_the_observation_that_does_not_fit_gives_one_warning():
+    with pytest.warns(UserWarning, match="ignoring obs.*needs 3 flags") as caught:
+        rows, _ = filled(Masked(spaces.Discrete(3), lambda _: [1, 0], "obs"), 300, workers=0)
+    assert len(caught) == 1
+    assert_distributed(rows.action, [1, 1, 1])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(
+    ("stored", "given"),
+    [
+        (spaces.Discrete(3), spaces.Discrete(4)),
+        (spaces.Discrete(3), spaces.Discrete(3, start=-1)),
+        (spaces.MultiDiscrete([2, 5]), spaces.MultiDiscrete([3, 4])),
+        (sr.Field((), "uint8"), spaces.Discrete(257)),
+    ],
+)
+def test_a_range_that_does_not_fit_is_refused_before_any_step(make, stored, given, workers):
+    buffer = make(obs=sr.Field(1), action=stored)
+    with pytest.raises(sr.SchemaError, match="holds 'action' from .* the environment gives"):
+        fill(buffer, Counter(action_space=given, on_step=lambda _: 1 / 0), workers=workers)
+    assert len(buffer) == 0
+
+
+@pytest.mark.parametrize("stored", [spaces.Discrete(256), sr.Field((), "uint8"), sr.Field()])
+def test_a_range_that_fits_is_accepted(make, stored):
+    env = Counter(action_space=spaces.Discrete(250, start=6))
+    assert fill(make(obs=sr.Field(1), action=stored), env, workers=0).transitions == 100
+
+
+class OldGymEnv:
+    observation_space = action_space = type("Box", (), {"__module__": "gym.spaces.box"})()
+
+    def close(self):
+        pass
+
+
+class PettingZooEnv:
+    possible_agents = ("first", "second")
+
+    def observation_space(self, agent):
+        return spaces.Discrete(2)
+
+    action_space = observation_space
+
+    def close(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [(OldGymEnv, "old `gym`.*Shimmy"), (PettingZooEnv, "PettingZoo.*writer.*each agent")],
+)
+def test_another_librarys_environment_is_named_as_such(make, kind, message):
+    with pytest.raises(sr.SchemaError, match=message):
+        make(obs=kind().observation_space)
+    for env in (kind, kind()):
+        with pytest.raises(sr.SchemaError, match=message):
+            sr.ReplayBuffer.for_env(env, 9)
+        for workers in (0, 2):
+            with pytest.raises(sr.SchemaError, match=message):
+                fill(make(), env, workers=workers)
+
+
+@pytest.mark.extras
+def test_arguments_that_only_the_single_environment_takes_still_work():
+    gym.register_envs(pytest.importorskip("ale_py"))
+    kwargs = {"frameskip": (2, 5)}
+    with sr.ReplayBuffer.for_env(gym.make("ALE/Pong-v5", **kwargs), 20) as buffer:
+        assert fill(buffer, "ALE/Pong-v5", workers=1, num_envs=2, env_kwargs=kwargs).reached
+        rows = buffer.get(buffer.keys())
+    assert_same(rows.obs[2:], rows.next_obs[:-2])  # two environments, in turn

@@ -1,0 +1,78 @@
+"""The package as a whole: its layers, its names and its types."""
+
+import inspect
+import pickle
+import pickletools
+import re
+import shutil
+import subprocess
+import sys
+import typing
+
+import pytest
+
+import shmreplay as sr
+from shmreplay._read import options
+
+from .support import ROOT
+
+C_LAYERS = ["binding", "ops", "sync", "frames", "index", "segment", "random", "os"]
+
+
+def test_c_includes_point_down():
+    def layer(path):
+        return C_LAYERS.index(re.match(r"\w+", str(path))[0])
+
+    sources = ROOT / "shmreplay/csrc"
+    for path in sources.rglob("*.[ch]"):
+        own = path.relative_to(sources)
+        for included in re.findall(r'#include "(.*)"', path.read_text()):
+            assert layer(included) >= layer(own), f"{own} includes {included}"
+        assert own.parts[0] == "os" or "pthread" not in path.read_text()
+
+
+def test_pickles_name_only_the_public_module(make):
+    buffer = make(priority=sr.Rank())
+    values = [buffer.options, buffer.fields, buffer.stats(), buffer.get([]), sr.FormatError()]
+    texts = {text for _, text, _ in pickletools.genops(pickle.dumps(values))}
+    assert {text for text in texts if "shmreplay" in str(text)} == {"shmreplay"}
+    assert typing.get_type_hints(sr.Options)["limit"] == sr.RateLimit | None
+
+
+def test_an_unbuilt_checkout_says_how_to_build_it(tmp_path):
+    ignored = shutil.ignore_patterns("*.so", "csrc")
+    shutil.copytree(ROOT / "shmreplay", tmp_path / "shmreplay", ignore=ignored)
+    command = [sys.executable, "-c", "import shmreplay"]
+    error = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    assert re.match(r"ImportError: .*not been built.*pip install", error.splitlines()[-1])
+
+
+@pytest.mark.parametrize(
+    ("method", "typed", "others"),
+    [
+        ("sample", options.SampleOptions, {"copy"}),
+        ("sample_bootstrap", options.BootstrapOptions, {"copy"}),
+        ("sample_windows", options.OtherWindowOptions, {"pad", "by", "stride"}),
+    ],
+)
+def test_the_typed_options_are_those_of_the_code(method, typed, others):
+    parameters = inspect.signature(getattr(sr.ReplayBuffer, method)).parameters.values()
+    keywords = {each.name for each in parameters if each.kind == each.KEYWORD_ONLY}
+    assert keywords == typed.__optional_keys__ | others
+
+
+@pytest.mark.extras
+def test_a_misspelt_option_is_a_type_error(tmp_path):
+    mypy = pytest.importorskip("mypy.api")
+    code = """
+import shmreplay as sr
+def learn(buffer: sr.ReplayBuffer) -> tuple[sr.TransitionBatch, sr.BatchView]:
+    buffer.sample(1, n_steps=3)
+    buffer.sample_bootstrap(1, 2, gamma="high")
+    return buffer.sample(1, n_step=3, gamma=0.9), buffer.sample(1, copy=False)
+"""
+    flags = ["--follow-imports=silent", "--config-file=", f"--cache-dir={tmp_path}"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MYPYPATH", str(ROOT))
+        report = mypy.run([*flags, "-c", code])[0]
+    assert set(re.findall(r":(\d+): error", report)) == {"4", "5"}
