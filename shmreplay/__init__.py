@@ -20,8 +20,10 @@ from ._errors import (
     StaleKeyError,
     WorkerError,
 )
+from ._mix import Mix
 from ._read.dataset import Dataset
 from ._read.epochs import BootstrapIterator, TransitionIterator
+from ._read.goals import relabel
 from ._read.views import BatchView
 from ._spec.field import Field
 from ._spec.options import LinearSchedule, Options, Proportional, Rank, RateLimit, SharedFrames
@@ -32,10 +34,10 @@ __version__ = "0.1.0"
 __all__ = [
     "Act", "BatchView", "BootstrapIterator", "BufferClosed", "BufferExists", "BufferFull",
     "BufferNotFound", "Collector", "Dataset", "Field", "FillResult", "FormatError",
-    "LinearSchedule", "LockTimeout", "NotEnoughData", "Options", "OutOfSharedMemory",
+    "LinearSchedule", "LockTimeout", "Mix", "NotEnoughData", "Options", "OutOfSharedMemory",
     "Proportional", "Rank", "RateLimit", "RateLimited", "ReplayBuffer", "SchemaError",
     "SharedFrames", "ShmReplayError", "StaleKeyError", "Stats", "TransitionBatch",
-    "TransitionIterator", "VectorWriter", "WorkerError", "Writer", "fill",
+    "TransitionIterator", "VectorWriter", "WorkerError", "Writer", "fill", "relabel",
 ]  # fmt: skip
 
 # So that help, tracebacks and new pickles do not depend on where a definition lies.

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._returns import Links, discounted_returns, distances_from
+from ._returns import UNKNOWN, Links, discounted_returns, distances_from
 from ._util.checks import as_array, real, whole
 from ._util.tree import Tree, dotted, map_leaves, walk
 
-_PER_WINDOW = ("start_key", "weight")
+
+class Origin(NamedTuple):
+    """What a draw knew about its batch, and the fields themselves do not show."""
+
+    links: tuple[Links, ...] = ()
+    per_window: tuple[str, ...] = ("start_key", "weight")  # fields that lack the time axis
 
 
 class TransitionBatch:
@@ -24,7 +29,7 @@ class TransitionBatch:
     did not produce are `None`.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_links")  # everything in __dict__ is a field
+    __slots__ = ("__dict__", "__weakref__", "_origin")  # everything in __dict__ is a field
 
     obs: Any
     action: Any
@@ -39,6 +44,10 @@ class TransitionBatch:
     has_next: Any = None
     mask: Any = None
     start_key: Any = None
+    is_first: Any = None
+    future_key: Any = None
+    future_steps: Any = None
+    source: Any = None
 
     def __init__(
         self,
@@ -58,7 +67,7 @@ class TransitionBatch:
         vars(self).update(extras)
 
     if TYPE_CHECKING:
-        _links: tuple[Links, ...]
+        _origin: Origin
 
         def __getattr__(self, extra: str) -> Any: ...
 
@@ -87,25 +96,26 @@ class TransitionBatch:
         return f"TransitionBatch({fields})"
 
     def _take(self, index: Any) -> TransitionBatch:
-        """In windows, `start_key` and `weight` lack the time axis, so they ignore its index."""
+        """In windows, some fields lack the time axis, so they ignore its index."""
         if self.start_key is None or self.mask is None or self.mask.ndim <= self.start_key.ndim:
             return self._map(lambda array: array[index])
-        window = index
+        window, per_window = index, origin_of(self).per_window
         if self.start_key.ndim == 0:
             window = ...
         elif isinstance(index, tuple):
             window = index[: self.start_key.ndim]
         elif getattr(index, "shape", None) == self.mask.shape and as_array(index).dtype == bool:
             window = np.nonzero(as_array(index))[:-1]
-        return self._with(
+        return batch_of(
             {
-                name: map_leaves(itemgetter(window if name in _PER_WINDOW else index), field)
+                name: map_leaves(itemgetter(window if name in per_window else index), field)
                 for name, field in vars(self).items()
-            }
+            },
+            origin_of(self),
         )
 
     def _map(self, function: Callable[[Any], Any]) -> TransitionBatch:
-        return self._with(map_leaves(function, vars(self)))
+        return batch_of(map_leaves(function, vars(self)), origin_of(self))
 
     def astuple(self) -> tuple[Any, Any, Any, Any, Any]:
         """`(obs, action, next_obs, reward, terminated)`."""
@@ -153,9 +163,10 @@ class TransitionBatch:
     def by_time(self) -> list[TransitionBatch]:
         """A `(B, T, ...)` batch of windows as T batches of `(B, ...)` views, in order.
 
-        `start_key` and `weight` belong to whole windows, and each step has them as they are.
+        Each step has as they are the fields of whole windows, such as `start_key` and `weight`.
         """
-        steps = {name: field for name, field in vars(self).items() if name not in _PER_WINDOW}
+        per_window = origin_of(self).per_window
+        steps = {name: field for name, field in vars(self).items() if name not in per_window}
         shapes = {tuple(array.shape[:2]) for _, array in walk(steps)}
         if len(shapes) != 1 or len(shape := shapes.pop()) != 2:
             raise ValueError("by_time needs (B, T, ...) fields, as sample_windows gives")
@@ -167,31 +178,28 @@ class TransitionBatch:
         Where a sequence does not end terminated, `last_value` (one number, or one for each
         window) is the value of its last `next_obs`; without it, that is a `ValueError`. Padding
         has a return of 0. Rows from `get` or a dataset are a `ValueError` unless each one
-        terminated or leads to the next.
+        terminated or leads to the next. Each component of a vector reward has its own return.
         """
-        return discounted_returns(self, self._known_links(), real("gamma", gamma, 0, 1), last_value)
-
-    def _known_links(self) -> tuple[Links, ...]:
-        return getattr(self, "_links", ())
-
-    def _with(self, fields: dict[str, Tree]) -> TransitionBatch:
-        """Some of the same rows, perhaps in another form."""
-        batch = batch_of(fields)
-        batch._links = self._known_links()
-        return batch
+        return discounted_returns(
+            self, origin_of(self).links, real("gamma", gamma, 0, 1), last_value
+        )
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        if not self._known_links() or self.key is None:
-            return vars(self), {}
-        keys = np.array(as_array(self.key), np.int64)  # a slice need not carry its source's links
-        return vars(self), {"_links": ((keys, distances_from(keys, self._links)),)}
+        links, per_window = origin_of(self)
+        tables = []
+        if links and self.key is not None:  # a slice need not carry all of its source's links
+            keys = np.array(as_array(self.key), np.int64)
+            distances = distances_from(keys, links)
+            tables.append((keys[distances != UNKNOWN], distances[distances != UNKNOWN]))
+        return vars(self), {"links": tables, "per_window": per_window}
 
     def __setstate__(self, state: Any) -> None:
-        fields, slots = state if isinstance(state, tuple) else (state, {})
+        fields, known = state if isinstance(state, tuple) else (state, {})
         vars(self).update(fields)
-        self._links = tuple(Links(*table) for table in slots.get("_links", ()))
-        if slots.get("_is_episode"):  # as version 0.1.0 marked one
-            self._links = (Links(as_array(self.key)),)
+        links = tuple(Links(*table) for table in known.get("links", ()))
+        if known.get("_is_episode"):  # as version 0.1.0 marked one
+            links = (Links(as_array(self.key)),)
+        self._origin = Origin(links, known.get("per_window", Origin().per_window))
 
 
 def map_batch(function: Callable[[Any], Any], batch: TransitionBatch) -> TransitionBatch:
@@ -199,15 +207,20 @@ def map_batch(function: Callable[[Any], Any], batch: TransitionBatch) -> Transit
     return batch._map(function)
 
 
-def note_links(batch: TransitionBatch, *links: Links) -> None:
-    """Tell `returns` which rows follow which."""
-    batch._links = links
+def origin_of(batch: TransitionBatch) -> Origin:
+    return getattr(batch, "_origin", None) or Origin()
 
 
-def batch_of(fields: dict[str, Tree]) -> TransitionBatch:
+def set_origin(batch: TransitionBatch, origin: Origin) -> None:
+    batch._origin = origin
+
+
+def batch_of(fields: dict[str, Tree], origin: Origin | None = None) -> TransitionBatch:
     """A batch that takes `fields`, which has at least the six standard ones, as its own."""
     batch = object.__new__(TransitionBatch)
     batch.__dict__ = fields
+    if origin:
+        batch._origin = origin
     return batch
 
 
@@ -221,6 +234,6 @@ def _join(join: Callable[[Any], Any], batches: list[TransitionBatch]) -> Transit
     if odd := set.union(*paths) - set.intersection(*paths):
         raise ValueError(f"only some of these batches have {sorted(map(dotted, odd))}")
     joined = map_leaves(lambda *arrays: join(arrays), *(batch.asdict() for batch in batches))
-    result = batch_of({**vars(batches[0]), **joined})
-    result._links = tuple({id(t): t for batch in batches for t in batch._known_links()}.values())
-    return result
+    links = {id(table): table for batch in batches for table in origin_of(batch).links}
+    origin = origin_of(batches[0])._replace(links=tuple(links.values()))
+    return batch_of({**vars(batches[0]), **joined}, origin)

@@ -18,11 +18,20 @@ from ._batch import TransitionBatch
 from ._errors import ShmReplayError
 from ._read.dataset import CopiedRows, Dataset, LiveRows
 from ._read.episodes import all_episodes, draw_episode
-from ._read.options import BootstrapOptions, Method, Pad, Padding, SampleOptions, Unit
+from ._read.options import (
+    BootstrapOptions,
+    Future,
+    Method,
+    Pad,
+    Padding,
+    SampleOptions,
+    Stack,
+    Unit,
+)
 from ._read.reader import Reader
 from ._read.rows import plan_rows, row_method
 from ._read.views import BatchView, view_slots
-from ._read.windows import plan_windows
+from ._read.windows import plan_complete_episodes, plan_given_windows, plan_windows
 from ._spec.options import Options, Proportional, Rank, RateLimit, SharedFrames
 from ._spec.schema import Schema
 from ._spec.spec import Spec
@@ -30,9 +39,10 @@ from ._store import SHARD_KEYS, Store, entropy
 from ._util.checks import as_errors, whole
 from ._util.interrupts import deferred
 from ._util.tree import Tree, map_leaves
+from ._write.bulk import add_episode, extend
 from ._write.edit import update
 from ._write.vector import VectorWriter, count_and_mode
-from ._write.writer import StreamPerThread, Writer, extend
+from ._write.writer import StreamPerThread, Writer
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -63,6 +73,7 @@ class ReplayBuffer:
         observation_space, action_space: A `Box`, `Discrete`, `MultiDiscrete`, `MultiBinary`,
             `Dict`, `Tuple` or `Field`, or a dict or tuple of these.
         extras: More fields, as names and spaces.
+        reward: A float32 `Field`, such as `Field(3)`, for several agents or objectives.
         priority: `Rank()` or `Proportional()`, to draw by priority.
         frames: `SharedFrames()`, to store each frame once.
         limit: A `RateLimit`, to keep writers and the learner in step.
@@ -85,6 +96,7 @@ class ReplayBuffer:
         action_space: Any,
         *,
         extras: Mapping[str, Any] | None = None,
+        reward: Any = None,
         priority: Rank | Proportional | None = None,
         frames: SharedFrames | None = None,
         limit: RateLimit | None = None,
@@ -94,7 +106,7 @@ class ReplayBuffer:
         seed: int | None = None,
         lock_timeout: float = 30.0,
     ) -> None:
-        schema = Schema(observation_space, action_space, extras)
+        schema = Schema(observation_space, action_space, extras, reward)
         spec = Spec(capacity, schema, Options(priority, frames, limit, on_full), entropy(seed)[1])
         self._create(
             Store.create, spec, name=name, persist=persist, seed=seed, lock_timeout=lock_timeout
@@ -165,7 +177,8 @@ class ReplayBuffer:
                 newest rows, with a warning.
             fields: For another tool's file, our names and its own: `{"terminated": "done"}`.
                 Names that are not standard become extras.
-            options: Those of the constructor, except `extras`. They override the saved ones.
+            options: Those of the constructor, except `extras` and `reward`. They override the
+                saved ones.
 
         Raises `FormatError` or `OutOfSharedMemory`, and leaves no segment. Nothing is unpickled.
         """
@@ -301,10 +314,10 @@ class ReplayBuffer:
     def extend(
         self,
         obs: Any,
-        action: Any,
-        next_obs: Any,
-        reward: Any,
-        terminated: Any,
+        action: Any = None,
+        next_obs: Any = None,
+        reward: Any = None,
+        terminated: Any = None,
         truncated: Any = False,
         *,
         consecutive: bool = False,
@@ -315,12 +328,34 @@ class ReplayBuffer:
         """Copy N transitions, given as `(N, ...)`, all or none. Returns their keys, `(N,)`.
 
         The rows are unrelated: none is joined to another for n-step returns, stacks or windows.
-        With `consecutive=True` they are as if added one by one. Errors are those of `add`.
+        With `consecutive=True` they are as if added one by one. In place of the arrays, pass one
+        `TransitionBatch` of plain rows, whose `key` and `weight` are ignored. Errors are those of
+        `add`.
         """
         values = (obs, action, next_obs, reward, terminated, truncated)
         return extend(
             self._streams.stream, self._schema, values, extras, consecutive, priority, timeout
         )
+
+    def add_episode(
+        self,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        terminated: Any,
+        /,
+        *,
+        priority: ArrayLike | None = None,
+        timeout: float | None = None,
+        **extras: Any,
+    ) -> NDArray[np.int64]:
+        """Copy a whole episode, all or nothing: T + 1 observations, and T of everything else.
+
+        Its last step is `terminated`, or else truncated. It continues no earlier episode. Returns
+        its keys, `(T,)`. Errors are those of `add`.
+        """
+        values = (observations, actions, rewards, terminated)
+        return add_episode(self._streams.stream, self._schema, values, extras, priority, timeout)
 
     def writer(self) -> Writer:
         """One more stream of steps, for one more environment."""
@@ -361,10 +396,13 @@ class ReplayBuffer:
         replace: bool = True,
         n_step: int = 1,
         gamma: float | None = None,
-        n_frames: int | None = None,
+        n_frames: Stack = None,
         padding: Padding = "repeat",
         fields: Iterable[str] | None = None,
         next_fields: Iterable[str] = (),
+        future: Future | None = None,
+        future_fields: Iterable[str] | None = None,
+        newest: int | None = None,
         min_size: int = 1,
         timeout: float | None = None,
         out: TransitionBatch | None = None,
@@ -382,9 +420,15 @@ class ReplayBuffer:
                 `discount` is `gamma ** n_steps`, or 0 if that step terminated.
             n_frames, padding: Make `obs` and `next_obs` `(B, n_frames, ...)`, oldest first.
                 Before an episode's start, its first frame repeats, or there are zeros.
-            fields: Gather only these. The others are `None`.
+                `{"front": 3}` stacks only some keys of the observation.
+            fields: Gather only these, or parts such as "obs.front". The others are `None`.
             next_fields: For "action" or an extra, add `next_<name>`: its value at the step taken
                 from `next_obs`, or zero where `has_next` is false.
+            future: Also draw a step of the row's episode: "uniform" from the row's own to the
+                newest, "final" for the newest, "episode" for any, or "geometric" by `gamma`. Adds
+                `future_key`, `future_steps`, and `future_<name>` for each of `future_fields`,
+                which is by default `("next_obs",)`.
+            newest: Draw from only this many of the newest rows. Not for a draw by priority.
             min_size, timeout: Wait up to `timeout` seconds for `min_size` rows, and for the rate
                 limit. `None` does not wait for rows, and waits without end for the limit.
             out: An earlier batch from the same options, to fill and return.
@@ -396,7 +440,19 @@ class ReplayBuffer:
         """
         spec, shape = self._store.spec, (whole("batch_size", batch_size),)
         chosen = row_method(spec, method, replace)
-        plan = plan_rows(spec, chosen, n_step, gamma, n_frames, padding, fields, next_fields)
+        plan = plan_rows(
+            spec,
+            chosen,
+            n_step,
+            gamma,
+            n_frames,
+            padding,
+            fields,
+            next_fields,
+            future,
+            future_fields,
+            newest,
+        )
         if copy:
             return self._reader.draw(plan, shape, beta, min_size, timeout, out)[0]
         return BatchView(self._reader, plan, shape, beta, min_size, timeout, out=out)
@@ -435,10 +491,13 @@ class ReplayBuffer:
         *,
         n_step: int = 1,
         gamma: float | None = None,
-        n_frames: int | None = None,
+        n_frames: Stack = None,
         padding: Padding = "repeat",
         fields: Iterable[str] | None = None,
         next_fields: Iterable[str] = (),
+        future: Future | None = None,
+        future_fields: Iterable[str] | None = None,
+        newest: int | None = None,
         min_size: int = 1,
         timeout: float | None = None,
         out: TransitionBatch | None = None,
@@ -452,7 +511,17 @@ class ReplayBuffer:
         """
         shape = (whole("ensemble_size", ensemble_size), whole("batch_size", batch_size))
         plan = plan_rows(
-            self._store.spec, "BOOTSTRAP", n_step, gamma, n_frames, padding, fields, next_fields
+            self._store.spec,
+            "BOOTSTRAP",
+            n_step,
+            gamma,
+            n_frames,
+            padding,
+            fields,
+            next_fields,
+            future,
+            future_fields,
+            newest,
         )
         if copy:
             return self._reader.draw(plan, shape, None, min_size, timeout, out)[0]
@@ -464,10 +533,12 @@ class ReplayBuffer:
         *,
         n_step: int = 1,
         gamma: float | None = None,
-        n_frames: int | None = None,
+        n_frames: Stack = None,
         padding: Padding = "repeat",
         fields: Iterable[str] | None = None,
         next_fields: Iterable[str] = (),
+        future: Future | None = None,
+        future_fields: Iterable[str] | None = None,
         out: TransitionBatch | None = None,
     ) -> TransitionBatch:
         """Copy these rows, as `(*keys.shape, ...)`. The options are those of `sample`.
@@ -475,7 +546,16 @@ class ReplayBuffer:
         Raises `StaleKeyError` if a row, or an earlier frame that it needs, is gone.
         """
         plan = plan_rows(
-            self._store.spec, "GIVEN", n_step, gamma, n_frames, padding, fields, next_fields
+            self._store.spec,
+            "GIVEN",
+            n_step,
+            gamma,
+            n_frames,
+            padding,
+            fields,
+            next_fields,
+            future,
+            future_fields,
         )
         return self._reader.get(plan, keys, out)[0]
 
@@ -489,6 +569,11 @@ class ReplayBuffer:
         by: Unit = "step",
         stride: int = 1,
         burn_in: int = 0,
+        across_episodes: bool = False,
+        n_frames: Stack = None,
+        padding: Padding = "repeat",
+        start_fields: Iterable[str] = (),
+        newest: int | None = None,
         method: Method | None = None,
         beta: float | None = None,
         fields: Iterable[str] | None = None,
@@ -496,7 +581,7 @@ class ReplayBuffer:
         timeout: float | None = None,
         out: TransitionBatch | None = None,
     ) -> TransitionBatch:
-        """Draw consecutive steps of one episode each, finished or not.
+        """Draw consecutive steps of one episode each, finished or not, or of one stream.
 
         Fields, `key` and `mask` are `(B, burn_in + length, ...)`; `start_key` and `weight` are
         `(B,)`. Padding, and burn-in that is not there, has `mask` false and `key` -1.
@@ -510,14 +595,81 @@ class ReplayBuffer:
             by: "step" makes every start equally likely; "episode" draws an episode, then a start.
             stride: A start's step number is a multiple of this.
             burn_in: Steps to include before the start.
-            method, beta: As in `sample`, by the start's priority. That needs every step to be a
-                possible start; otherwise the draw is uniform, and "stratified" is a `ValueError`.
+            across_episodes: Follow the stream over ends and cuts, and add `is_first`.
+            n_frames, padding: Stack each step's observations, as `(B, T, n_frames, ...)`.
+            start_fields: Add `start_<name>`, `(B, ...)`: its value at the first real step.
+            method, beta: Either "stratified" or a `beta` draws by the start's priority. That is the
+                default if `stride` is the priority's and, for a stride of 1, there is padding.
 
         The other options, and the errors, are those of `sample`.
         """
         spec, shape = self._store.spec, (whole("batch_size", batch_size),)
-        plan = plan_windows(spec, length, pad, pad_values, by, stride, burn_in, method, fields)
+        plan = plan_windows(
+            spec,
+            length,
+            method=method,
+            beta=beta,
+            by=by,
+            stride=stride,
+            newest=newest,
+            pad=pad,
+            pad_values=pad_values,
+            burn_in=burn_in,
+            across_episodes=across_episodes,
+            n_frames=n_frames,
+            padding=padding,
+            fields=fields,
+            start_fields=start_fields,
+        )
         return self._reader.draw(plan, shape, beta, min_size, timeout, out)[0]
+
+    def get_windows(
+        self,
+        start_keys: ArrayLike,
+        length: int | None,
+        *,
+        pad: Pad = "zero",
+        pad_values: Mapping[str, Any] | None = None,
+        burn_in: int = 0,
+        across_episodes: bool = False,
+        n_frames: Stack = None,
+        padding: Padding = "repeat",
+        start_fields: Iterable[str] = (),
+        fields: Iterable[str] | None = None,
+        out: TransitionBatch | None = None,
+    ) -> TransitionBatch:
+        """Copy the windows that start at these rows. The options are those of `sample_windows`.
+
+        Raises `StaleKeyError` as `get` does, or `NotEnoughData` if one is too short for `pad=None`.
+        """
+        plan = plan_given_windows(
+            self._store.spec,
+            length,
+            pad=pad,
+            pad_values=pad_values,
+            burn_in=burn_in,
+            across_episodes=across_episodes,
+            n_frames=n_frames,
+            padding=padding,
+            fields=fields,
+            start_fields=start_fields,
+        )
+        return self._reader.get(plan, start_keys, out)[0]
+
+    def sample_episodes(
+        self,
+        batch_size: int,
+        *,
+        fields: Iterable[str] | None = None,
+        min_size: int = 1,
+        timeout: float | None = None,
+    ) -> TransitionBatch:
+        """Draw complete episodes, uniformly, as windows that are padded to the longest."""
+        plan, shape = (
+            plan_complete_episodes(self._store.spec, fields),
+            (whole("batch_size", batch_size),),
+        )
+        return self._reader.draw(plan, shape, None, min_size, timeout)[0]
 
     def sample_episode(
         self, *, fields: Iterable[str] | None = None, timeout: float | None = None
@@ -548,7 +700,10 @@ class ReplayBuffer:
         return self._store.core.update_priorities(keys, as_errors(td_errors, keys))
 
     def priorities(self, keys: ArrayLike) -> NDArray[np.float32]:
-        """Rows' priorities as stored, before alpha and epsilon, shaped as `keys`. NaN if gone."""
+        """Rows' priorities as stored, before alpha and epsilon, shaped as `keys`. NaN if gone.
+
+        It is also NaN for a row that the priority's `stride` passes over.
+        """
         self._require_priorities()
         return self._store.core.priorities(self._reader.as_keys(keys))
 
@@ -575,7 +730,7 @@ class ReplayBuffer:
         """Read-only views into the segment: a row for each slot used so far, in slot order.
 
         `key` is -1 in a slot with no live row. Rows change under the views unless writers are
-        `paused()`. With `SharedFrames`, `obs` and `next_obs` are `None`.
+        `paused()`. What is in `SharedFrames` is left out.
         """
         counts = self._store.counts()
         used: TransitionBatch = view_slots(self._store)[: counts.head - counts.origin]

@@ -19,7 +19,9 @@ def use_huge_pages(memory: NDArray[np.uint8], /) -> bool: ...
 
 @final
 class Plan:
-    def __new__(cls, outputs: list[tuple[str, str, int]], needs: str, /, **query: Any) -> Plan: ...
+    def __new__(
+        cls, outputs: list[tuple[str, str, int, int, bool]], needs: str, /, **query: Any
+    ) -> Plan: ...
 
 @final
 class Core:
@@ -36,7 +38,7 @@ class Core:
         seed: int,
         lock_timeout: float,
         frames: tuple[int, int],
-        priority: tuple[str, float, float, int] | None,
+        priority: tuple[str, float, float, int, int] | None,
         limit: tuple[float, float],
     ) -> Core: ...
     def layout(self) -> tuple[int, dict[str, Any]]: ...
@@ -69,7 +71,14 @@ class Stream:
     ) -> Stream: ...
     def add(self, priority: Any, timeout: float | None, /, *leaves: Any) -> int: ...
     def extend(
-        self, rows: int, consecutive: bool, priority: Any, timeout: float | None, /, *leaves: Any
+        self,
+        rows: int,
+        consecutive: bool,
+        fresh: bool,
+        priority: Any,
+        timeout: float | None,
+        /,
+        *leaves: Any,
     ) -> NDArray[np.int64]: ...
     def step(self, priority: Any, timeout: float | None, /, *leaves: Any) -> Any: ...
     def reset(self, obs: tuple[Any, ...], mask: NDArray[np.bool_] | None, /) -> None: ...

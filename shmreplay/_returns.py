@@ -20,12 +20,13 @@ class Links(NamedTuple):
     """What the buffer knew of some rows' successors, when it gave them out."""
 
     keys: NDArray[np.int64]
-    # In keys, to each row's next step; 0 if it has none. `None` if that is the next in `keys`.
+    # In keys, to each row's next step; not positive if it has none. With `None`, the next step is
+    # the next along the last axis of `keys`.
     distances: NDArray[Any] | None = None
 
     def flat(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         if self.distances is not None:
-            return self.keys.ravel(), self.distances.ravel().astype(np.int64)
+            return self.keys.ravel(), self.distances.ravel().astype(np.int64).clip(0)
         return self.keys[..., :-1].ravel(), np.diff(self.keys).clip(0).ravel()
 
 
@@ -41,10 +42,10 @@ def distances_from(keys: NDArray[Any], links: tuple[Links, ...]) -> NDArray[np.i
 def discounted_returns(
     batch: Any, links: tuple[Links, ...], gamma: float, last_value: ArrayLike | None
 ) -> NDArray[np.float32]:
-    if batch.reward is None or batch.terminated is None or np.ndim(batch.reward) == 0:
+    if batch.reward is None or batch.terminated is None or np.ndim(batch.terminated) == 0:
         raise ValueError("returns needs the reward and terminated of a sequence of steps")
     reward, terminated = as_array(batch.reward), as_array(batch.terminated).astype(bool)
-    real_step = np.ones(reward.shape, bool) if batch.mask is None else as_array(batch.mask)
+    real_step = np.ones(terminated.shape, bool) if batch.mask is None else as_array(batch.mask)
     is_last = real_step.copy()
     is_last[..., :-1] &= ~real_step[..., 1:]
     if batch.n_steps is not None and (as_array(batch.n_steps) > 1).any():
@@ -59,14 +60,26 @@ def discounted_returns(
             "a sequence does not end terminated, so its return is unknown; pass last_value, "
             "the value of its last next_obs"
         )
-    lead = reward.shape[:-1] if as_array(last_value).ndim else ()
-    future = convert("last_value", Field((), float), 0 if last_value is None else last_value, lead)
+    if reward.shape[: terminated.ndim] != terminated.shape:
+        raise ValueError(f"reward, {reward.shape}, must start with terminated's {terminated.shape}")
+    value = Field(reward.shape[terminated.ndim :], float)  # a reward may have components
+    future: Any = 0
+    if last_value is not None and as_array(last_value).ndim == 0:
+        future = convert("last_value", Field((), float), last_value)
+    elif last_value is not None:
+        future = convert("last_value", value, last_value, terminated.shape[:-1])
 
+    time, components = terminated.ndim - 1, (..., *[None] * len(value.shape))
     returns = np.zeros(reward.shape, np.float32)
-    for t in reversed(range(reward.shape[-1])):
-        here = reward[..., t] + gamma * np.where(terminated[..., t], 0, future)
-        returns[..., t] = np.where(real_step[..., t], here, 0)
-        future = np.where(real_step[..., t], here, future)
+    by_time = [
+        np.moveaxis(x, time, 0)
+        for x in (returns, reward, terminated[components], real_step[components])
+    ]
+    returns_at, reward_at, terminated_at, is_real_at = by_time
+    for t in reversed(range(len(reward_at))):
+        here = reward_at[t] + gamma * np.where(terminated_at[t], 0, future)
+        returns_at[t] = np.where(is_real_at[t], here, 0)
+        future = np.where(is_real_at[t], here, future)
     return returns
 
 

@@ -160,7 +160,7 @@ def _steps(env: Env, act: Policy, writer: Writer, seed: int | None, tally: Tally
             except BaseException:
                 tally.transitions -= 1
                 raise
-            episode_return += reward if type(reward) is float else np.asarray(reward).item()
+            episode_return += reward if type(reward) is float else np.asarray(reward).sum()
             if ended := terminated or truncated:
                 tally.total_return += episode_return
                 tally.episodes += 1
@@ -198,7 +198,7 @@ def _run_native(
             tally.transitions -= rows
             raise
         reward, terminated, truncated = map(np.asarray, result[1:4])  # JAX's are immutable
-        returns += reward * storing
+        returns += reward.reshape(count, -1).sum(1) * storing
         ended = np.logical_or(terminated, truncated) & storing
         tally.total_return += float(returns[ended].sum())
         tally.episodes += int(np.count_nonzero(ended))

@@ -58,7 +58,7 @@ class ForeignFile:
                     given: dict[str, Any] = dict(zip(self._arrays, chunks, strict=True))
                     values = tuple(given.get(name, False) for name in store.spec.schema.fields)
                     try:
-                        stream.extend(len(chunks[0]), consecutive, None, None, *values)
+                        stream.extend(len(chunks[0]), consecutive, False, None, None, *values)
                     except SchemaError as error:
                         raise FormatError(f"{self.label} cannot be loaded: {error}") from None
 

@@ -58,7 +58,12 @@ def outline(path: str) -> tuple[SavedBuffer | ForeignFile, Store]:
         if isinstance(file, ForeignFile):  # its episodes follow from its observations
             return file, Store.private(file.spec, file.populate)
         options = Options(file.spec.options.priority)
-        spec = Spec(max(file.count, 1), Schema(Field(0), Field(0)), options, 0)
+        spec = Spec(
+            max(file.count, 1),
+            Schema(Field(0), Field(0), reward=file.spec.schema.fields["reward"]),
+            options,
+            0,
+        )
         return file, Store.private(
             spec, partial(file.populate, leave_out=("obs", "action", "next_obs"))
         )
@@ -104,7 +109,7 @@ def _check_native_options(
 ) -> None:
     if fields:
         raise ValueError(f"fields is for other tools' files, and {label} is shmreplay's own")
-    if getattr(old.frames, "stack", 0) != getattr(new.frames, "stack", 0):
+    if len({x.frames and (x.frames.stack, x.frames.only) for x in (old, new)}) > 1:
         raise ValueError(
             f"{label} was saved with frames={old.frames}, of which only spare can change; "
             "leave out frames"

@@ -29,7 +29,7 @@ from .truth import (
     row_arrays,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def save(store: Store, path: str | os.PathLike[str], compress: bool, timeout: float | None) -> None:
@@ -62,7 +62,7 @@ def _write(store: Store, file: BinaryIO, compress: bool) -> None:
             archive.write(pool.label, (n_frames, *pool.shape[1:]), pool.dtype, chunks)
 
 
-def _read_first_format(archive: npz.Reader, version: int) -> SavedBuffer:
+def _read_arrays(archive: npz.Reader, version: int) -> SavedBuffer:
     with decoding(f"the metadata of {archive.label}"):
         metadata = json.loads(archive.open(METADATA).read_scalar(MAX_JSON_BYTES))
         return SavedBuffer(
@@ -78,7 +78,11 @@ def _read_first_format(archive: npz.Reader, version: int) -> SavedBuffer:
         )
 
 
-_READERS: dict[object, Callable[[npz.Reader, int], SavedBuffer]] = {1: _read_first_format}
+# Format 1 has the same arrays. None of its links crosses episodes, so each is a stream.
+_READERS: dict[object, Callable[[npz.Reader, int], SavedBuffer]] = {
+    1: _read_arrays,
+    2: _read_arrays,
+}
 
 
 def read(archive: npz.Reader) -> SavedBuffer:

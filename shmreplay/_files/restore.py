@@ -80,6 +80,12 @@ class SavedBuffer:
             side_by_side(arrays, place, bar)
 
         self.verify()
+        if (
+            (old := self.spec.options.priority)
+            and (new := store.spec.options.priority)
+            and new.stride % old.stride
+        ):
+            _give_priorities(store, self.count - skipped, old.stride)
         store.start(self.next_key - (self.count - skipped), self.next_key, self.episodes)
         if problem := store.core.check():
             raise FormatError(f"{self.label} is damaged: {problem}")
@@ -102,3 +108,9 @@ class SavedBuffer:
         if n_frames > room:
             skipped = max(skipped, int(np.partition(last_row, -room - 1)[-room - 1]) + 1)
         return skipped, last_row >= skipped
+
+
+def _give_priorities(store: Store, count: int, old_stride: int) -> None:
+    """Rows that had no priority take the largest, as new rows do."""
+    priorities, steps = (store.arrays().by_slot(name)[:count] for name in ("priority", "step"))
+    priorities[steps % old_stride != 0] = priorities.max(initial=0) or 1

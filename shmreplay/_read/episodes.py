@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .._batch import TransitionBatch
 from .._errors import StaleKeyError
 from .reader import Reader
-from .windows import plan_at, plan_complete_episodes
+from .windows import plan_complete_episodes, plan_given_windows
 
 
 def draw_episode(
@@ -23,14 +23,15 @@ def draw_episode(
 
 def all_episodes(reader: Reader, fields: Iterable[str] | None) -> Iterator[TransitionBatch]:
     """They are chosen now, and copied one at a time."""
-    plan = plan_complete_episodes(reader.spec, fields)
+    fields = plan_complete_episodes(reader.spec, fields).fields  # checked before the first copy
     _, notes = reader.everything((), "completes", "episode", "step")
     starts, last_steps = (notes[name][notes["completes"]].tolist() for name in ("episode", "step"))
 
     def copies() -> Iterator[TransitionBatch]:
         for start, last_step in sorted(zip(starts, last_steps, strict=True)):
+            plan = plan_given_windows(reader.spec, last_step + 1, fields=fields)
             with suppress(StaleKeyError):
-                yield _as_episode(reader.get(plan_at(plan, last_step + 1), [start])[0])
+                yield _as_episode(reader.get(plan, [start])[0])
 
     return copies()
 
@@ -39,7 +40,8 @@ def complete_returns(reader: Reader) -> tuple[NDArray[np.int64], NDArray[np.floa
     """The live keys, and the return of each complete episode."""
     rows, notes = reader.everything(("reward",), "completes", "episode")
     starts, episode_of_row = np.unique(notes["episode"], return_inverse=True)
-    returns = np.bincount(episode_of_row, rows.reward, len(starts))
+    rewards = rows.reward.sum(tuple(range(1, rows.reward.ndim)), float)
+    returns = np.bincount(episode_of_row, rewards, len(starts))
     return rows.key, returns[episode_of_row[notes["completes"]]].astype(float)
 
 

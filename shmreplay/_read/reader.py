@@ -19,7 +19,6 @@ from .._util.tree import map_leaves
 from .plan import Names, Notes, Plan
 from .rows import plan_rows
 from .waiting import check_timeout, patiently
-from .windows import plan_at
 
 Reading = tuple[TransitionBatch, Notes]
 
@@ -28,7 +27,7 @@ class Reader:
     def __init__(self, store: Store) -> None:
         self.store, self.spec = store, store.spec
         self.failure: str | None = None  # a worker's error, for draws to raise
-        self._has_joined_steps = False
+        self._has_joined_steps = self._has_warned = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.store,)
@@ -48,18 +47,20 @@ class Reader:
         beta, min_size = plan.check_beta(beta), plan.check_min_size(min_size, shape)
         if timeout is not None:
             timeout = check_timeout(timeout, max(min_size, plan.least_rows), self.spec.capacity)
+        if plan.warning and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(plan.warning, stacklevel=3)
         if plan.joins_steps and not self._has_joined_steps:
             self._warn_if_unrelated()
-        attempt = self._draw_to_ends if plan.query.get("measuring") else self._draw_once
-        reading = patiently(partial(attempt, plan, shape, beta, min_size, out), timeout)
-        if plan.fillers:
-            _fill_padding(reading[0], plan)
-        return reading
+        attempt = self._draw_to_ends if plan.at_starts else self._draw_once
+        return patiently(partial(attempt, plan, shape, beta, min_size, out), timeout)
 
     def get(self, plan: Plan, keys: ArrayLike, out: TransitionBatch | None = None) -> Reading:
         if plan.joins_steps and not self._has_joined_steps:
             self._warn_if_unrelated()
-        return self._read(plan, self.as_keys(keys), 0, 0, out)
+        return (self._read_to_ends if plan.at_starts else self._read)(
+            plan, self.as_keys(keys), 0, 0, out
+        )
 
     def everything(self, fields: Names | None, *notes: str) -> Reading:
         """The rows that are live at one moment, oldest first."""
@@ -77,36 +78,45 @@ class Reader:
         self, plan: Plan, items: Any, beta: float, min_size: int, out: TransitionBatch | None
     ) -> Reading:
         given = () if out is None else plan.arrays_of(out)
-        return plan.assemble(self.store.core.read(plan.compiled, items, beta, min_size, given), out)
+        reading = plan.assemble(
+            self.store.core.read(plan.compiled, items, beta, min_size, given), out
+        )
+        if plan.fillers and not plan.at_starts:
+            _fill_padding(reading[0], plan)
+        return reading
 
-    def _draw_once(
-        self, plan: Plan, shape: Any, beta: float, min_size: int, out: TransitionBatch | None
+    def _read_to_ends(
+        self, plan: Plan, items: Any, beta: float, min_size: int, out: TransitionBatch | None
     ) -> Reading:
+        """The batch's shape depends on the windows, so finding and copying them are two reads."""
+        assert plan.at_starts
+        if out is not None:
+            raise ValueError("length=None gives batches of varying shape, so out cannot be used")
+        found, notes = self._read(plan, items, beta, min_size, None)
+        length = int(notes["n_steps"].max(initial=1))
+        batch, _ = self._read(plan.at_starts(length), found.start_key, 0, 0, None)
+        batch.weight = found.weight
+        _fill_padding(batch, plan)
+        return batch, notes
+
+    def _check_workers(self) -> None:
         if self.failure is not None:
             self.store.check_open()
             raise WorkerError(self.failure)
-        return self._read(plan, shape, beta, min_size, out)
 
-    def _draw_to_ends(
-        self, plan: Plan, shape: Any, beta: float, min_size: int, out: TransitionBatch | None
-    ) -> Reading:
-        """The batch's shape depends on the draw, so drawing and copying are two reads."""
-        if out is not None:
-            raise ValueError("length=None gives batches of varying shape, so out cannot be used")
+    def _draw_once(self, *read: Any) -> Reading:
+        self._check_workers()
+        return self._read(*read)
 
-        def attempt() -> Reading:
-            found, notes = self._draw_once(plan, shape, beta, min_size, None)
-            batch, _ = self.get(plan_at(plan, int(notes["n_steps"].max())), found.start_key)
-            batch.weight = found.weight
-            return batch, notes
-
+    def _draw_to_ends(self, *read: Any) -> Reading:
+        self._check_workers()
         while True:
             with suppress(StaleKeyError):
-                return attempt()
+                return self._read_to_ends(*read)
             # A writer overwrote a start between the two reads, so keep writers out. Another's
             # pause does that too, and is no reason to wait.
             with suppress(LockTimeout), _core.Pause(self.store.core, 0):
-                return attempt()
+                return self._read_to_ends(*read)
 
     def _warn_if_unrelated(self) -> None:
         counts = self.store.counts()
@@ -121,6 +131,7 @@ class Reader:
 
 
 def _fill_padding(windows: TransitionBatch, plan: Plan) -> None:
-    padding = ~windows.mask
     for name, filler in plan.fillers.items():
-        map_leaves(lambda array, value: array.__setitem__(padding, value), windows[name], filler)
+        map_leaves(
+            lambda array, value: array.__setitem__(~windows.mask, value), windows[name], filler
+        )

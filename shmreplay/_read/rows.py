@@ -2,13 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
 from .._spec.spec import Spec
-from .._util.checks import one_of, real, whole
-from .plan import MAX_STEPS, Names, Plan, as_names, chosen, sampling_method, stored_fields
+from .._util.checks import as_names, one_of, real, whole
+from .plan import (
+    MAX_STEPS,
+    Names,
+    Plan,
+    Stacks,
+    as_newest,
+    as_stacks,
+    describe_needs,
+    frames_by_leaf,
+    sampling_method,
+    select_fields,
+)
+
+_FUTURES = {name: f"FUTURE_{name.upper()}" for name in ("uniform", "final", "episode", "geometric")}
+_N_STEP_SOURCES = {
+    "reward": "summed_reward",
+    **dict.fromkeys(("next_obs", "terminated", "truncated"), "last_row"),
+}
 
 
 def row_method(spec: Spec, method: str | None = None, replace: bool = True) -> str:
@@ -34,10 +51,13 @@ def plan_rows(
     /,
     n_step: int = 1,
     gamma: float | None = None,
-    n_frames: int | None = None,
+    n_frames: int | Mapping[str, int] | None = None,
     padding: str = "repeat",
     fields: Iterable[str] | None = None,
     next_fields: Iterable[str] = (),
+    future: str | None = None,
+    future_fields: Iterable[str] | None = None,
+    newest: int | None = None,
 ) -> Plan:
     # The cache must see plain values: a tensor is the same key after it has been changed in place.
     return _plan_rows(
@@ -45,10 +65,13 @@ def plan_rows(
         method,
         whole("n_step", n_step, 1, MAX_STEPS),
         None if gamma is None else real("gamma", gamma, 0, 1),
-        None if n_frames is None else whole("n_frames", n_frames, 1, MAX_STEPS),
+        None if n_frames is None else as_stacks(n_frames),
         str(padding),
         None if fields is None else as_names("fields", fields),
         next_fields if type(next_fields) is tuple else as_names("next_fields", next_fields),
+        None if future is None else one_of("future", future, _FUTURES),
+        None if future_fields is None else as_names("future_fields", future_fields),
+        None if newest is None else as_newest(newest),
     )
 
 
@@ -58,51 +81,58 @@ def _plan_rows(
     method: str,
     n_step: int,
     gamma: float | None,
-    n_frames: int | None,
+    stacks: Stacks,
     padding: str,
     fields: Names | None,
     next_fields: Names | None,
+    future: str | None,
+    future_fields: Names | None,
+    newest: int | None,
 ) -> Plan:
     if n_step > 1 and gamma is None:
         raise ValueError("n_step > 1 needs gamma, to discount the rewards that it sums")
-    pad = one_of("padding", padding, {"repeat": "PAD_REPEAT", "zero": "PAD_ZERO"})
-    if n_frames is None and padding != "repeat":
-        raise ValueError("padding is for frame stacks; pass n_frames with it")
-    following = chosen("next_fields", next_fields or (), ("action", *spec.schema.extras))
-    behind = (n_frames or 1) - 1
+    if future == "FUTURE_GEOMETRIC" and gamma is None:
+        raise ValueError('future="geometric" needs gamma, the chance of going each step further')
+    if future is None and future_fields is not None:
+        raise ValueError('future_fields are those of a future step; pass future="uniform" too')
+    schema = spec.schema
+    frames, stacking = frames_by_leaf(spec, stacks, padding)
+    following = schema.select("next_fields", next_fields or (), ("action", *schema.extras))
+    resample = ("a place in each member's resample", "lower ensemble_size")
+    distinct = ("no other row of the batch the same", "lower batch_size")
     plan = Plan(
         spec,
-        f"rows whose {behind:,} earlier frames are still stored; lower n_frames"
-        if behind
-        else "a row in each member's resample; lower ensemble_size",
+        describe_needs(
+            stacking["history"], newest, {"BOOTSTRAP": resample, "DISTINCT": distinct}.get(method)
+        ),
         method=method,
-        padding=pad,
-        stacked=n_frames is not None,
-        following=bool(following),
-        behind=behind,
+        newest=newest,
         span=min(n_step, spec.capacity),
-        gamma=1.0 if gamma is None else gamma,
+        following=bool(following),
+        future=future,
+        gamma=gamma,
+        **stacking,
     )
-    plan.fields, plan.joins_steps = fields, n_step > 1 or behind > 0 or bool(following)
+    plan.fields = fields
+    plan.joins_steps = bool(n_step > 1 or stacking["history"] or following or future)
+    plan.builds_values = bool(frames or gamma is not None or following or future)
 
-    tracks = (
-        dict.fromkeys(("next_obs", "terminated", "truncated"), "last_row") if n_step > 1 else {}
-    )
-    if n_frames is not None:
-        tracks.update(obs="obs_stack", next_obs="next_obs_stack")
     plan.derive("key", "weight")
-    for name in stored_fields(spec, fields):
-        if name == "reward" and n_step > 1:
-            plan.derive(name, source="summed_reward")
-        else:
-            plan.gather(name, tracks.get(name, "each_row"))
+    plan.gather(
+        select_fields(spec, fields), "each_row", frames, **(_N_STEP_SOURCES if n_step > 1 else {})
+    )
     if gamma is not None:
         plan.derive("discount", "n_steps")
-    for name in following:
-        plan.gather(name, "following_row", prefix="next_")
     if following:
+        plan.gather(following, "following_row", {}, "next_")
         plan.derive("has_next")
-    plan.builds_values = n_frames is not None or gamma is not None or bool(following)
+    if future:
+        names = ("next_obs",) if future_fields is None else future_fields
+        plan.gather(
+            schema.select("future_fields", names, schema.fields), "each_row", frames, "future_"
+        )
+        plan.derive("key", prefix="future_")
+        plan.derive("future_steps")
     return plan.noting("to_next") if method in ("GIVEN", "NEWEST") else plan
 
 
@@ -113,7 +143,7 @@ def plan_in_place(gathered: Plan) -> Plan:
         raise ValueError("copy=False cannot be used with SharedFrames, whose rows must be rebuilt")
     if gathered.builds_values:
         raise ValueError(
-            "copy=False cannot be used with n_step, gamma, n_frames or next_fields, "
+            "copy=False cannot be used with n_step, gamma, n_frames, next_fields or future, "
             "which build new values"
         )
     plan = Plan(gathered.spec, gathered.needs, **gathered.query)

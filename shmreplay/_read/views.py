@@ -7,27 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._batch import TransitionBatch, batch_of, note_links
+from .._batch import Origin, TransitionBatch, batch_of
 from .._returns import Links
 from .._store import Store
-from .._util.tree import map_leaves
-from .plan import Names, Plan
+from .._util.tree import map_leaves, prune
+from .plan import Names, Plan, select_fields
 from .reader import Reader
 from .rows import plan_in_place, plan_rows
 
 
 def view_slots(store: Store, fields: Names | None = None) -> TransitionBatch:
     """Read-only views of every slot, used or not. What is in shared frames has none."""
-    arrays, hidden = store.arrays(), ("obs", "next_obs") if store.spec.options.frames else ()
-    views = {
-        name: map_leaves(arrays.leaf, positions)
-        if name not in hidden and (fields is None or name in fields)
-        else None
-        for name, positions in store.spec.schema.positions.items()
-    }
-    slots = batch_of({**views, "key": arrays.by_slot("key")})
-    note_links(slots, Links(slots.key, arrays.by_slot("next")))
-    return slots
+    arrays, spec = store.arrays(), store.spec
+    chosen = prune(select_fields(spec, fields), lambda leaf: leaf not in spec.shared_leaves)
+    views = dict.fromkeys(spec.schema.fields) | map_leaves(arrays.leaf, chosen or {})
+    links = Links(arrays.by_slot("key"), arrays.by_slot("next"))
+    return batch_of({**views, "key": links.keys}, Origin((links,)))
 
 
 class BatchView:

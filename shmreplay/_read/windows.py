@@ -6,7 +6,7 @@ import copy
 import itertools
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,112 +16,184 @@ from .._spec.convert import convert
 from .._spec.field import Field
 from .._spec.schema import Schema
 from .._spec.spec import Spec
-from .._util.checks import one_of, whole
+from .._util.checks import as_names, one_of, whole
 from .._util.tree import Tree, map_leaves
-from .plan import MAX_STEPS, Names, Plan, as_names, sampling_method, stored_fields
+from .plan import (
+    MAX_STEPS,
+    Names,
+    Plan,
+    Stacks,
+    as_newest,
+    as_stacks,
+    describe_needs,
+    frames_by_leaf,
+    sampling_method,
+    select_fields,
+)
 
-_PADDINGS = {"zero": "PAD_ZERO", "absorbing": "PAD_ABSORBING", None: "PAD_NEVER"}
+_PADS = {"zero": "PAD_ZERO", "absorbing": "PAD_ABSORBING", None: "PAD_NEVER"}
+_ABSORBING_SOURCES = {
+    "obs": "absorbed_obs",
+    **dict.fromkeys(("action", "next_obs", "terminated", "truncated"), "absorbed_row"),
+}
+
+
+class _Windows(NamedTuple):
+    """A call's options, checked and in plain values, as the key of the cache."""
+
+    method: str = "UNIFORM"
+    is_uniform_by_default: bool = False  # in a buffer that has priorities
+    by: str = "BY_STEP"
+    stride: int = 1
+    newest: int | None = None
+    length: int | None = None  # with `None`, the plan only finds windows, and measures them
+    pad: str = "PAD_ZERO"
+    burn_in: int = 0
+    across: bool = False
+    stacks: Stacks = None
+    padding: str = "repeat"
+    fields: Names | None = None
+    start_fields: Names | None = ()
 
 
 def plan_windows(
     spec: Spec,
     length: int | None,
-    pad: str | None = "zero",
-    pad_values: Mapping[str, Any] | None = None,
+    *,
+    method: str | None = None,
+    beta: float | None = None,
     by: str = "step",
     stride: int = 1,
-    burn_in: int = 0,
-    method: str | None = None,
-    fields: Iterable[str] | None = None,
+    newest: int | None = None,
+    pad: str | None = "zero",
+    **options: Any,
 ) -> Plan:
-    """With no `length`, the plan only finds the windows. `plan_at` then copies them."""
     unit = one_of("by", by, {"step": "BY_STEP", "episode": "BY_EPISODE"})
-    padding = one_of("pad", pad, _PADDINGS)
-    burn_in, stride = whole("burn_in", burn_in, 0, MAX_STEPS), whole("stride", stride)
-    if length is not None:
-        length = whole("length", length, 1, MAX_STEPS)
-    elif pad is None:
-        raise ValueError("length=None pads windows to the longest, so pad cannot be None")
-    chosen = sampling_method(spec, method)
-    if pad is None or by != "step" or stride > 1:
-        if method == "stratified":
-            raise ValueError(
-                'method="stratified" needs every step to be able to start a window: use padding, '
-                'by="step" and stride=1, or draw uniformly'
-            )
+    stride, chosen, priority = (
+        whole("stride", stride),
+        sampling_method(spec, method),
+        spec.options.priority,
+    )
+    if by == "episode" and method == "stratified":
+        raise ValueError('method="stratified" needs every step to be a candidate; pass by="step"')
+    suits_priority = priority and stride == priority.stride and (stride > 1 or pad is not None)
+    if method is None and (by == "episode" or (beta is None and not suits_priority)):
         chosen = "UNIFORM"
-    fields = as_names("fields", fields)
-    plan = _plan_windows(spec, chosen, unit, padding, burn_in, length, stride, fields)
+    is_unasked = priority is not None and method is None and chosen == "UNIFORM"
+    return _plan(
+        spec, (chosen, is_unasked, unit, stride, as_newest(newest)), length, pad, **options
+    )
+
+
+def plan_given_windows(spec: Spec, length: int | None, **options: Any) -> Plan:
+    return _plan(spec, ("GIVEN", False, "BY_STEP", 1, None), length, **options)
+
+
+def plan_complete_episodes(spec: Spec, fields: Iterable[str] | None) -> Plan:
+    return _cached_plan(spec, _Windows(by="BY_COMPLETE_EPISODE", fields=as_names("fields", fields)))
+
+
+def _plan(
+    spec: Spec,
+    starts: tuple[str, bool, str, int, int | None],
+    length: int | None,
+    /,
+    pad: str | None = "zero",
+    pad_values: Mapping[str, Any] | None = None,
+    burn_in: int = 0,
+    across_episodes: bool = False,
+    n_frames: int | Mapping[str, int] | None = None,
+    padding: str = "repeat",
+    fields: Iterable[str] | None = None,
+    start_fields: Iterable[str] = (),
+) -> Plan:
+    windows = _Windows(
+        *starts,
+        None if length is None else whole("length", length, 1, MAX_STEPS),
+        one_of("pad", pad, _PADS),
+        whole("burn_in", burn_in, 0, MAX_STEPS),
+        bool(across_episodes),
+        as_stacks(n_frames),
+        str(padding),
+        as_names("fields", fields),
+        as_names("start_fields", start_fields),
+    )
+    plan = _cached_plan(spec, windows)
     if pad_values is None:
         return plan
     plan = copy.copy(plan)
-    plan.fillers = _fillers(spec.schema, pad_values, fields)
-    if plan.fillers and pad is None and not burn_in:
+    plan.fillers = _fillers(spec.schema, pad_values, windows.fields)
+    if plan.fillers and pad is None and not windows.burn_in:
         raise ValueError("pad=None with no burn_in leaves nothing for pad_values to fill")
     return plan
 
 
-def plan_complete_episodes(spec: Spec, fields: Iterable[str] | None) -> Plan:
-    names = as_names("fields", fields)
-    return _plan_windows(spec, "UNIFORM", "BY_COMPLETE_EPISODE", "PAD_ZERO", 0, None, 1, names)
+def _check(w: _Windows) -> None:
+    if w.length is None and w.pad == "PAD_NEVER":
+        raise ValueError("length=None pads windows to the longest, so pad cannot be None")
+    if w.across and w.length is None:
+        raise ValueError("length=None runs to an episode's end; give across_episodes a length")
+    if w.across and w.by != "BY_STEP":
+        raise ValueError('across_episodes is for by="step"; leave out by="episode"')
 
 
-def plan_at(found: Plan, length: int) -> Plan:
-    """The plan that copies windows like those of `found`, from given starts."""
-    padding, burn_in = found.query["padding"], found.query["behind"]
-    return _plan_windows(found.spec, "GIVEN", "BY_STEP", padding, burn_in, length, 1, found.fields)
+def _needs(w: _Windows, history: int) -> str:
+    if w.by == "BY_COMPLETE_EPISODE":
+        return "a complete episode, one that ended with a flag and still has its first step"
+    fit = stride = None
+    if w.pad == "PAD_NEVER":
+        run = "stream" if w.across else "episode"
+        fit = (f"{w.length:,} stored steps of one {run}", 'lower length, or pass pad="zero"')
+    if w.stride > 1:
+        stride = (f"a step number that is a multiple of {w.stride:,}", "lower stride")
+    return describe_needs(history, w.newest, fit, stride)
 
 
 @lru_cache(maxsize=256)
-def _plan_windows(
-    spec: Spec,
-    method: str,
-    by: str,
-    padding: str,
-    burn_in: int,
-    length: int | None,
-    stride: int,
-    fields: Names | None,
-) -> Plan:
-    needs = f"a step whose number is a multiple of {stride:,}; lower stride"
-    if by == "BY_COMPLETE_EPISODE":
-        needs = "a complete episode, one that ended with a flag and still has its first step"
-    elif padding == "PAD_NEVER":
-        needs = f'{length:,} stored steps of one episode; lower length, or pass pad="zero"'
+def _cached_plan(spec: Spec, w: _Windows) -> Plan:
+    _check(w)
+    frames, stacking = frames_by_leaf(spec, w.stacks, w.padding)
     plan = Plan(
         spec,
-        needs,
-        method=method,
-        by=by,
-        padding=padding,
+        _needs(w, stacking["history"]),
+        method=w.method,
+        by=w.by,
+        stride=w.stride,
+        newest=w.newest,
+        pad=w.pad,
         window=True,
-        measuring=length is None,
-        behind=burn_in,
-        span=length or 1,
-        stride=stride,
+        across=w.across,
+        measuring=w.length is None,
+        burn_in=w.burn_in,
+        span=w.length,
+        **stacking,
     )
-    plan.fields, plan.joins_steps = fields, length != 1 or burn_in > 0
-    if by != "BY_STEP":
+    plan.fields = w.fields
+    plan.joins_steps = bool(w.length != 1 or w.burn_in or stacking["history"])
+    if w.by != "BY_STEP":
         plan.why_uniform = 'by="episode" draws uniformly; pass by="step", or leave out beta'
-    elif padding == "PAD_NEVER":
-        plan.why_uniform = 'pad=None draws uniformly; pass pad="zero", or leave out beta'
-    elif stride > 1:
-        plan.why_uniform = "a stride draws uniformly; leave out stride, or beta"
-    if padding == "PAD_NEVER":
-        plan.least_rows = length or 1
+    if w.is_uniform_by_default:
+        way = "" if w.by != "BY_STEP" else 'method="stratified" to draw by priority, or '
+        plan.warning = (
+            "this buffer has priorities, but windows with these options are drawn uniformly; "
+            f'pass {way}method="uniform" to say that you mean it'
+        )
+    if w.pad == "PAD_NEVER":
+        plan.least_rows = w.length or 1
 
-    names = stored_fields(spec, fields)
     plan.derive("start_key", "weight")
-    if length is None:
+    if w.length is None:
+        given = w._replace(method="GIVEN", by="BY_STEP", stride=1, newest=None)
+        plan.at_starts = lambda length: _cached_plan(spec, given._replace(length=length))
+        plan.at_starts(1)  # so that a mistake in the fields shows before the draw
         return plan.noting("n_steps")
-    tracks: dict[str, str] = {}
-    if padding == "PAD_ABSORBING":
-        tracks = dict.fromkeys(("action", "next_obs", "terminated", "truncated"), "absorbed_row")
-        tracks["obs"] = "absorbed_obs"
-    for name in names:
-        plan.gather(name, tracks.get(name, "each_row"))
-    plan.derive("key", "mask")
-    return plan
+    sources = _ABSORBING_SOURCES if w.pad == "PAD_ABSORBING" else {}
+    plan.gather(select_fields(spec, w.fields), "each_row", frames, **sources)
+    plan.derive("key", "mask", *["is_first"] * w.across)
+    at_start = spec.schema.select("start_fields", w.start_fields or (), spec.schema.fields)
+    plan.gather(at_start, "first_row", frames, "start_")
+    plan.per_window += tuple(f"start_{name}" for name in at_start)
+    return plan.noting("to_next") if w.across else plan
 
 
 def _fillers(

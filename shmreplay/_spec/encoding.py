@@ -26,6 +26,7 @@ def encode_spec(spec: Spec) -> dict[str, Any]:
         "capacity": spec.capacity,
         "obs": _encode_fields(fields["obs"]),
         "action": _encode_fields(fields["action"]),
+        "reward": _encode_fields(fields["reward"]),
         "extras": _encode_fields({name: fields[name] for name in spec.schema.extras}),
         "options": encode_options(spec.options),
         "salt": spec.salt,
@@ -33,7 +34,10 @@ def encode_spec(spec: Spec) -> dict[str, Any]:
 
 
 def decode_spec(encoded: dict[str, Any]) -> Spec:
-    schema = Schema(*(_decode_fields(encoded[name]) for name in ("obs", "action", "extras")))
+    trees = {
+        name: encoded[name] for name in ("obs", "action", "extras", "reward") if name in encoded
+    }
+    schema = Schema(**{name: _decode_fields(tree) for name, tree in trees.items()})
     return Spec(encoded["capacity"], schema, _decode_options(encoded["options"]), encoded["salt"])
 
 

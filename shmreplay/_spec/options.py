@@ -1,10 +1,11 @@
 """The options that a buffer is created with, and that its files keep."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from .. import _core
-from .._util.checks import one_of, real, whole
+from .._util.checks import as_names, one_of, real, whole
 
 MAX_ALPHA = 7  # any float32 priority to this power still fits in a float64
 
@@ -20,15 +21,19 @@ class Rank:
 
     Between sorts, a row's position in a binary heap stands in for its rank. A sample first sorts
     the heap if `rebalance_every` changes have built up: by default, a tenth of the current size.
-    `beta` is the default exponent of the importance weights.
+    `beta` is the default exponent of the importance weights. Only steps whose number is a multiple
+    of `stride` have a priority.
     """
 
     alpha: float = 0.7
     beta: float = 0.5
     rebalance_every: int | None = None
+    _: KW_ONLY
+    stride: int = 1
 
     def __post_init__(self) -> None:
         _set(self, alpha=real("alpha", self.alpha, 0, MAX_ALPHA), beta=real("beta", self.beta))
+        _set(self, stride=whole("stride", self.stride))
         if self.rebalance_every is not None:
             _set(self, rebalance_every=whole("rebalance_every", self.rebalance_every, 1, 2**62))
 
@@ -37,16 +42,23 @@ class Rank:
 class Proportional:
     """Draw row i with probability proportional to `(priority(i) + epsilon) ** alpha`.
 
-    `beta` is the default exponent of the importance weights.
+    `beta` is the default exponent of the importance weights. Only steps whose number is a multiple
+    of `stride` have a priority.
     """
 
     alpha: float = 0.6
     beta: float = 0.4
     epsilon: float = 1e-6
+    _: KW_ONLY
+    stride: int = 1
 
     def __post_init__(self) -> None:
         _set(self, alpha=real("alpha", self.alpha, 0, MAX_ALPHA), beta=real("beta", self.beta))
-        _set(self, epsilon=real("epsilon", self.epsilon, 0, 1e38))
+        _set(
+            self,
+            epsilon=real("epsilon", self.epsilon, 0, 1e38),
+            stride=whole("stride", self.stride),
+        )
 
 
 @dataclass(frozen=True)
@@ -56,15 +68,22 @@ class SharedFrames:
     With `stack=None` an observation is one frame. With `stack=k` its first axis is k frames that
     slide. The pool holds `capacity * (1 + spare)` frames. An episode needs one or two more frames
     than it has steps; if those use up the spare ones, the oldest rows leave early.
+    `only` names the keys of the observation that are frames; the others are stored plainly.
     """
 
     stack: int | None = None
     spare: float = 0.1
+    _: KW_ONLY
+    only: Iterable[str] | None = None
 
     def __post_init__(self) -> None:
         if self.stack is not None:
             _set(self, stack=whole("stack", self.stack, 1, _core.MAX_STACK))
         _set(self, spare=real("spare", self.spare, 0, 1000))
+        if self.only is not None:
+            _set(self, only=as_names("only", self.only))
+            if not self.only:
+                raise ValueError("only names no key; name some, or leave out frames")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .. import _core
 from .._errors import SchemaError
 from .._util.checks import as_array
-from .._util.tree import Path, Tree, dotted, map_leaves, walk
+from .._util.tree import Path, Tree, dotted, map_leaves, prune, walk
 from .convert import convert
 from .field import Field, fields_of
 
@@ -25,7 +25,7 @@ RESERVED = frozenset(STANDARD) | {
     *("self", "priority", "timeout", "consecutive", "info", "actions", "keys"),
 }
 MAX_ROW_BYTES = 2**30
-PRIORITY = Field((), "float64")
+FLAG, PRIORITY = Field((), bool), Field((), "float64")
 
 
 class Leaf(NamedTuple):
@@ -35,12 +35,15 @@ class Leaf(NamedTuple):
 
 
 class Schema:
-    def __init__(self, obs: Any, action: Any, extras: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, obs: Any, action: Any, extras: Mapping[str, Any] | None = None, reward: Any = None
+    ) -> None:
         if not isinstance(extras, (Mapping, type(None))):
             raise TypeError(f"extras must map names to spaces, not be a {type(extras).__name__}")
         self.extras = tuple(map(_check_extra_name, extras or ()))
-        flag = Field((), bool)
-        spaces = dict(zip(STANDARD, (obs, action, obs, Field(), flag, flag), strict=True))
+        spaces = dict(
+            zip(STANDARD, (obs, action, obs, _check_reward(reward), FLAG, FLAG), strict=True)
+        )
         spaces.update(extras or {})
         self.fields = {name: fields_of(space, (name,)) for name, space in spaces.items()}
         self.leaves = [Leaf(dotted(path), path, field) for path, field in walk(self.fields)]
@@ -62,6 +65,43 @@ class Schema:
 
     def leaves_of(self, name: str) -> list[int]:
         return [position for _, position in walk(self.positions[name])]
+
+    def leaves_named(self, name: str) -> set[int]:
+        """Those of a field, or of a part of one whose path is dotted. Empty if there is none."""
+        if name in self.fields:
+            return set(self.leaves_of(name))
+        return {
+            position
+            for position, (_, path, _) in enumerate(self.leaves)
+            if any(dotted(path[:depth]) == name for depth in range(2, len(path) + 1))
+        }
+
+    def select(
+        self, option: str, names: Iterable[str] | None, among: Collection[str]
+    ) -> dict[str, Tree]:
+        """The `positions` of the fields and parts that are named; by default, of all `among`."""
+        chosen: set[int] = set()
+        for name in among if names is None else names:
+            leaves = {at for at in self.leaves_named(name) if self.leaves[at].path[0] in among}
+            if not leaves:
+                parts = [
+                    leaf.name for leaf in self.leaves if leaf.path[0] in among and leaf.path[1:]
+                ]
+                raise SchemaError(f"{option} cannot have {name!r}; choose from {[*among, *parts]}")
+            chosen |= leaves
+        selected: dict[str, Tree] = prune(self.positions, chosen.__contains__) or {}
+        return selected
+
+    def observed(self, option: str, key: str) -> list[int]:
+        """The leaves of one key of the observation, in obs and then in next_obs."""
+        leaves = sorted(at for at in self.leaves_named(f"obs.{key}") if at < self.n_obs)
+        if not leaves:
+            keys = [dotted(leaf.path[1:]) for leaf in self.leaves[: self.n_obs] if leaf.path[1:]]
+            choices = f"choose from {keys}" if keys else "it is one array, so name no keys"
+            raise SchemaError(
+                f"{option} has {key!r}, which is no key of the observation; {choices}"
+            )
+        return leaves + [at + self.leaves_of("next_obs")[0] for at in leaves]
 
     def convert(self, position: int, value: Any, lead: tuple[int, ...]) -> NDArray[Any]:
         """The core calls this for values that it cannot use as they are."""
@@ -103,6 +143,13 @@ class Schema:
         if len(extras) < len(self.extras):
             name = next(name for name in self.extras if name not in extras)
             raise SchemaError(f"{name!r} is missing; it expects {self.fields[name]}")
+
+
+def _check_reward(space: Any) -> Field:
+    field = Field() if space is None else fields_of(space, ("reward",))
+    if not isinstance(field, Field) or field.dtype != np.float32:
+        raise SchemaError(f"reward must be one float32 array, such as Field(3), not {space!r}")
+    return field
 
 
 def _check_extra_name(name: Any) -> str:

@@ -33,26 +33,31 @@ class Spec:
         if frames is None:
             return
         self.shared_leaves = self.schema.leaves_of("obs") + self.schema.leaves_of("next_obs")
+        if frames.only is not None:
+            chosen = {at for key in frames.only for at in self.schema.observed("only", key)}
+            self.shared_leaves = sorted(chosen)
         wanted = self.capacity + math.ceil(round(self.capacity * frames.spare, 6))
         self.pool_size = whole("the number of frames", max(wanted, 2 * self.stack), 1, 2**32 - 1)
-        for leaf in self.schema.leaves[: self.schema.n_obs]:
+        for leaf in map(self.schema.leaves.__getitem__, self.shared_leaves):
             if frames.stack is not None and leaf.field.shape[:1] != (frames.stack,):
                 raise SchemaError(
                     f"SharedFrames(stack={frames.stack}) needs that many frames on the first axis "
                     f"of {leaf.name!r}, whose shape is {leaf.field.shape}; use stack=None if an "
-                    "observation is one frame"
+                    "observation is one frame, or only=... to leave out keys that are not frames"
                 )
 
     def new_core(self, seed: int, lock_timeout: float) -> _core.Core:
         schema, priority, limit = self.schema, self.options.priority, self.options.limit
-        index = None
+        fields, index = [*(leaf.field for leaf in schema.leaves), PRIORITY], None
         if isinstance(priority, Rank):
-            index = ("heap", priority.alpha, 0.0, priority.rebalance_every or 0)
+            index = ("heap", priority.alpha, 0.0, priority.rebalance_every or 0, priority.stride)
         elif priority is not None:
-            index = ("sum tree", priority.alpha, priority.epsilon, 0)
+            index = ("sum tree", priority.alpha, priority.epsilon, 0, priority.stride)
         return _core.Core(
             capacity=self.capacity,
-            leaves=tuple(map(_describe, [*(leaf.field for leaf in schema.leaves), PRIORITY])),
+            leaves=tuple(
+                _describe(field, at in self.shared_leaves) for at, field in enumerate(fields)
+            ),
             n_obs=schema.n_obs,
             n_action=len(schema.leaves_of("action")),
             convert=schema.convert,
@@ -66,9 +71,15 @@ class Spec:
         )
 
 
-def _describe(field: Field) -> tuple[Any, ...]:
+def _describe(field: Field, in_frames: bool) -> tuple[Any, ...]:
     """The core accepts a value that every element allows, and has Python check any other."""
     if (bounds := bounds_of(field)) is None or 0 in field.shape:
-        return field.dtype, field.shape
+        return field.dtype, field.shape, in_frames
     low, high = (np.array(limit, object) for limit in bounds)
-    return field.dtype, field.shape, min(low.max(), 2**63 - 1), min(high.min(), 2**63 - 1)
+    return (
+        field.dtype,
+        field.shape,
+        in_frames,
+        min(low.max(), 2**63 - 1),
+        min(high.min(), 2**63 - 1),
+    )

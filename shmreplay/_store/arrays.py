@@ -16,7 +16,7 @@ from .._spec.spec import Spec
 Places = dict[str, Any]
 
 _BY_SLOT = {
-    "key": "i8", "episode": "i8", "step": "u4", "prev": "u4", "next": "u4", "priority": "f4",
+    "key": "i8", "episode": "i8", "step": "u4", "prev": "u4", "next": "i4", "priority": "f4",
 }  # fmt: skip
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,6 +48,14 @@ def one_of(name: str, value: Any, choices: dict[Any, T]) -> T:
     if not isinstance(value, (str, type(None))) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return choices[value]
+
+
+def as_names(option: str, names: Iterable[str] | None) -> tuple[str, ...] | None:
+    if isinstance(names, str):
+        return (names,)
+    if names is not None and not isinstance(names, Iterable):
+        raise TypeError(f"{option} must be field names, not {names!r}")
+    return None if names is None else tuple(names)
 
 
 def as_array(value: Any) -> NDArray[Any]:

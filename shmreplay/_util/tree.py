@@ -30,5 +30,16 @@ def walk(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, tree
 
 
+def prune(tree: Tree, keep: Callable[[Any], bool]) -> Tree:
+    """With only some leaves, or `None` without any. A tuple has `None` in a dropped part's place."""
+    if isinstance(tree, Mapping):
+        pruned = {key: prune(branch, keep) for key, branch in tree.items()}
+        return {key: branch for key, branch in pruned.items() if branch is not None} or None
+    if isinstance(tree, tuple):
+        branches = tuple(prune(branch, keep) for branch in tree)
+        return branches if any(branch is not None for branch in branches) else None
+    return tree if keep(tree) else None
+
+
 def dotted(path: Path) -> str:
     return ".".join(map(str, path))

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _core
 from .._spec.convert import convert
+from .._spec.schema import FLAG
 from .._store import Store
 from .._util.checks import as_array, one_of, whole
 from .._util.tree import Tree, map_leaves
-from .writer import FLAG
 
 MAX_ENVS = 2**20
 

@@ -9,14 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _core
-from .._errors import SchemaError
 from .._spec.convert import convert
-from .._spec.field import Field
-from .._spec.schema import Schema
+from .._spec.schema import FLAG
 from .._store import Store
 from .._util.tree import Tree
-
-FLAG = Field((), bool)
+from .bulk import add_episode, extend
 
 
 class StreamPerThread(threading.local):
@@ -24,26 +21,6 @@ class StreamPerThread(threading.local):
 
     def __init__(self, core: _core.Core) -> None:
         self.stream = _core.Stream(core)
-
-
-def extend(
-    stream: _core.Stream,
-    schema: Schema,
-    values: tuple[Any, ...],
-    extras: dict[str, Any],
-    consecutive: bool,
-    priority: ArrayLike | None,
-    timeout: float | None,
-) -> NDArray[np.int64]:
-    try:
-        rows = len(reward := values[3])
-    except TypeError:
-        raise SchemaError(
-            f"'reward' expects shape (N,) in extend, but got {reward!r}; use add for one row"
-        ) from None
-    if extras or not schema.is_plain:
-        values = schema.flatten(values, extras, batched=True)
-    return stream.extend(rows, bool(consecutive), priority, timeout, *values)
 
 
 class Writer:
@@ -86,10 +63,10 @@ class Writer:
     def extend(
         self,
         obs: Any,
-        action: Any,
-        next_obs: Any,
-        reward: Any,
-        terminated: Any,
+        action: Any = None,
+        next_obs: Any = None,
+        reward: Any = None,
+        terminated: Any = None,
         truncated: Any = False,
         *,
         consecutive: bool = False,
@@ -100,6 +77,24 @@ class Writer:
         """As `ReplayBuffer.extend`."""
         values = (obs, action, next_obs, reward, terminated, truncated)
         return extend(self._stream, self._schema, values, extras, consecutive, priority, timeout)
+
+    def add_episode(
+        self,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        terminated: Any,
+        /,
+        *,
+        priority: ArrayLike | None = None,
+        timeout: float | None = None,
+        **extras: Any,
+    ) -> NDArray[np.int64]:
+        """As `ReplayBuffer.add_episode`."""
+        values = (observations, actions, rewards, terminated)
+        keys = add_episode(self._stream, self._schema, values, extras, priority, timeout)
+        self._pending = None
+        return keys
 
     def reset(self, obs: Any) -> None:
         """Start an episode at `obs`, cutting any that is open."""

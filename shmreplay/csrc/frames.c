@@ -15,7 +15,8 @@ static const char *part_of(const Buffer *b, const Column *columns, int64_t row, 
 
 static bool same_frames(const Buffer *b, const Column *columns, int64_t row, int one, int other) {
     for (int leaf = 0; leaf < b->n_obs; leaf++)
-        if (memcmp(part_of(b, columns, row, leaf, one), part_of(b, columns, row, leaf, other),
+        if (b->leaves[leaf].in_frames &&
+            memcmp(part_of(b, columns, row, leaf, one), part_of(b, columns, row, leaf, other),
                    part_size(b, leaf)) != 0)
             return false;
     return true;
@@ -50,8 +51,9 @@ void frames_store(Buffer *b, char *record, const char *before, const Column *col
             ids[i] = b->free_list[--b->state->free_frames];
             CRASH_POINT("frames:taken");
             for (int leaf = 0; leaf < b->n_obs; leaf++)
-                memcpy(frame_at(b, ids[i]) + b->leaves[leaf].packed,
-                       part_of(b, columns, row, leaf, i), part_size(b, leaf));
+                if (b->leaves[leaf].in_frames)
+                    memcpy(frame_at(b, ids[i]) + b->leaves[leaf].packed,
+                           part_of(b, columns, row, leaf, i), part_size(b, leaf));
         }
         b->frame_refs[ids[i]]++;
         CRASH_POINT("frames:counted");

@@ -37,11 +37,11 @@ def prefetch(
     A background thread keeps up to `depth` batches ready, so each reflects the buffer of up to that
     many steps ago. For a GPU it gathers into pinned memory, and copies on a stream of its own. No
     batch is ever overwritten. The errors of `sample` are raised in the loop, and leaving the loop
-    stops the thread; if the generator has a name, call its `close()`. `buffer` is a `ReplayBuffer`
-    or a `ShardedBuffer`.
+    stops the thread; if the generator has a name, call its `close()`. `buffer` is a `ReplayBuffer`,
+    a `Mix` or a `ShardedBuffer`.
     """
     if not hasattr(buffer, "sample"):
-        raise TypeError(f"buffer must be a ReplayBuffer or a ShardedBuffer, not {buffer!r}")
+        raise TypeError(f"buffer must be a ReplayBuffer, a Mix or a ShardedBuffer, not {buffer!r}")
     if "out" in sample_options or not sample_options.get("copy", True):
         raise ValueError("prefetch gives batches that are their own; leave out out= and copy=")
     return _Prefetcher(

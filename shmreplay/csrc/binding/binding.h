@@ -16,7 +16,6 @@
 #include "ops/write.h"
 
 #define MAX_DIMS 16
-#define MAX_OUTPUTS (4 * MAX_LEAVES)
 #define MAX_SPARES 16
 #define ONE_ROW (-1) /* as a count of rows: values have no leading axis */
 

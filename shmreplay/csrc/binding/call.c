@@ -111,6 +111,9 @@ static void raise_status(const HostCall *host, Status status) {
                     "out the oldest keys",
                     detail);
         break;
+    case SHORT_WINDOW:
+        raise_error("NotEnoughData", "the window at key %lld needs %U", detail, host->needs);
+        break;
     case FULL:
         raise_error("BufferFull", "the buffer has no room for this call's rows, and stored none; "
                                   "clear() it, or create it with on_full=\"overwrite\"");

@@ -23,20 +23,22 @@ static void core_free(Core *self) {
     Py_DECREF(type);
 }
 
-/* (dtype, shape) or (dtype, shape, low, high) */
+/* (dtype, shape, in_frames), perhaps followed by (low, high) */
 static bool parse_leaf(PyObject *entry, LeafType *type, Leaf *leaf) {
     PyObject *shape;
-    if (!PyArg_ParseTuple(entry, "O&O|LL", PyArray_DescrConverter, &type->dtype, &shape, &type->low,
-                          &type->high))
+    int in_frames;
+    if (!PyArg_ParseTuple(entry, "O&Op|LL", PyArray_DescrConverter, &type->dtype, &shape,
+                          &in_frames, &type->low, &type->high))
         return false;
-    type->bounded = PyTuple_Size(entry) > 2;
+    type->bounded = PyTuple_Size(entry) > 3;
+    leaf->in_frames = in_frames;
     if ((type->ndim = PyArray_IntpFromSequence(shape, type->shape, MAX_DIMS)) < 0) return false;
     leaf->alignment = (size_t)PyDataType_ELSIZE(type->dtype);
     leaf->size = leaf->alignment * (size_t)PyArray_MultiplyList(type->shape, type->ndim);
     return true;
 }
 
-/* None, or (kind, alpha, epsilon, rebalance_every) */
+/* None, or (kind, alpha, epsilon, rebalance_every, stride) */
 static bool parse_priority(PyObject *entry, Buffer *b) {
     static const struct {
         const char *name;
@@ -45,8 +47,8 @@ static bool parse_priority(PyObject *entry, Buffer *b) {
     const char *kind;
     IndexOptions options;
     if (entry == Py_None) return true;
-    if (!PyArg_ParseTuple(entry, "sddL", &kind, &options.alpha, &options.epsilon,
-                          &options.rebalance_every))
+    if (!PyArg_ParseTuple(entry, "sddLI", &kind, &options.alpha, &options.epsilon,
+                          &options.rebalance_every, &b->priority_stride))
         return false;
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
         if (strcmp(kind, kinds[i].name) == 0)
@@ -97,7 +99,7 @@ static PyObject *core_layout(Core *self, PyObject *Py_UNUSED(ignored)) {
     const Regions *at = &b->regions;
     PyObject *leaves = PyList_New(b->n_leaves);
     for (int i = 0; leaves && i < b->n_leaves; i++) {
-        bool in_frames = b->pool_size && is_observation(b, i);
+        bool in_frames = b->leaves[i].in_frames;
         size_t offset =
             in_frames ? at->frames + b->leaves[i].packed : at->records + b->leaves[i].offset;
         PyList_SetItem(leaves, i,

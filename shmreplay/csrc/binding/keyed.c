@@ -80,7 +80,9 @@ PyObject *core_priorities(Core *self, PyObject *object) {
     float *priorities = PyArray_DATA((PyArrayObject *)result);
     for (int64_t i = 0; i < keys.count; pulse(b, i++)) {
         int64_t key = keys.data[i];
-        priorities[i] = b->index && is_live(&ring, key) ? b->priorities[slot_of(&ring, key)] : NAN;
+        priorities[i] = is_live(&ring, key) && has_priority(b, link_of(b, &ring, key))
+                            ? b->priorities[slot_of(&ring, key)]
+                            : NAN;
     }
     finish_locked(&host);
     return result;

@@ -18,7 +18,8 @@ static bool parse_choice(PyObject *value, const char *const *names, int *choice)
 
 CHOICE_PARSER(Method, METHODS)
 CHOICE_PARSER(Unit, UNITS)
-CHOICE_PARSER(Padding, PADDINGS)
+CHOICE_PARSER(Pad, PADS)
+CHOICE_PARSER(Future, FUTURES)
 
 static bool parse_bool(PyObject *value, bool *to) {
     *to = value == Py_True;
@@ -42,12 +43,16 @@ static bool parse_query(PyObject *options, Query *q) {
            PyErr_Format(PyExc_TypeError, "the core lacks one of the options in %R", options);
 }
 
-/* An entry is (name, source, leaf). Outputs of one track are copied together if they adjoin. */
+/* An entry is (name, source, leaf, frames, of_future). */
 static bool parse_output(Plan *self, int i, PyObject *entry) {
     Output *output = &self->outputs[i];
     PyObject *name;
     const char *wanted;
-    if (!PyArg_ParseTuple(entry, "Usi", &name, &wanted, &output->leaf)) return false;
+    int of_future;
+    if (!PyArg_ParseTuple(entry, "UsiLp", &name, &wanted, &output->leaf, &output->frames,
+                          &of_future))
+        return false;
+    output->of_future = of_future;
     PyTuple_SetItem(self->names, i, Py_NewRef(name));
     for (output->source = sources; output->source->name; output->source++) {
         if (strcmp(output->source->name, wanted) != 0) continue;

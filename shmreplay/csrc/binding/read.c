@@ -8,7 +8,7 @@
 
 typedef struct {
     int type, ndim;
-    npy_intp shape[MAX_KEY_DIMS + 1 + MAX_DIMS];
+    npy_intp shape[MAX_KEY_DIMS + 2 + MAX_DIMS];
     size_t size;
 } Form;
 
@@ -52,8 +52,9 @@ static Form form_of(const Core *core, const Plan *plan, const Form *items, int i
     const LeafType *leaf = &core->types[output->leaf];
     PyArray_Descr *dtype = plan->dtypes[i] ? plan->dtypes[i] : leaf->dtype;
     Form form = *items;
-    if (has_axis(&plan->query, output->source->extent))
-        form.shape[form.ndim++] = values_an_item(&plan->query, output->source->extent);
+    if (plan->query.window && output->source->extent == EACH_STEP)
+        form.shape[form.ndim++] = steps_shown(&plan->query);
+    if (output->frames) form.shape[form.ndim++] = output->frames;
     for (int axis = 0; !plan->dtypes[i] && axis < leaf->ndim; axis++)
         form.shape[form.ndim++] = leaf->shape[axis];
     form.type = dtype->type_num;
@@ -86,7 +87,7 @@ static PyObject *given_array(PyObject *out, int i, const Form *form, PyObject *n
 }
 
 static bool size_is_possible(const Core *core, const Plan *plan, Read *r, const Form *items) {
-    double size = (double)(r->count * (3 + 2 * path_width(r->query))) * sizeof(int64_t);
+    double size = (double)working_size(r);
     for (int i = 0; i < r->n_outputs; i++) size += (double)form_of(core, plan, items, i).size;
     if (size > 1e8 && size > (double)os_physical_memory()) {
         PyErr_Format(PyExc_MemoryError,
@@ -128,9 +129,10 @@ static bool parse_items(PyObject *object, Read *r, Form *items) {
     } else if ((items->ndim = PyArray_IntpFromSequence(object, items->shape, MAX_KEY_DIMS)) < 0) {
         return false;
     }
-    double count = 1;
+    const Query *q = r->query;
+    double count = 1, cells = (double)(path_width(q) + (steps_shown(q) - 1) * q->history);
     for (int i = 0; i < items->ndim && i < MAX_KEY_DIMS; i++) count *= (double)items->shape[i];
-    if (items->ndim > MAX_KEY_DIMS || count * (double)path_width(r->query) > (double)MAX_CELLS) {
+    if (items->ndim > MAX_KEY_DIMS || count * cells > (double)MAX_CELLS) {
         PyErr_Format(PyExc_ValueError,
                      "a batch may have at most %d leading axes and touch at most "
                      "%lld steps; ask for fewer",

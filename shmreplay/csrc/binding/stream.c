@@ -19,9 +19,14 @@ typedef struct {
 /* Leave the lanes from `first` on with no episode and no observation. */
 static void abandon(Stream *self, size_t first) {
     for (size_t i = first; i < (size_t)self->n_lanes; i++) {
-        self->lanes[i].key = NO_KEY;
+        self->lanes[i].episode = NO_KEY;
         self->idle[i] = true;
     }
+}
+
+static void start_new_streams(Stream *self) {
+    self->forks = os_forks;
+    for (int64_t i = 0; i < self->n_lanes; i++) self->lanes[i] = (Lane){NO_KEY, NO_KEY, 0};
 }
 
 static PyObject *stream_cut(Stream *self, PyObject *args) {
@@ -53,34 +58,34 @@ static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     Stream *self = (Stream *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     const Buffer *b = &core->buffer;
-    size_t n_lanes = lanes ? lanes : 1, stack = (size_t)b->stack;
+    size_t n_lanes = lanes ? lanes : 1, obs_size = 0;
+    for (int i = 0; i < b->n_obs; i++) obs_size += b->leaves[i].size;
     self->core = (Core *)Py_NewRef((PyObject *)core);
     self->n_lanes = (int64_t)n_lanes;
     self->rows = lanes ? self->n_lanes : ONE_ROW;
     self->limited = limited;
     self->overwrite = overwrite;
-    self->forks = os_forks;
     self->lanes = PyMem_Calloc(n_lanes, sizeof(Lane));
     self->idle = PyMem_Calloc(n_lanes, sizeof(bool));
     self->last_obs = PyMem_Calloc((size_t)b->n_obs, sizeof(Column));
-    self->last_bytes = PyMem_Calloc(n_lanes, stack * b->frame_size);
+    self->last_bytes = PyMem_Calloc(n_lanes, obs_size);
     if (!self->lanes || !self->idle || !self->last_obs || !self->last_bytes) {
         Py_DECREF(self);
         return PyErr_NoMemory();
     }
-    for (int i = 0; i < b->n_obs; i++)
-        self->last_obs[i] =
-            (Column){self->last_bytes + n_lanes * stack * b->leaves[i].packed, b->leaves[i].size};
+    char *bytes = self->last_bytes;
+    for (int i = 0; i < b->n_obs; bytes += n_lanes * b->leaves[i++].size)
+        self->last_obs[i] = (Column){bytes, b->leaves[i].size};
+    start_new_streams(self);
     abandon(self, 0);
     return (PyObject *)self;
 }
 
 /* Reserve the stream for one call, which must clear `busy` when it is done. */
 static bool claim(Stream *self) {
-    if (self->forks != os_forks) { /* the episodes, and any call in flight, are the parent's */
-        self->forks = os_forks;
+    if (self->forks != os_forks) { /* the streams, and any call in flight, are the parent's */
         self->busy = false;
-        for (int64_t i = 0; i < self->n_lanes; i++) self->lanes[i].key = NO_KEY;
+        start_new_streams(self);
     }
     if (!self->busy) return self->busy = true;
     PyErr_SetString(PyExc_RuntimeError, "this writer is in use by another call; give each thread "
@@ -98,7 +103,7 @@ static void remember_obs(Stream *self, int64_t lane, const Column *obs, int64_t 
 static void advance(Stream *self, int64_t lane, const Write *w, int64_t row) {
     const Buffer *b = &self->core->buffer;
     bool ended = *cell(w->columns[b->terminated], row) || *cell(w->columns[b->truncated], row);
-    if (w->keys[row] == NO_KEY) self->lanes[lane].key = NO_KEY;
+    if (w->keys[row] == NO_KEY) self->lanes[lane].episode = NO_KEY;
     if (ended || w->joining == PARALLEL) self->idle[lane] = ended;
     remember_obs(self, lane, w->columns + b->first_next_obs, row);
 }
@@ -131,8 +136,17 @@ static bool store(Stream *self, Write *w, Input *input, int64_t rows, PyObject *
     return stored;
 }
 
+static bool warn_of_frames(void) {
+    return PyErr_WarnEx(PyExc_UserWarning,
+                        "the shared frames have run out, so the oldest rows now leave before the "
+                        "buffer is full; raise SharedFrames(spare=...), or name in only=... the "
+                        "keys of an observation that really repeat",
+                        2) == 0;
+}
+
 /* `args` is priority, timeout and a value for each leaf. Returns a key, or an array of them. */
-static PyObject *write_values(Stream *self, Joining joining, int64_t rows, PyObject *const *args) {
+static PyObject *write_values(Stream *self, Joining joining, bool fresh, int64_t rows,
+                              PyObject *const *args) {
     int64_t key;
     PyObject *keys = NULL;
     if (rows != ONE_ROW && !(keys = PyArray_SimpleNew(1, &(npy_intp){rows}, NPY_INT64)))
@@ -146,6 +160,7 @@ static PyObject *write_values(Stream *self, Joining joining, int64_t rows, PyObj
         .limited = self->limited,
         .overwrite = self->overwrite,
         .joining = joining,
+        .fresh = fresh,
         .lanes = self->lanes,
         .last_obs = self->last_obs,
         .keys = keys ? PyArray_DATA((PyArrayObject *)keys) : &key,
@@ -159,6 +174,7 @@ static PyObject *write_values(Stream *self, Joining joining, int64_t rows, PyObj
         self->busy = false;
     }
     input_release(&input);
+    if (stored && w.frames_ran_out) stored = warn_of_frames();
     if (stored) return keys ? keys : PyLong_FromLongLong(key);
     Py_XDECREF(keys);
     return NULL;
@@ -166,23 +182,23 @@ static PyObject *write_values(Stream *self, Joining joining, int64_t rows, PyObj
 
 static PyObject *stream_add(Stream *self, PyObject *const *args, Py_ssize_t count) {
     return has_arguments(count, 2 + self->core->buffer.n_leaves)
-               ? write_values(self, CONSECUTIVE, ONE_ROW, args)
+               ? write_values(self, CONSECUTIVE, false, ONE_ROW, args)
                : NULL;
 }
 
 static PyObject *stream_extend(Stream *self, PyObject *const *args, Py_ssize_t count) {
-    if (!has_arguments(count, 4 + self->core->buffer.n_leaves)) return NULL;
+    if (!has_arguments(count, 5 + self->core->buffer.n_leaves)) return NULL;
     size_t rows = PyLong_AsSize_t(args[0]);
     if (PyErr_Occurred()) return NULL;
-    return write_values(self, args[1] == Py_True ? CONSECUTIVE : UNRELATED, (int64_t)rows,
-                        args + 2);
+    Joining joining = args[1] == Py_True ? CONSECUTIVE : UNRELATED;
+    return write_values(self, joining, args[2] == Py_True, (int64_t)rows, args + 3);
 }
 
 /* An idle lane of a vector stream stores nothing, and takes next_obs as its first observation. */
 static PyObject *stream_step(Stream *self, PyObject *const *args, Py_ssize_t count) {
     if (!has_arguments(count, 2 + self->core->buffer.n_leaves)) return NULL;
     if (self->rows != ONE_ROW || !self->idle[0])
-        return write_values(self, PARALLEL, self->rows, args);
+        return write_values(self, PARALLEL, false, self->rows, args);
     PyErr_SetString(PyExc_ValueError, "call writer.reset(obs) before step: at first, after an "
                                       "episode ends, and after an error");
     return NULL;
@@ -193,7 +209,7 @@ static bool reset_lanes(Stream *self, Input *input, PyObject *obs, PyArrayObject
         if (!input_take(input, self->core, i, PyTuple_GetItem(obs, i), self->rows)) return false;
     for (int64_t i = 0; i < self->n_lanes; i++) {
         if (mask && !(i < PyArray_SIZE(mask) && PyArray_BYTES(mask)[i])) continue;
-        self->lanes[i].key = NO_KEY;
+        self->lanes[i].episode = NO_KEY;
         self->idle[i] = false;
         remember_obs(self, i, input->columns, i);
     }

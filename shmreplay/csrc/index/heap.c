@@ -134,23 +134,23 @@ static bool sort_is_due(const Buffer *b) {
     return changes && changes >= (h->rebalance_every ? h->rebalance_every : h->counts->size / 10);
 }
 
-static void rebuild(Buffer *b, const Ring *ring) {
+static void rebuild(Buffer *b) {
     Heap *h = heap_of(b);
-    h->counts->size = ring_size(ring);
-    for (int64_t i = 0; i < ring_size(ring); pulse(b, i++)) {
-        int64_t slot = slot_of(ring, ring->tail + i);
-        h->entries[i] = (HeapEntry){b->priorities[slot], (uint32_t)slot};
+    h->counts->size = 0;
+    for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++)) {
+        if (is_prioritized(b, slot))
+            h->entries[h->counts->size++] = (HeapEntry){b->priorities[slot], (uint32_t)slot};
     }
     sort(b);
 }
 
-static const char *check(const Buffer *b, const Ring *ring) {
+static const char *check(const Buffer *b) {
     Heap *h = heap_of(b);
-    if (h->counts->size != ring_size(ring)) return "the heap's size is not the buffer's";
-    for (int64_t i = 0; i < ring_size(ring); i++) {
+    if (h->counts->size != b->state->prioritized) return "the heap's size is not the buffer's";
+    for (int64_t i = 0; i < h->counts->size; i++) {
         HeapEntry entry = h->entries[i];
-        if (entry.slot >= b->capacity || !is_live(ring, key_at(ring, entry.slot)))
-            return "the heap holds a slot with no live row";
+        if (entry.slot >= b->capacity || !is_prioritized(b, entry.slot))
+            return "the heap holds a slot with no priority";
         if (h->positions[entry.slot] != i) return "a row's position in the heap is wrong";
         if (entry.priority != b->priorities[entry.slot]) return "the heap holds an old priority";
         if (i && h->entries[(i - 1) / 2].priority < entry.priority)

@@ -18,8 +18,8 @@ typedef struct Index {
     void (*insert)(Buffer *b, int64_t slot, float priority);
     void (*remove)(Buffer *b, int64_t slot);
     void (*change)(Buffer *b, const int64_t *slots, const float *priorities, int count);
-    void (*rebuild)(Buffer *b, const Ring *ring);
-    const char *(*check)(const Buffer *b, const Ring *ring);
+    void (*rebuild)(Buffer *b);
+    const char *(*check)(const Buffer *b);
 
     /* A kind whose masses drift has these two, and the others NULL. `rebalance` is slow. */
     bool (*rebalance_is_due)(const Buffer *b);
@@ -31,6 +31,11 @@ typedef struct Index {
     /* Find the slot at each point of [0, total mass), and replace the point by its mass. */
     void (*locate)(const Buffer *b, double *points, int64_t *slots, int64_t count);
 } Index;
+
+/* Whether a slot belongs in the index. */
+static inline bool is_prioritized(const Buffer *b, int64_t slot) {
+    return b->links[slot].key != NO_KEY && has_priority(b, &b->links[slot]);
+}
 
 #define MAX_CHANGES 256 /* in one call to `change` */
 

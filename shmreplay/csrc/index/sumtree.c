@@ -68,10 +68,10 @@ static void remove_slot(Buffer *b, int64_t slot) {
     recompute_ancestors(tree_of(b), &slot, 1);
 }
 
-static void rebuild(Buffer *b, const Ring *ring) {
+static void rebuild(Buffer *b) {
     Tree *t = tree_of(b);
     for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++)) {
-        if (is_live(ring, key_at(ring, slot))) t->sums[0][slot] = mass_of(t, b->priorities[slot]);
+        if (is_prioritized(b, slot)) t->sums[0][slot] = mass_of(t, b->priorities[slot]);
         else t->sums[0][slot] = b->priorities[slot] = 0;
     }
     CRASH_POINT("tree:rebuilding");
@@ -79,10 +79,10 @@ static void rebuild(Buffer *b, const Ring *ring) {
         for (int64_t node = 0; node < t->nodes[level]; pulse(b, node++)) recompute(t, level, node);
 }
 
-static const char *check(const Buffer *b, const Ring *ring) {
+static const char *check(const Buffer *b) {
     const Tree *t = tree_of(b);
     for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++)) {
-        bool live = is_live(ring, key_at(ring, slot));
+        bool live = is_prioritized(b, slot);
         if (t->sums[0][slot] != (live ? mass_of(t, b->priorities[slot]) : 0))
             return "a row's mass does not match its priority";
         if (!live && b->priorities[slot] != 0) return "an empty slot has a priority";

@@ -1,163 +1,148 @@
 /* Choosing where a sample's items start. All under the lock, and nothing shared is changed
  * except by rebalancing the index.
  *
- * Every method proposes rows from a simple distribution and rejects those that do not suit. When
- * rejection has cost as much as a scan would, the rest are drawn exactly from one scan. */
+ * Every method proposes candidates from a simple distribution and rejects those that do not suit.
+ * When rejection has cost as much as a scan would, the rest are drawn exactly from one scan. */
 #include <math.h>
 
 #include "index/index.h"
 #include "ops/bootstrap.h"
-#include "ops/read.h"
+#include "ops/starts.h"
+
+#define QUEUE 32 /* proposals that are made together, so that their cache misses overlap */
 
 typedef struct {
     const Buffer *b;
     Read *r;
     const Index *index; /* NULL if every row is as likely as any other */
+    bool by_priority;
+    int64_t floor;      /* the least key that may be a start */
+    int64_t candidates; /* rows from there on, or episodes */
     uint64_t random;
     uint64_t member_salt;
     int64_t tries_left;
+
+    int queued;
+    int64_t queue[QUEUE];
+    double queued_masses[QUEUE];
 } Draw;
 
-/* Which rows may start an item */
-
-static bool history_is_stored(const Buffer *b, const Ring *ring, int64_t key, int64_t steps) {
-    for (; steps && link_of(b, ring, key)->prev; pulse(b, steps--)) {
-        if (link_of(b, ring, key)->episode >= ring->tail) return true;
-        if ((key = key_before(b, ring, key)) == NO_KEY) return false;
-    }
-    return true;
+/* An episode is proposed as its newest row, and only at the end moved to a start within it. */
+static int64_t candidate(const Draw *d, int64_t number) {
+    if (d->r->query->by == BY_STEP) return d->floor + number;
+    return newest_key(d->b, nth_episode(d->b, number));
 }
 
-static bool span_is_stored(const Buffer *b, const Ring *ring, int64_t key, int64_t steps) {
-    for (; steps > 1 && key != NO_KEY; pulse(b, steps--)) key = key_after(b, ring, key);
-    return key != NO_KEY;
+static int64_t any_candidate(Draw *d) {
+    return candidate(d, random_below(&d->random, d->candidates));
 }
 
 /* The steps that may start a window in the episode ending at `key` are stride * (first + i). */
-static int64_t count_episode_starts(const Buffer *b, const Read *r, int64_t key, int64_t *first) {
-    const Query *q = r->query;
-    const Link *last = link_of(b, &r->ring, key);
-    int64_t earliest = 0, latest = last->step;
-    if (last->episode < r->ring.tail)
-        for (earliest = latest; (key = key_before(b, &r->ring, key)) != NO_KEY;)
-            pulse(b, earliest--);
-    if (q->padding == PAD_NEVER) latest -= q->span - 1;
+static int64_t count_episode_starts(const Draw *d, int64_t key, int64_t *first) {
+    const Query *q = d->r->query;
+    const Episode *episode = episode_with(d->b, d->r, key);
+    int64_t earliest = episodes_first_step_from(d->b, &d->r->ring, episode, d->floor);
+    int64_t readable = first_readable_step(d->b, d->r, episode);
+    int64_t latest = newest_step(d->b, episode) - (q->pad == PAD_NEVER ? q->span - 1 : 0);
+    if (earliest < readable) earliest = readable;
     *first = (earliest + q->stride - 1) / q->stride;
     return latest < earliest ? 0 : latest / q->stride + 1 - *first;
 }
 
-static bool any_row_can_start(const Query *q) {
-    return q->by == BY_STEP && q->stride == 1 && !q->stacked && q->padding != PAD_NEVER;
+static bool every_candidate_suits(const Draw *d) {
+    const Query *q = d->r->query;
+    bool may_lack_priority = d->by_priority && !d->index && d->b->priority_stride > 1;
+    return q->by == BY_STEP && q->stride == 1 && !q->history && q->pad != PAD_NEVER &&
+           !may_lack_priority;
 }
 
-static bool must_fit(const Query *q) { return q->by == BY_STEP && q->padding == PAD_NEVER; }
-
-bool is_readable(const Buffer *b, const Read *r, int64_t key) {
-    return is_live(&r->ring, key) &&
-           (!r->query->stacked || history_is_stored(b, &r->ring, key, r->query->behind));
-}
-
-/* An episode is drawn through its last row, of which it has exactly one. */
-static bool can_start(const Buffer *b, const Read *r, int64_t key) {
-    const Query *q = r->query;
-    const Ring *ring = &r->ring;
-    if (any_row_can_start(q)) return true;
-    const Link *link = link_of(b, ring, key);
+static bool suits(const Draw *d, int64_t key) {
+    const Read *r = d->r;
     int64_t first;
-    if (q->by == BY_EPISODE) return !link->next && count_episode_starts(b, r, key, &first) > 0;
-    if (q->by == BY_COMPLETE_EPISODE) return !link->next && completes_episode(b, ring, key);
-    if (link->step % q->stride) return false;
-    if (q->stacked) return history_is_stored(b, ring, key, q->behind);
-    return !must_fit(q) || span_is_stored(b, ring, key, q->span);
+    if (every_candidate_suits(d)) return true;
+    if (r->query->by == BY_EPISODE)
+        return key >= d->floor && count_episode_starts(d, key, &first) > 0;
+    if (r->query->by == BY_COMPLETE_EPISODE) return completes_episode(d->b, &r->ring, key);
+    const Link *link = link_of(d->b, &r->ring, key);
+    return link->step % (uint32_t)r->query->stride == 0 &&
+           (!d->by_priority || has_priority(d->b, link)) && is_readable(d->b, r, key) &&
+           span_fits(d->b, r, key);
 }
 
-static int64_t start_within_episode(Draw *d, int64_t key) {
-    const Link *last = link_of(d->b, &d->r->ring, key);
-    if (d->r->query->by == BY_COMPLETE_EPISODE) return last->episode;
-    int64_t first, starts = count_episode_starts(d->b, d->r, key, &first);
-    int64_t step = (first + random_below(&d->random, starts)) * d->r->query->stride;
-    for (int64_t back = last->step - step; back > 0; pulse(d->b, back--))
-        key = key_before(d->b, &d->r->ring, key);
-    return key;
+static void move_into_episodes(Draw *d) {
+    Read *r = d->r;
+    int64_t *steps = r->scratch, first;
+    for (int64_t i = 0; i < r->count; pulse(d->b, i++)) {
+        steps[i] = 0;
+        if (r->query->by == BY_COMPLETE_EPISODE) continue;
+        int64_t starts = count_episode_starts(d, r->starts[i], &first);
+        steps[i] = (first + random_below(&d->random, starts)) * r->query->stride;
+    }
+    episodes_seek(d->b, &r->ring, r->starts, steps, r->count);
 }
 
-/* Drawing */
-
-/* A walk over the rows that can start an item, in one pass however long the windows are. */
+/* A walk over the candidates that suit. */
 typedef struct {
-    int64_t unseen; /* the next key in order */
-    int64_t key;
+    int64_t seen, key;
     double chance; /* the key's probability, up to a constant */
 } Scan;
 
-static Scan new_scan(const Draw *d) { return (Scan){d->r->ring.tail, NO_KEY, 0}; }
-
-/* Windows that must fit start from `span` steps before an episode's end, back to its start. */
-static int64_t next_fitting_key(const Draw *d, Scan *scan) {
-    const Ring *ring = &d->r->ring;
-    int64_t key = scan->key == NO_KEY ? NO_KEY : key_before(d->b, ring, scan->key);
-    while (key == NO_KEY && scan->unseen < ring->head) {
-        if (link_of(d->b, ring, key = scan->unseen++)->next) key = NO_KEY;
-        for (int64_t steps = d->r->query->span; steps > 1 && key != NO_KEY; pulse(d->b, steps--))
-            key = key_before(d->b, ring, key);
-        heartbeat(d->b);
-    }
-    return key;
-}
-
 static bool scan_next(const Draw *d, Scan *scan) {
-    const Read *r = d->r;
     for (scan->chance = 0; !scan->chance; heartbeat(d->b)) {
-        bool fitting = must_fit(r->query);
-        int64_t key = scan->key = fitting ? next_fitting_key(d, scan) : scan->unseen++;
-        if (!is_live(&r->ring, key)) return false;
-        if (fitting ? link_of(d->b, &r->ring, key)->step % r->query->stride
-                    : !can_start(d->b, r, key))
-            continue;
-        if (r->query->method == BOOTSTRAP) scan->chance = copies_of(d->member_salt, key);
-        else scan->chance = d->index ? d->index->mass(d->b, slot_of(&r->ring, key)) : 1;
+        if (scan->seen == d->candidates) return false;
+        int64_t key = scan->key = candidate(d, scan->seen++);
+        if (!suits(d, key)) continue;
+        if (d->r->query->method == BOOTSTRAP) scan->chance = copies_of(d->member_salt, key);
+        else if (!d->index) scan->chance = 1;
+        else if (has_priority(d->b, link_of(d->b, &d->r->ring, key)))
+            scan->chance = d->index->mass(d->b, slot_of(&d->r->ring, key));
     }
     return true;
 }
 
-static int64_t any_key(Draw *d) {
-    return d->r->ring.tail + random_below(&d->random, ring_size(&d->r->ring));
+/* Always from the whole distribution: a redraw within a stratum would falsify the weights. */
+static void refill_queue(Draw *d) {
+    const Read *r = d->r;
+    if (d->index) {
+        for (int i = 0; i < QUEUE; i++)
+            d->queued_masses[i] = random_fraction(&d->random) * r->total_mass;
+        d->index->locate(d->b, d->queued_masses, d->queue, QUEUE);
+    }
+    for (int i = 0; i < QUEUE; i++) {
+        int64_t key = d->index ? key_at(&r->ring, d->queue[i]) : any_candidate(d);
+        d->queue[d->queued] = key;
+        d->queued += r->query->method != BOOTSTRAP ||
+                     holds_more_than(d->member_salt, key, random_bits(&d->random) % MAX_COPIES);
+    }
+    for (int i = 0; i < d->queued && !every_candidate_suits(d); i++)
+        __builtin_prefetch(link_of(d->b, &r->ring, d->queue[i]));
+    d->tries_left -= QUEUE;
+    heartbeat(d->b);
 }
 
-/* Always from the whole distribution: a redraw within a stratum would falsify the weights. */
 static bool draw_by_rejection(Draw *d, int64_t item) {
-    Read *r = d->r;
-    while (d->tries_left-- > 0) {
-        int64_t key;
-        if (d->index) {
-            r->masses[item] = random_fraction(&d->random) * r->total_mass;
-            d->index->locate(d->b, &r->masses[item], &key, 1);
-            key = key_at(&r->ring, key);
-        } else {
-            key = any_key(d);
+    for (;;) {
+        while (d->queued) {
+            if (!suits(d, d->queue[--d->queued])) continue;
+            d->r->starts[item] = d->queue[d->queued];
+            if (d->index) d->r->masses[item] = d->queued_masses[d->queued];
+            return true;
         }
-        pulse(d->b, d->tries_left);
-        if (r->query->method == BOOTSTRAP &&
-            !holds_more_than(d->member_salt, key, random_bits(&d->random) % MAX_COPIES))
-            continue;
-        heartbeat(d->b);
-        if (!can_start(d->b, r, key)) continue;
-        r->starts[item] = key;
-        return true;
+        if (d->tries_left <= 0) return false;
+        refill_queue(d);
     }
-    return false;
 }
 
 /* Give a start to each item of [first, end) that has none. */
 static bool draw_by_scan(Draw *d, int64_t first, int64_t end) {
     Read *r = d->r;
     double total = 0;
-    for (Scan scan = new_scan(d); scan_next(d, &scan);) total += scan.chance;
+    for (Scan scan = {0}; scan_next(d, &scan);) total += scan.chance;
     if (!total) return false;
     int64_t count = 0;
     for (int64_t item = first; item < end; pulse(d->b, item++)) count += r->starts[item] == NO_KEY;
 
-    Scan scan = new_scan(d);
+    Scan scan = {0};
     double reached = 0, above = 1;
     for (int64_t item = first; item < end; pulse(d->b, item++)) {
         if (r->starts[item] != NO_KEY) continue;
@@ -188,10 +173,9 @@ static void shuffle(Draw *d, int64_t first, int64_t end) {
 static bool complete(Call *call, Draw *d, int64_t first, int64_t end) {
     Read *r = d->r;
     bool scan = false;
-    int64_t links_a_try = must_fit(r->query) ? r->query->span : 1;
-    d->tries_left = 16 * (end - first) + ring_size(&r->ring) / 2 / links_a_try;
+    d->tries_left = 16 * (end - first) + d->candidates / 2;
     for (int64_t item = first; item < end; pulse(d->b, item++)) {
-        if (r->starts[item] != NO_KEY && can_start(d->b, r, r->starts[item])) continue;
+        if (r->starts[item] != NO_KEY && suits(d, r->starts[item])) continue;
         r->starts[item] = NO_KEY;
         scan |= !draw_by_rejection(d, item);
     }
@@ -204,14 +188,14 @@ static bool complete(Call *call, Draw *d, int64_t first, int64_t end) {
 
 static void propose_stratified(Draw *d) {
     Read *r = d->r;
-    int64_t size = ring_size(&r->ring);
+    int64_t size = d->candidates;
     double stratum = (d->index ? r->total_mass : (double)size) / (double)r->count;
     for (int64_t i = 0; i < r->count; pulse(d->b, i++))
         r->masses[i] = ((double)i + random_fraction(&d->random)) * stratum;
     if (d->index) d->index->locate(d->b, r->masses, r->starts, r->count);
     for (int64_t i = 0; i < r->count; pulse(d->b, i++)) {
         if (d->index) r->starts[i] = key_at(&r->ring, r->starts[i]);
-        else r->starts[i] = r->ring.tail + (r->masses[i] < size ? (int64_t)r->masses[i] : size - 1);
+        else r->starts[i] = d->floor + (r->masses[i] < size ? (int64_t)r->masses[i] : size - 1);
     }
     shuffle(d, 0, r->count);
 }
@@ -243,13 +227,13 @@ static bool draw_distinct(Draw *d) {
     Read *r = d->r;
     size_t set_size = new_set(d->b, r);
     int64_t found = 0, suitable = 0;
-    d->tries_left = 2 * r->count + ring_size(&r->ring) / 2;
+    d->tries_left = 2 * r->count + d->candidates / 2;
     while (found < r->count && draw_by_rejection(d, found))
         found += remember(r->scratch, set_size, r->starts[found]);
     if (found == r->count) return true;
 
     /* Nearly every row is wanted. Start again with a reservoir. */
-    for (Scan scan = new_scan(d); scan_next(d, &scan); suitable++) {
+    for (Scan scan = {0}; scan_next(d, &scan); suitable++) {
         int64_t place = suitable < r->count ? suitable : random_below(&d->random, suitable + 1);
         if (place < r->count) r->starts[place] = scan.key;
     }
@@ -263,6 +247,7 @@ static bool draw_bootstrap(Call *call, Draw *d) {
     int64_t share = r->count / r->members;
     for (int64_t i = 0; i < r->count; pulse(d->b, i++)) r->starts[i] = NO_KEY;
     for (int64_t member = 0; member < r->members; member++) {
+        d->queued = 0;
         d->member_salt = salt_of_member(d->b->salt, member);
         if (!complete(call, d, member * share, (member + 1) * share)) return false;
     }
@@ -276,34 +261,32 @@ static void use_priorities(Call *call, Draw *d) {
         b->index->rebalance(b);
     }
     /* If every mass is zero, the draw is uniform: the limit as epsilon goes to zero. */
+    d->by_priority = true;
     d->r->total_mass = b->index->total_mass(b);
     if (d->r->total_mass > 0) d->index = b->index;
 }
 
 bool draw_starts(Call *call, Read *r) {
     Buffer *b = call->buffer;
-    if (b->random_forks != os_forks) {
-        b->random_forks = os_forks;
-        b->random = os_entropy();
-    }
-    Draw d = {.b = b, .r = r, .random = random_bits(&b->random)};
+    const Query *q = r->query;
+    Draw d = {.b = b, .r = r, .random = next_seed(b)};
+    d.floor = q->newest < ring_size(&r->ring) ? r->ring.head - q->newest : r->ring.tail;
+    d.candidates = q->by == BY_STEP ? r->ring.head - d.floor : b->state->live_episodes;
     r->total_mass = 0;
-    if (r->query->method == DISTINCT) return draw_distinct(&d);
-    if (r->query->method == BOOTSTRAP) return draw_bootstrap(call, &d);
-    if (r->query->method == STRATIFIED) {
+    if (q->method == DISTINCT) return draw_distinct(&d);
+    if (q->method == BOOTSTRAP) return draw_bootstrap(call, &d);
+    if (q->method == STRATIFIED) {
         if (b->index) use_priorities(call, &d);
         propose_stratified(&d);
     } else {
-        for (int64_t i = 0; i < r->count; pulse(b, i++)) r->starts[i] = any_key(&d);
+        for (int64_t i = 0; i < r->count; pulse(b, i++)) r->starts[i] = any_candidate(&d);
     }
-    if (any_row_can_start(r->query)) return true;
+    if (every_candidate_suits(&d)) return true;
 
     for (int64_t i = 0; i < r->count; pulse(b, i++))
         __builtin_prefetch(link_of(b, &r->ring, r->starts[i]));
     if (!complete(call, &d, 0, r->count)) return false;
-    if (r->query->by != BY_STEP)
-        for (int64_t i = 0; i < r->count; i++, heartbeat(b))
-            r->starts[i] = start_within_episode(&d, r->starts[i]);
+    if (q->by != BY_STEP) move_into_episodes(&d);
     return true;
 }
 
@@ -329,6 +312,7 @@ bool replace_lost_starts(Call *call, Read *r) {
             unused++;
         int64_t other = set_size ? unused++ : i;
         r->starts[i] = fresh.starts[other];
+        if (r->future) r->future->starts[i] = NO_KEY;
         if (r->total_mass) r->masses[i] = probability_of(&fresh, other) * r->total_mass;
     }
     return true;

@@ -41,7 +41,7 @@ Status set_priorities(Call *call, const int64_t *keys, int64_t count, const floa
         int changes = 0;
         for (; row < count && changes < MAX_CHANGES; pulse(b, row++)) {
             int64_t key = keys[row];
-            if (!can_update(b, &ring, key)) continue;
+            if (!can_update(b, &ring, key) || !has_priority(b, link_of(b, &ring, key))) continue;
             slots[changes] = slot_of(&ring, key);
             b->priorities[slots[changes]] = values[changes] = priorities[row];
             changes++;

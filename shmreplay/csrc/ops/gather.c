@@ -43,32 +43,85 @@ static void copy_track(const Buffer *b, const int64_t *track, int64_t count, con
     }
 }
 
-/* Copy the outputs from `first` on that share its track, a record at a time. Returns how many. */
-static int gather_track(const Buffer *b, const Read *r, int first) {
-    const Source *track = r->outputs[first].source;
+/* Turn a track's cells into slots, in place. */
+static void find_slots(const Buffer *b, const Read *r, int64_t *track, int64_t count) {
+    const Ring ring = r->ring;
+    const int64_t *paths = r->paths;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t key = track[i] == ZEROS ? NO_KEY : paths[track[i] >> 1];
+        track[i] = key == NO_KEY ? ZEROS : track_entry(slot_of(&ring, key), track[i] & 1);
+    }
+    if (r->locked) heartbeat(b);
+}
+
+static bool follows_in_episode(const Buffer *b, const Read *r, int64_t cell) {
+    return r->paths[cell - 1] != NO_KEY &&
+           (!r->query->across || link_of(b, &r->ring, r->paths[cell])->step);
+}
+
+/* Replace each value of a track by a stack: that frame, after the obs of the steps before it. */
+static void stack_track(const Buffer *b, const Read *r, const Output *output, const int64_t *track,
+                        int64_t count, int64_t *stack) {
+    bool into_next_obs = output->leaf >= b->n_obs;
+    for (int64_t i = 0; i < count; pulse_if_locked(b, r, i++), stack += output->frames) {
+        int64_t frame = output->frames - 1, cell = track[i] >> 1;
+        if (track[i] == ZEROS || r->paths[cell] == NO_KEY) {
+            while (frame >= 0) stack[frame--] = ZEROS;
+            continue;
+        }
+        stack[frame--] = track[i];
+        bool ends_with_next_obs = into_next_obs != (track[i] & 1);
+        if (ends_with_next_obs && frame >= 0) stack[frame--] = track_entry(cell, into_next_obs);
+        while (frame >= 0 && follows_in_episode(b, r, cell))
+            stack[frame--] = track_entry(--cell, into_next_obs);
+        for (; frame >= 0; frame--)
+            stack[frame] = r->query->repeat_first_frame ? stack[frame + 1] : ZEROS;
+    }
+}
+
+static bool share_a_track(const Buffer *b, const Output *one, const Output *other) {
+    return one->source == other->source && one->of_future == other->of_future &&
+           one->frames == other->frames &&
+           (!one->frames || (one->leaf < b->n_obs) == (other->leaf < b->n_obs));
+}
+
+/* Copy every output that shares a track with `first`, a record at a time, and mark it done. */
+static void gather_track(const Buffer *b, const Read *r, int first, bool *done) {
+    const Output *output = &r->outputs[first];
     Move moves[MAX_LEAVES];
-    int count = 0;
-    for (int i = first; i < r->n_outputs && r->outputs[i].source == track && count < MAX_LEAVES;
-         i++) {
+    int n_moves = 0;
+    for (int i = first; i < r->n_outputs && n_moves < MAX_LEAVES; i++) {
+        if (done[i] || !share_a_track(b, output, &r->outputs[i])) continue;
         const Leaf *leaf = &b->leaves[r->outputs[i].leaf];
-        moves[count++] = (Move){
+        done[i] = true;
+        moves[n_moves++] = (Move){
             .to = r->data[i],
             .size = leaf->size,
             .offsets = {leaf->offset, b->leaves[leaf->twin].offset},
             .packed = leaf->packed,
-            .in_frames = b->pool_size && is_observation(b, r->outputs[i].leaf),
+            .in_frames = leaf->in_frames,
         };
     }
-    track->fill(b, r, r->scratch);
-    copy_track(b, r->scratch, r->count * values_an_item(r->query, track->extent), moves, count,
-               r->locked);
-    return count;
+    const Read *from = output->of_future ? r->future : r;
+    int64_t *track = r->scratch,
+            count = r->count * values_an_item(from->query, output->source->extent);
+    output->source->fill(b, from, track);
+    if (output->frames) {
+        stack_track(b, from, output, track, count, track + count);
+        track += count;
+        count *= output->frames;
+    }
+    find_slots(b, from, track, count);
+    copy_track(b, track, count, moves, n_moves, r->locked);
 }
 
 void gather(const Buffer *b, const Read *r) {
-    for (int i = 0; i < r->n_outputs;) {
-        const Source *source = r->outputs[i].source;
-        if (source->dtype) source->fill(b, r, r->data[i++]);
-        else i += gather_track(b, r, i);
+    bool done[MAX_OUTPUTS];
+    memset(done, false, (size_t)r->n_outputs);
+    for (int i = 0; i < r->n_outputs; i++) {
+        const Output *output = &r->outputs[i];
+        if (!output->source->is_track)
+            output->source->fill(b, output->of_future ? r->future : r, r->data[i]);
+        else if (!done[i]) gather_track(b, r, i, done);
     }
 }

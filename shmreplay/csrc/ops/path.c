@@ -1,50 +1,65 @@
 /* Following links from each item's start. Under the lock. */
-#include "ops/read.h"
+#include "ops/starts.h"
 
 /* Fill one column of the paths from its neighbour. The items' cache misses overlap this way. */
-static int64_t follow_links(const Buffer *b, Read *r, int64_t column, int direction) {
+static inline void follow_links(const Buffer *b, Read *r, int64_t column, int direction) {
     const Ring ring = r->ring;
-    int64_t width = path_width(r->query), found = 0;
+    int64_t width = path_width(r->query);
+    bool across = r->query->across;
     for (int64_t *at = r->paths + column, i = 0; i < r->count; pulse(b, i++), at += width) {
         int64_t key = at[-direction];
         if (key != NO_KEY)
-            key = direction > 0 ? key_after(b, &ring, key) : key_before(b, &ring, key);
+            key = direction > 0 ? key_after(b, &ring, key, across)
+                                : key_before(b, &ring, key, across);
         *at = key;
         if (key == NO_KEY) continue;
-        found++;
         /* With one writer, later steps lie just ahead. The hardware prefetcher cannot follow so
          * many items at once. */
         __builtin_prefetch(
             (void *)((uintptr_t)link_of(b, &ring, key) + (uintptr_t)direction * 4 * CACHE_LINE));
     }
     heartbeat(b);
-    return found;
+}
+
+/* Burn-in is shown from the first step that is stored together with its earlier frames. */
+static int64_t first_column(const Buffer *b, const Read *r, const int64_t *path) {
+    const Query *q = r->query;
+    if (!q->burn_in) return q->history;
+    int64_t oldest = 0;
+    while (path[oldest] == NO_KEY) pulse(b, oldest++);
+    int64_t first = oldest;
+    while (first < oldest + q->history && link_of(b, &r->ring, path[first])->step)
+        pulse(b, first++);
+    return first > q->history ? first : q->history;
+}
+
+static void show_windows(const Buffer *b, Read *r) {
+    const Query *q = r->query;
+    int64_t *shown = r->shown, width = path_width(q);
+    for (int64_t i = 0; i < r->count; i++, heartbeat(b))
+        for (int64_t column = q->history; column < width; column++)
+            *shown++ = column < r->firsts[i] ? NO_KEY : r->paths[i * width + column];
 }
 
 int64_t trace_paths(const Buffer *b, Read *r) {
     const Query *q = r->query;
-    int64_t width = path_width(q), rows = r->count;
+    int64_t width = path_width(q), start = start_column(q), rows = 0;
     for (int64_t i = 0; i < r->count; pulse(b, i++)) {
-        r->paths[i * width + q->behind] = r->starts[i];
-        if (width > 1 && r->starts[i] != NO_KEY)
-            __builtin_prefetch(link_of(b, &r->ring, r->starts[i]));
+        r->paths[i * width + start] = r->starts[i];
+        if (width > 1) __builtin_prefetch(link_of(b, &r->ring, r->starts[i]));
     }
-    for (int64_t column = q->behind - 1; column >= 0; column--)
-        rows += follow_links(b, r, column, -1);
-    for (int64_t column = q->behind + 1; column < width; column++)
-        rows += follow_links(b, r, column, 1);
+    for (int64_t column = start - 1; column >= 0; column--) follow_links(b, r, column, -1);
+    for (int64_t column = start + 1; column < width; column++) follow_links(b, r, column, 1);
 
     for (int64_t i = 0; i < r->count; pulse(b, i++)) {
-        const int64_t *path = &r->paths[i * width + q->behind];
+        const int64_t *path = &r->paths[i * width];
         int64_t steps = q->span;
-        while (steps > 1 && path[steps - 1] == NO_KEY) pulse(b, steps--);
-        if (q->measuring && *path != NO_KEY) {
-            for (int64_t key = *path; (key = key_after(b, &r->ring, key)) != NO_KEY;)
-                pulse(b, steps++);
-            rows += steps - 1;
-            heartbeat(b);
-        }
-        r->steps[i] = steps;
+        while (steps > 1 && path[start + steps - 1] == NO_KEY) pulse(b, steps--);
+        r->steps[i] = q->measuring ? steps_from(b, r, r->starts[i], 1) : steps;
+        if (!q->window) continue;
+        r->firsts[i] = first_column(b, r, path);
+        rows += start - r->firsts[i] + r->steps[i];
     }
+    if (q->window && q->history) show_windows(b, r);
     return q->window ? rows : r->count;
 }

@@ -14,24 +14,30 @@
 
 #define UNITS(X) X(BY_STEP) X(BY_EPISODE) X(BY_COMPLETE_EPISODE)
 
-#define PADDINGS(X) \
+#define PADS(X) \
     X(PAD_ZERO) \
-    X(PAD_REPEAT)    /* a frame stack repeats its episode's first frame */ \
     X(PAD_ABSORBING) /* a window repeats a terminated step's outcome */ \
     X(PAD_NEVER)     /* a window must fit */
+
+#define FUTURES(X) \
+    X(NO_FUTURE) X(FUTURE_UNIFORM) X(FUTURE_FINAL) X(FUTURE_EPISODE) X(FUTURE_GEOMETRIC)
 
 /* Each option's type, name and default. */
 #define QUERY_OPTIONS(X) \
     X(Method, method, UNIFORM) \
     X(Unit, by, BY_STEP) \
-    X(Padding, padding, PAD_ZERO) \
-    X(bool, window, false)    /* outputs have a cell for every step of the path */ \
-    X(bool, stacked, false)   /* observations have `behind` earlier frames, all of them stored */ \
+    X(int64_t, stride, 1)         /* a start's step number is a multiple of this */ \
+    X(int64_t, newest, INT64_MAX) /* and it is among this many of the newest rows */ \
+    X(int64_t, history, 0)        /* earlier frames that each step needs */ \
+    X(int64_t, burn_in, 0) \
+    X(int64_t, span, 1)       /* steps from the start */ \
     X(bool, following, false) /* the path goes one step past the span */ \
+    X(bool, across, false)    /* it follows its stream into other episodes */ \
+    X(bool, window, false)    /* outputs have an axis for the burn-in and the span */ \
     X(bool, measuring, false) /* count the steps to each episode's end, past the span */ \
-    X(int64_t, behind, 0) \
-    X(int64_t, span, 1) /* steps from the start */ \
-    X(int64_t, stride, 1) \
+    X(Pad, pad, PAD_ZERO) \
+    X(bool, repeat_first_frame, true) /* or else a stack has zeros before its episode */ \
+    X(Future, future, NO_FUTURE) \
     X(double, gamma, 1)
 
 #define AS_ENUMERATOR(name) name,
@@ -39,11 +45,16 @@
 
 typedef enum { METHODS(AS_ENUMERATOR) } Method;
 typedef enum { UNITS(AS_ENUMERATOR) } Unit;
-typedef enum { PADDINGS(AS_ENUMERATOR) } Padding;
+typedef enum { PADS(AS_ENUMERATOR) } Pad;
+typedef enum { FUTURES(AS_ENUMERATOR) } Future;
 typedef struct {
     QUERY_OPTIONS(AS_MEMBER)
 } Query;
 
-static inline int64_t path_width(const Query *q) { return q->behind + q->span + q->following; }
+static inline int64_t start_column(const Query *q) { return q->history + q->burn_in; }
+static inline int64_t path_width(const Query *q) {
+    return start_column(q) + q->span + q->following;
+}
+static inline int64_t steps_shown(const Query *q) { return q->window ? q->burn_in + q->span : 1; }
 
 static inline bool is_sample(const Query *q) { return q->method != GIVEN && q->method != NEWEST; }

@@ -1,7 +1,7 @@
 /* The course of a read: plan under the lock, copy without it, and verify.
  *
  * It never waits for rows or for the rate limit. It says which it lacks, and Python tries again. */
-#include "ops/read.h"
+#include "ops/starts.h"
 
 #include <stdlib.h>
 
@@ -12,9 +12,10 @@ static Status take_given_starts(Call *call, Read *r) {
     const Buffer *b = call->buffer;
     for (int64_t i = 0; i < r->count; pulse(b, i++)) {
         int64_t key = call->detail = r->starts[i] = r->given[i];
-        if (is_readable(b, r, key)) continue;
-        if (is_live(&r->ring, key)) return STALE_FRAMES;
-        return key < 0 || key >= r->ring.head ? UNKNOWN_KEY : STALE_KEY;
+        if (key < 0 || key >= r->ring.head) return UNKNOWN_KEY;
+        if (key < r->ring.tail) return STALE_KEY;
+        if (!is_readable(b, r, key)) return STALE_FRAMES;
+        if (!span_fits(b, r, key)) return SHORT_WINDOW;
     }
     return OK;
 }
@@ -49,6 +50,12 @@ static Status plan(Call *call, Read *r, bool again) {
     if (counts && limit_holds_draw(call)) return RATE_LIMITED;
     int64_t rows = trace_paths(b, r);
     if (counts) limit_count_draw(b, rows);
+    if (r->future) {
+        r->future->ring = r->ring;
+        r->future->edits = r->edits;
+        draw_futures(b, r);
+        trace_paths(b, r->future);
+    }
     return OK;
 }
 
@@ -90,29 +97,63 @@ static Status plan_and_gather(Call *call, Read *r) {
         unlock(call);
         CRASH_POINT("read:planned");
         gather(b, r);
-        if (copy_is_whole(b, r)) return OK;
+        if (copy_is_whole(b, r) && (!r->future || copy_is_whole(b, r->future))) return OK;
     }
     /* A writer got in the way. Copy again, and this time keep writers out until the end. */
     if ((status = lock_and_plan(call, r, optimistic))) return status;
     r->locked = true;
+    if (r->future) r->future->locked = true;
     gather(b, r);
     unlock(call);
     return OK;
 }
 
-Status read_rows(Call *call, Read *r) {
-    size_t count = (size_t)r->count, cells = count * (size_t)path_width(r->query);
-    size_t scratch = r->query->method == DISTINCT ? distinct_set_size(r->count) : 0;
-    if (scratch < cells) scratch = cells;
-    size_t size = (3 * count + cells + scratch + 1) * sizeof(int64_t);
-    if (r->footprint >= LONG_COPY || r->query->measuring) host_release(call);
+static size_t scratch_length(const Read *r) {
+    int64_t frames = 0;
+    for (int i = 0; i < r->n_outputs; i++)
+        if (r->outputs[i].frames > frames) frames = r->outputs[i].frames;
+    size_t tracks = (size_t)(r->count * steps_shown(r->query)) * (size_t)(1 + frames);
+    return tracks > distinct_set_size(r->count) ? tracks : distinct_set_size(r->count);
+}
 
-    if (!(r->starts = malloc(size))) return NO_MEMORY;
-    r->steps = r->starts + count;
-    r->masses = (double *)(r->steps + count);
-    r->paths = r->steps + 2 * count;
-    r->scratch = r->paths + cells;
+static size_t arrays_length(const Query *q, int64_t count) {
+    return (size_t)(count * (4 + path_width(q) + (q->window && q->history ? steps_shown(q) : 0)));
+}
+
+/* Returns where the arrays end. */
+static int64_t *place_arrays(Read *r, int64_t *memory) {
+    r->starts = memory;
+    r->firsts = r->starts + r->count;
+    r->steps = r->firsts + r->count;
+    r->masses = (double *)(r->steps + r->count);
+    r->paths = r->steps + 2 * r->count;
+    r->shown = r->query->window ? r->paths : r->starts;
+    if (r->query->window && r->query->history) r->shown += r->count * path_width(r->query);
+    return memory + arrays_length(r->query, r->count);
+}
+
+size_t working_size(const Read *r) {
+    size_t arrays = arrays_length(r->query, r->count) * (r->query->future == NO_FUTURE ? 1 : 2);
+    return (arrays + scratch_length(r)) * sizeof(int64_t);
+}
+
+Status read_rows(Call *call, Read *r) {
+    if (r->footprint >= LONG_COPY) host_release(call);
+    int64_t *memory = malloc(working_size(r));
+    if (!memory) return NO_MEMORY;
+    r->scratch = place_arrays(r, memory);
+
+    Query at_future = {.method = GIVEN,
+                       .history = r->query->history,
+                       .span = 1,
+                       .repeat_first_frame = r->query->repeat_first_frame};
+    Read future = {.query = &at_future, .count = r->count};
+    if (r->query->future != NO_FUTURE) {
+        r->scratch = future.scratch = place_arrays(&future, r->scratch);
+        for (int64_t i = 0; i < r->count; i++) future.starts[i] = NO_KEY;
+        r->future = &future;
+    }
     Status status = plan_and_gather(call, r);
-    free(r->starts);
+    free(memory);
     return status;
 }

@@ -1,41 +1,42 @@
-/* Reading a batch. Each item of it has a start, and a path of keys through the start's episode:
+/* Reading a batch. Each item of it has a start, and a path of keys through the start's stream:
  *
- *     path:   [ behind ... ] start [ ... ahead ]        NO_KEY where there is no such step
+ *     [ history | burn-in | start ... span | following ]      NO_KEY where there is no such step
  *
  * Transitions, n-step returns, frame stacks and windows differ only in which cells of the path
- * each output takes. Starts (draw.c) and paths (path.c) are fixed under the lock, and the outputs
- * (sources.c, gather.c) are then filled without it. */
+ * each output takes. Starts (draw.c, future.c) and paths (path.c) are fixed under the lock, and the
+ * outputs (sources.c, gather.c) are then filled without it. */
 #pragma once
 
 #include "ops/query.h"
 #include "sync/lock.h"
 
+#define MAX_OUTPUTS (4 * MAX_LEAVES)
+
 typedef struct Read Read;
 
-/* How many values an output has for each item. */
-typedef enum {
-    ONE_VALUE,
-    EACH_STEP,  /* in a window, one for each step */
-    EACH_FRAME, /* the same; and in a stack, one for each frame */
-} Extent;
+typedef enum { EACH_ITEM, EACH_STEP } Extent; /* what a source has one value for */
 
-/* Where an output's values come from. One with no dtype fills a *track*, which says for each value
- * which slot a stored leaf is copied from. */
+/* Where an output's values come from. A *track* does not fill the output itself: it says for each
+ * value which cell of the paths a stored leaf is copied from. */
 typedef struct {
-    const char *name, *dtype;
+    const char *name;
+    const char *dtype; /* NULL for the dtype and shape of the output's leaf */
     Extent extent;
+    bool is_track;
     void (*fill)(const Buffer *b, const Read *read, void *data);
 } Source;
 
 extern const Source sources[]; /* the last has no name */
 
-/* A track's entries: a slot, and whether to take the leaf's twin. */
+/* A track's entries: a place, and whether to take the leaf's twin from there. */
 #define ZEROS ((int64_t)-1)
-static inline int64_t track_entry(int64_t slot, bool twin) { return 2 * slot + twin; }
+static inline int64_t track_entry(int64_t place, bool twin) { return 2 * place + twin; }
 
 typedef struct {
     const Source *source;
-    int leaf; /* for a track */
+    int leaf;
+    int64_t frames; /* in a stack; 0 for no such axis */
+    bool of_future; /* it is filled from Read.future */
 } Output;
 
 struct Read {
@@ -55,32 +56,34 @@ struct Read {
     int64_t edits;
     double total_mass; /* 0 if every row was as likely as any other */
     int64_t *starts, *paths;
-    int64_t *steps; /* of each span */
+    int64_t *firsts; /* each window's first column that is not padding */
+    int64_t *steps;  /* of each span */
+    int64_t *shown;  /* the key of each step that the outputs have; may be `starts` or `paths` */
     double *masses;
-    bool locked; /* whether the outputs are being filled under the lock too */
+    Read *future; /* a read that starts at each item's future step, or NULL */
+    bool locked;  /* whether the outputs are being filled under the lock too */
 
-    int64_t *scratch; /* room for one track, or a set of starts */
+    int64_t *scratch; /* room for a track and its stacks, or for a set of starts */
 };
 
 Status read_rows(Call *call, Read *read);
+size_t working_size(const Read *read);
 
 /* Fill `starts` and, for a draw by priority, `masses`. False if no row can be a start. */
 bool draw_starts(Call *call, Read *read);
 bool replace_lost_starts(Call *call, Read *read);
-bool is_readable(const Buffer *b, const Read *read, int64_t key); /* with its earlier frames */
 size_t distinct_set_size(int64_t count);
 
-/* Fill `paths` and `steps`. Returns how many sampled rows the read counts as. */
+/* Give a future step to each item whose own is NO_KEY, or gone. */
+void draw_futures(Buffer *b, Read *read);
+
+/* Fill `paths`, `firsts`, `steps` and `shown`. Returns how many sampled rows the read counts as. */
 int64_t trace_paths(const Buffer *b, Read *read);
 
 void gather(const Buffer *b, const Read *read);
 
-static inline bool has_axis(const Query *q, Extent extent) {
-    return q->window ? extent != ONE_VALUE : q->stacked && extent == EACH_FRAME;
-}
-
 static inline int64_t values_an_item(const Query *q, Extent extent) {
-    return !has_axis(q, extent) ? 1 : q->window ? path_width(q) : q->behind + 1;
+    return extent == EACH_STEP ? steps_shown(q) : 1;
 }
 
 static inline double probability_of(const Read *r, int64_t item) {

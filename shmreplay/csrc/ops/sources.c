@@ -7,91 +7,57 @@
 
 #define LOOKAHEAD 24 /* items to prefetch ahead of the one being filled */
 
-static const int64_t *path_of(const Read *r, int64_t item) {
-    return &r->paths[item * path_width(r->query)];
+static int64_t cell_at(const Read *r, int64_t item, int64_t column) {
+    return item * path_width(r->query) + column;
 }
 
-static int64_t last_column(const Read *r, int64_t item) {
-    return r->query->behind + r->steps[item] - 1;
-}
-
-static int64_t last_key(const Read *r, int64_t item) {
-    return path_of(r, item)[last_column(r, item)];
-}
-
-static int64_t following_key(const Read *r, int64_t item) {
-    return path_of(r, item)[last_column(r, item) + 1];
+static int64_t last_cell(const Read *r, int64_t item) {
+    return cell_at(r, item, start_column(r->query) + r->steps[item] - 1);
 }
 
 static const char *record_of(const Buffer *b, const Read *r, int64_t key) {
     return record_at(b, slot_of(&r->ring, key));
 }
 
-static const Link *start_link(const Buffer *b, const Read *r, int64_t item) {
-    static const Link none = {.episode = NO_KEY};
-    return r->starts[item] == NO_KEY ? &none : link_of(b, &r->ring, r->starts[item]);
-}
-
-/* The key of the i-th value of an output that has one for each step. */
-static int64_t step_key(const Read *r, int64_t i) {
-    return r->query->window ? r->paths[i] : r->starts[i];
+static bool ends_terminated(const Buffer *b, const Read *r, int64_t item) {
+    return is_terminated(b, record_of(b, r, r->paths[last_cell(r, item)]));
 }
 
 /* Define a source whose i-th value is an expression. */
 #define VALUES(name, type, extent, expression) \
     static void name(const Buffer *b, const Read *restrict r, void *restrict data) { \
         int64_t count = r->count * values_an_item(r->query, extent); \
-        for (int64_t i = 0; i < count; pulse_if_locked(b, r, i++)) \
-            ((type *)data)[i] = (expression); \
+        for (int64_t i = 0; i < count; i++) ((type *)data)[i] = (expression); \
+        if (r->locked) heartbeat(b); \
     }
 
 /* Tracks */
 
-static int64_t own(const Read *r, int64_t key) {
-    return key == NO_KEY ? ZEROS : track_entry(slot_of(&r->ring, key), false);
+VALUES(first_row, int64_t, EACH_ITEM, track_entry(cell_at(r, i, r->firsts[i]), false))
+VALUES(last_row, int64_t, EACH_ITEM, track_entry(last_cell(r, i), false))
+VALUES(following_row, int64_t, EACH_ITEM, track_entry(last_cell(r, i) + 1, false))
+
+static void each_row(const Buffer *b, const Read *restrict r, void *restrict data) {
+    int64_t *track = data, steps = steps_shown(r->query), history = r->query->history;
+    for (int64_t item = 0, i = 0; item < r->count; pulse_if_locked(b, r, item++))
+        for (int64_t t = 0; t < steps; t++, i++)
+            track[i] =
+                r->shown[i] == NO_KEY ? ZEROS : track_entry(cell_at(r, item, history + t), false);
 }
 
-static int64_t twin(const Read *r, int64_t key) {
-    return track_entry(slot_of(&r->ring, key), true);
-}
-
-VALUES(each_row, int64_t, EACH_STEP, own(r, step_key(r, i)))
-VALUES(last_row, int64_t, ONE_VALUE, own(r, last_key(r, i)))
-VALUES(following_row, int64_t, ONE_VALUE, own(r, following_key(r, i)))
-
-/* After a terminated step, a window repeats its row or, `as_next`, its next_obs. */
-static void absorb(const Buffer *b, const Read *r, int64_t *track, bool as_next) {
+/* After a terminated step, a window repeats its row or, as `twin`, its next_obs. */
+static void absorb(const Buffer *b, const Read *r, int64_t *track, bool twin) {
     each_row(b, r, track);
-    int64_t width = path_width(r->query);
-    for (int64_t i = 0; i < r->count; pulse_if_locked(b, r, i++)) {
-        int64_t key = last_key(r, i);
-        if (!is_terminated(b, record_of(b, r, key))) continue;
-        for (int64_t t = last_column(r, i) + 1; t < width; t++)
-            track[i * width + t] = as_next ? twin(r, key) : own(r, key);
+    int64_t steps = steps_shown(r->query);
+    for (int64_t i = 0; i < r->count; pulse_if_locked(b, r, i++), track += steps) {
+        if (!ends_terminated(b, r, i)) continue;
+        for (int64_t t = r->query->burn_in + r->steps[i]; t < steps; t++)
+            track[t] = track_entry(last_cell(r, i), twin);
     }
 }
 
 static void absorbed_row(const Buffer *b, const Read *r, void *data) { absorb(b, r, data, false); }
 static void absorbed_obs(const Buffer *b, const Read *r, void *data) { absorb(b, r, data, true); }
-
-/* A stack is its newest frame, after the obs of the steps before that. */
-static void stack(const Buffer *b, const Read *r, int64_t *track, bool is_next) {
-    const Query *q = r->query;
-    for (int64_t i = 0; i < r->count; pulse_if_locked(b, r, i++), track += q->behind + 1) {
-        const int64_t *path = path_of(r, i);
-        int64_t column = is_next ? last_column(r, i) : q->behind;
-        track[q->behind] = own(r, path[column]);
-        column -= !is_next;
-        for (int64_t frame = q->behind - 1; frame >= 0; frame--, column--) {
-            int64_t key = path[column];
-            if (key == NO_KEY) track[frame] = q->padding == PAD_REPEAT ? track[frame + 1] : ZEROS;
-            else track[frame] = is_next ? twin(r, key) : own(r, key);
-        }
-    }
-}
-
-static void obs_stack(const Buffer *b, const Read *r, void *data) { stack(b, r, data, false); }
-static void next_obs_stack(const Buffer *b, const Read *r, void *data) { stack(b, r, data, true); }
 
 /* Derived values */
 
@@ -108,64 +74,79 @@ static void weight(const Buffer *b, const Read *r, void *data) {
         weights[i] = (float)pow(least / r->masses[i], r->beta);
 }
 
-static float summed_reward_of(const Buffer *b, const Read *r, int64_t item) {
-    size_t reward = b->leaves[b->reward].offset;
-    int64_t behind = r->query->behind, ahead = item + LOOKAHEAD;
-    for (int64_t t = 1; ahead < r->count && t < r->steps[ahead] - 1; t++)
-        __builtin_prefetch(record_of(b, r, path_of(r, ahead)[behind + t]) + reward);
-    const int64_t *path = path_of(r, item) + behind;
-    double total = 0, discount = 1;
-    for (int64_t t = 0; t < r->steps[item]; t++, discount *= r->query->gamma)
-        total += discount * *(const float *)(record_of(b, r, path[t]) + reward);
-    return (float)total;
+static void summed_reward(const Buffer *b, const Read *r, void *data) {
+    const Leaf *reward = &b->leaves[b->reward];
+    const int64_t *path = r->paths + start_column(r->query), width = path_width(r->query);
+    float *sums = data;
+    for (int64_t i = 0; i < r->count; pulse_if_locked(b, r, i++), path += width) {
+        for (int64_t t = 1; i + LOOKAHEAD < r->count && t < r->steps[i + LOOKAHEAD] - 1; t++)
+            __builtin_prefetch(record_of(b, r, path[LOOKAHEAD * width + t]) + reward->offset);
+        for (size_t at = reward->offset; at < reward->offset + reward->size; at += sizeof(float)) {
+            double total = 0, discount = 1;
+            for (int64_t t = 0; t < r->steps[i]; t++, discount *= r->query->gamma)
+                total += discount * *(const float *)(record_of(b, r, path[t]) + at);
+            *sums++ = (float)total;
+        }
+    }
 }
 
 static float discount_of(const Buffer *b, const Read *r, int64_t item) {
-    double discount = is_terminated(b, record_of(b, r, last_key(r, item))) ? 0 : 1;
+    double discount = ends_terminated(b, r, item) ? 0 : 1;
     for (int64_t t = 0; t < r->steps[item]; t++) discount *= r->query->gamma;
+    pulse_if_locked(b, r, item);
     return (float)discount;
 }
 
-VALUES(key, int64_t, EACH_STEP, step_key(r, i))
-VALUES(mask, bool, EACH_STEP, step_key(r, i) != NO_KEY)
-VALUES(start_key, int64_t, ONE_VALUE, r->starts[i])
-VALUES(probability, double, ONE_VALUE, probability_of(r, i))
-VALUES(summed_reward, float, ONE_VALUE, summed_reward_of(b, r, i))
-VALUES(discount, float, ONE_VALUE, discount_of(b, r, i))
-VALUES(n_steps, int64_t, ONE_VALUE, r->steps[i])
-VALUES(has_next, bool, ONE_VALUE, following_key(r, i) != NO_KEY)
-VALUES(slot, int64_t, ONE_VALUE, slot_of(&r->ring, r->starts[i]))
-VALUES(edits, int64_t, ONE_VALUE, r->edits)
-VALUES(episode, int64_t, ONE_VALUE, start_link(b, r, i)->episode)
-VALUES(step, int64_t, ONE_VALUE, start_link(b, r, i)->step)
-VALUES(to_next, int64_t, ONE_VALUE, start_link(b, r, i)->next)
-VALUES(completes, bool, ONE_VALUE,
-       r->starts[i] != NO_KEY && completes_episode(b, &r->ring, r->starts[i]))
+static const Link *shown_link(const Buffer *b, const Read *r, int64_t i) {
+    static const Link none = {.episode = NO_KEY};
+    pulse_if_locked(b, r, i);
+    return r->shown[i] == NO_KEY ? &none : link_of(b, &r->ring, r->shown[i]);
+}
 
-#define SOURCE(name, dtype, extent) {#name, dtype, extent, name}
+VALUES(key, int64_t, EACH_STEP, r->shown[i])
+VALUES(mask, bool, EACH_STEP, r->shown[i] != NO_KEY)
+VALUES(is_first, bool, EACH_STEP, r->shown[i] != NO_KEY && !shown_link(b, r, i)->step)
+VALUES(episode, int64_t, EACH_STEP, shown_link(b, r, i)->episode)
+VALUES(step, int64_t, EACH_STEP, shown_link(b, r, i)->step)
+VALUES(to_next, int64_t, EACH_STEP, shown_link(b, r, i)->next)
+VALUES(completes, bool, EACH_STEP,
+       shown_link(b, r, i)->episode != NO_KEY && completes_episode(b, &r->ring, r->shown[i]))
+VALUES(start_key, int64_t, EACH_ITEM, r->starts[i])
+VALUES(probability, double, EACH_ITEM, probability_of(r, i))
+VALUES(discount, float, EACH_ITEM, discount_of(b, r, i))
+VALUES(n_steps, int64_t, EACH_ITEM, r->steps[i])
+VALUES(has_next, bool, EACH_ITEM, r->paths[last_cell(r, i) + 1] != NO_KEY)
+VALUES(future_steps, int64_t, EACH_ITEM,
+       (int64_t)shown_link(b, r->future, i)->step - shown_link(b, r, i)->step)
+VALUES(slot, int64_t, EACH_ITEM, slot_of(&r->ring, r->starts[i]))
+VALUES(edits, int64_t, EACH_ITEM, r->edits)
+
+#define TRACK(name, extent) {#name, NULL, extent, true, name}
+#define DERIVED(name, dtype, extent) {#name, dtype, extent, false, name}
 
 const Source sources[] = {
-    SOURCE(each_row, NULL, EACH_STEP),
-    SOURCE(last_row, NULL, ONE_VALUE),
-    SOURCE(following_row, NULL, ONE_VALUE),
-    SOURCE(absorbed_row, NULL, EACH_STEP),
-    SOURCE(absorbed_obs, NULL, EACH_STEP),
-    SOURCE(obs_stack, NULL, EACH_FRAME),
-    SOURCE(next_obs_stack, NULL, EACH_FRAME),
-    SOURCE(key, "int64", EACH_STEP),
-    SOURCE(mask, "bool", EACH_STEP),
-    SOURCE(start_key, "int64", ONE_VALUE),
-    SOURCE(weight, "float32", ONE_VALUE),
-    SOURCE(probability, "float64", ONE_VALUE),
-    SOURCE(summed_reward, "float32", ONE_VALUE),
-    SOURCE(discount, "float32", ONE_VALUE),
-    SOURCE(n_steps, "int64", ONE_VALUE),
-    SOURCE(has_next, "bool", ONE_VALUE),
-    SOURCE(slot, "int64", ONE_VALUE),
-    SOURCE(edits, "int64", ONE_VALUE),
-    SOURCE(episode, "int64", ONE_VALUE),
-    SOURCE(step, "int64", ONE_VALUE),
-    SOURCE(to_next, "int64", ONE_VALUE),
-    SOURCE(completes, "bool", ONE_VALUE),
+    TRACK(each_row, EACH_STEP),
+    TRACK(first_row, EACH_ITEM),
+    TRACK(last_row, EACH_ITEM),
+    TRACK(following_row, EACH_ITEM),
+    TRACK(absorbed_row, EACH_STEP),
+    TRACK(absorbed_obs, EACH_STEP),
+    DERIVED(key, "int64", EACH_STEP),
+    DERIVED(mask, "bool", EACH_STEP),
+    DERIVED(is_first, "bool", EACH_STEP),
+    DERIVED(episode, "int64", EACH_STEP),
+    DERIVED(step, "int64", EACH_STEP),
+    DERIVED(to_next, "int64", EACH_STEP),
+    DERIVED(completes, "bool", EACH_STEP),
+    DERIVED(start_key, "int64", EACH_ITEM),
+    DERIVED(weight, "float32", EACH_ITEM),
+    DERIVED(probability, "float64", EACH_ITEM),
+    DERIVED(summed_reward, NULL, EACH_ITEM),
+    DERIVED(discount, "float32", EACH_ITEM),
+    DERIVED(n_steps, "int64", EACH_ITEM),
+    DERIVED(has_next, "bool", EACH_ITEM),
+    DERIVED(future_steps, "int64", EACH_ITEM),
+    DERIVED(slot, "int64", EACH_ITEM),
+    DERIVED(edits, "int64", EACH_ITEM),
     {0},
 };

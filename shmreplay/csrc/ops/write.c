@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "frames.h"
+#include "index/episodes.h"
 #include "index/index.h"
 #include "sync/limit.h"
 #include "sync/pause.h"
@@ -28,7 +29,7 @@ static Note *note_at(const Buffer *b, char *notes, int64_t row) {
 static bool is_skipped(const Write *w, int64_t row) { return w->skip && w->skip[row]; }
 
 static bool continues(const Buffer *b, const Write *w, int64_t row) {
-    if (w->joining == UNRELATED) return false;
+    if (w->joining == UNRELATED || (w->fresh && row == 0)) return false;
     bool follows_own_row = w->joining == CONSECUTIVE && row > 0;
     if (follows_own_row &&
         (*cell(w->columns[b->terminated], row - 1) || *cell(w->columns[b->truncated], row - 1)))
@@ -48,7 +49,8 @@ static Lane *lane_of(const Write *w, int64_t row) {
 
 /* The row that a new one follows in its episode, or NO_KEY. One below the origin was cleared. */
 static int64_t predecessor(const Buffer *b, const Lane *lane, const Note *note) {
-    bool joined = note->continues && lane->key >= b->state->origin && lane->step < UINT32_MAX;
+    bool joined = note->continues && lane->episode != NO_KEY && lane->key >= b->state->origin &&
+                  lane->step < UINT32_MAX;
     return joined ? lane->key : NO_KEY;
 }
 
@@ -79,37 +81,43 @@ static inline void evict_oldest(Buffer *b, Ring *ring) {
     b->links[slot].key = NO_KEY;
     b->state->unrelated -= b->links[slot].episode == NO_KEY;
     CRASH_POINT("evict:unlinked");
-    if (b->index) b->index->remove(b, slot);
+    episodes_evict(b, ring, slot);
+    if (has_priority(b, &b->links[slot])) {
+        b->state->prioritized--;
+        b->index->remove(b, slot);
+    }
     if (b->pool_size) frames_release(b, record_at(b, slot));
 }
 
-static float priority_for(const Buffer *b, const Ring *ring, const Write *w, int64_t row) {
+static float priority_for(const Buffer *b, const Write *w, int64_t row) {
     if (w->priorities.data) return *(const float *)cell(w->priorities, row);
-    return b->index && ring_size(ring) ? b->index->largest(b) : 1;
+    return b->state->prioritized ? b->index->largest(b) : 1;
 }
 
-static Link link_for(const Buffer *b, const Write *w, const Lane *lane, int64_t key, int64_t prev) {
-    Link link = {.key = key, .episode = w->joining == UNRELATED ? NO_KEY : key};
+static Link link_for(const Buffer *b, const Write *w, const Lane *lane, int64_t key, bool joined) {
+    Link link = {.key = key, .episode = NO_KEY};
     link.edit = (uint32_t)atomic_load_explicit(&b->state->edits, memory_order_relaxed);
-    if (prev != NO_KEY) {
-        link.episode = lane->episode;
-        link.step = lane->step + 1;
-        link.prev = key - prev < UINT32_MAX ? (uint32_t)(key - prev) : UINT32_MAX;
-    }
+    if (w->joining == UNRELATED) return link;
+    link.episode = joined ? lane->episode : key;
+    link.step = joined ? lane->step + 1 : 0;
+    if (lane->key >= b->state->origin)
+        link.prev = key - lane->key < UINT32_MAX ? (uint32_t)(key - lane->key) : UINT32_MAX;
     return link;
 }
 
 /* A death before the head moves leaves a slot that is not live. After it, the row is whole. */
-static inline int64_t append(Buffer *b, Ring *ring, const Write *w, int64_t row, const Note *note) {
+static inline int64_t append(Buffer *b, Ring *ring, Write *w, int64_t row, const Note *note) {
     Lane *lane = lane_of(w, row);
     int64_t key = ring->head, prev = predecessor(b, lane, note);
-    float priority = priority_for(b, ring, w, row);
+    float priority = priority_for(b, w, row);
 
     if (ring_size(ring) == b->capacity) evict_oldest(b, ring);
     while (b->pool_size &&
            frames_needed(b, note->sources, is_live(ring, prev)) > b->state->free_frames) {
         evict_oldest(b, ring);
         heartbeat(b);
+        w->frames_ran_out |= !b->state->frames_ran_out;
+        b->state->frames_ran_out = true;
     }
 
     int64_t slot = slot_of(ring, key);
@@ -123,27 +131,32 @@ static inline int64_t append(Buffer *b, Ring *ring, const Write *w, int64_t row,
         frames_store(b, record, before, w->columns, row, note->sources);
     }
     for (int i = 0; i < b->n_leaves; i++) {
-        if (b->pool_size && is_observation(b, i)) continue;
+        if (b->leaves[i].in_frames) continue;
         copy_leaf(record + b->leaves[i].offset, cell(w->columns[i], row), b->leaves[i].size);
         CRASH_POINT("append:copying");
     }
-    Link link = b->links[slot] = link_for(b, w, lane, key, prev);
-    if (b->index) b->priorities[slot] = priority;
+    Link link = b->links[slot] = link_for(b, w, lane, key, prev != NO_KEY);
+    if (b->index) b->priorities[slot] = has_priority(b, &link) ? priority : 0;
     CRASH_POINT("append:ready");
 
     atomic_store_explicit(&b->state->head, ++ring->head, memory_order_release);
     atomic_signal_fence(memory_order_seq_cst); /* the compiler must not run ahead of the commit */
     CRASH_POINT("append:committed");
 
-    if (is_live(ring, prev)) link_of(b, ring, prev)->next = link.prev;
+    if (link.prev && is_live(ring, lane->key))
+        link_of(b, ring, lane->key)->next = next_towards(&link);
     CRASH_POINT("append:linked");
-    if (b->index) b->index->insert(b, slot, priority);
+    episodes_insert(b, ring, key);
+    if (has_priority(b, &link)) {
+        b->state->prioritized++;
+        b->index->insert(b, slot, priority);
+    }
     if (w->joining == UNRELATED) {
         b->state->unrelated++;
     } else {
         bool ended = has_ended(b, record);
         b->state->episodes += ended;
-        *lane = (Lane){ended ? NO_KEY : key, link.episode, link.step};
+        *lane = (Lane){key, ended ? NO_KEY : link.episode, link.step};
     }
     return key;
 }
@@ -164,7 +177,7 @@ static Status admit(Call *call, const Write *w, char *notes) {
     }
 }
 
-Status write_rows(Call *call, const Write *w) {
+Status write_rows(Call *call, Write *w) {
     Buffer *b = call->buffer;
     size_t row_size = b->record_size + (b->pool_size ? 2 * (size_t)b->stack * b->frame_size : 0);
     if ((size_t)w->count * row_size >= LONG_COPY) host_release(call);

@@ -4,10 +4,10 @@
 #include "segment/copy.h"
 #include "sync/lock.h"
 
-/* Where one environment's episode has got to. Private to its writer. */
+/* Where one stream has got to. Private to its writer. */
 typedef struct {
-    int64_t key; /* its newest row, or NO_KEY if the next row starts an episode */
-    int64_t episode;
+    int64_t key;     /* its newest row, or NO_KEY */
+    int64_t episode; /* NO_KEY if the next row starts one */
     uint32_t step;
 } Lane;
 
@@ -25,12 +25,14 @@ typedef struct {
     bool limited;          /* whether to wait for the rate limit */
     bool overwrite;        /* even in a buffer that rejects */
     Joining joining;
+    bool fresh; /* the first row starts an episode, whatever its obs */
     Lane *lanes;
     const Column *last_obs; /* each lane's latest next_obs, a column for each observation leaf */
     int64_t *keys;          /* the result */
+    bool frames_ran_out;    /* another: rows have just left early, for the first time */
 } Write;
 
-Status write_rows(Call *call, const Write *write);
+Status write_rows(Call *call, Write *write);
 Status clear_rows(Call *call);
 
 /* These two ignore NO_KEY, count other dead keys as stale, and report how many they applied. */

@@ -13,6 +13,7 @@ static void pair_observations(Buffer *b) {
         Leaf *obs = &b->leaves[i], *next_obs = &b->leaves[b->first_next_obs + i];
         obs->twin = b->first_next_obs + i;
         next_obs->twin = i;
+        if (!obs->in_frames) continue;
         obs->packed = next_obs->packed = b->frame_size;
         b->frame_size += obs->size / (size_t)b->stack;
     }
@@ -24,7 +25,9 @@ static size_t place_leaves(Buffer *b, bool observations, size_t offset) {
     for (size_t alignment = 8; alignment; alignment /= 2)
         for (int i = 0; i < b->n_leaves; i++) {
             Leaf *leaf = &b->leaves[i];
-            if (leaf->alignment != alignment || is_observation(b, i) != observations) continue;
+            if (leaf->alignment != alignment || leaf->in_frames ||
+                is_observation(b, i) != observations)
+                continue;
             leaf->offset = round_up(offset, alignment);
             offset = leaf->offset + leaf->size;
         }
@@ -32,18 +35,11 @@ static size_t place_leaves(Buffer *b, bool observations, size_t offset) {
 }
 
 static void plan_record(Buffer *b) {
-    size_t end;
-    if (b->pool_size) {
-        size_t ids = (size_t)b->stack * sizeof(uint32_t);
-        for (int i = 0; i < b->n_obs; i++) {
-            b->leaves[i].offset = 0;
-            b->leaves[b->first_next_obs + i].offset = ids;
-        }
-        end = b->editable_size = place_leaves(b, false, 2 * ids);
-    } else {
-        b->editable_size = place_leaves(b, false, 0);
-        end = place_leaves(b, true, b->editable_size);
-    }
+    size_t ids = b->pool_size ? (size_t)b->stack * sizeof(uint32_t) : 0;
+    for (int i = 0; i < b->n_leaves; i++)
+        if (b->leaves[i].in_frames) b->leaves[i].offset = i < b->n_obs ? 0 : ids;
+    b->editable_size = place_leaves(b, false, 2 * ids);
+    size_t end = place_leaves(b, true, b->editable_size);
     size_t whole_lines = round_up(end, CACHE_LINE);
     b->record_size = whole_lines - end <= MAX_PADDING ? whole_lines : round_up(end, 8);
 }
@@ -67,6 +63,11 @@ bool layout_plan(Buffer *b) {
     at->links = layout_take(&at->end, rows, sizeof(Link));
     at->priorities = layout_take(&at->end, b->index ? rows : 0, sizeof(float));
     at->index = layout_take(&at->end, 1, b->index_size);
+    at->episodes = layout_take(&at->end, rows, sizeof(Episode));
+    at->episode_order = layout_take(&at->end, rows, sizeof(uint32_t));
+    at->episode_of = layout_take(&at->end, rows, sizeof(uint32_t));
+    b->n_hints = b->capacity / 2 + 1;
+    at->hints = layout_take(&at->end, (size_t)b->n_hints, sizeof(uint32_t));
     at->frame_refs = layout_take(&at->end, pool, sizeof(uint32_t));
     at->free_list = layout_take(&at->end, pool, sizeof(uint32_t));
     at->records = layout_take(&at->end, rows, b->record_size);
@@ -80,6 +81,10 @@ void layout_bind(Buffer *b, char *memory) {
     b->journal = memory + at->journal;
     b->links = (Link *)(memory + at->links);
     b->priorities = (float *)(memory + at->priorities);
+    b->episodes = (Episode *)(memory + at->episodes);
+    b->episode_order = (uint32_t *)(memory + at->episode_order);
+    b->episode_of = (uint32_t *)(memory + at->episode_of);
+    b->hints = (uint32_t *)(memory + at->hints);
     b->frame_refs = (uint32_t *)(memory + at->frame_refs);
     b->free_list = (uint32_t *)(memory + at->free_list);
     b->records = memory + at->records;

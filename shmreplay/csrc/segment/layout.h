@@ -24,15 +24,22 @@
 #define MAX_STACK 64
 #define TURNS_A_PULSE 4096
 
-/* A row's place in its episode. Neighbours are distances in keys, and 0 means none. */
+/* A row's place in its stream: all that one source stores, episode after episode. Neighbours are
+ * distances in keys, and 0 means none. */
 typedef struct {
     int64_t key;     /* derived; NO_KEY in a slot with no live row */
     int64_t episode; /* the first row's key; NO_KEY for a row that is related to no other */
-    uint32_t step;
-    uint32_t prev; /* 0 is an episode's start; an evicted predecessor keeps its distance */
-    uint32_t next; /* derived */
-    uint32_t edit; /* the low bits of State.edits when the row was last written */
+    uint32_t step;   /* 0 at an episode's start */
+    uint32_t prev;   /* an evicted predecessor keeps its distance */
+    int32_t next;    /* derived; negated if that row starts an episode */
+    uint32_t edit;   /* the low bits of State.edits when the row was last written */
 } Link;
+
+/* An episode that has live rows. An unrelated row counts as one. See index/episodes.h. */
+typedef struct {
+    uint32_t oldest, newest; /* slots */
+    uint32_t position;       /* in Buffer.episode_order */
+} Episode;
 
 typedef struct {
     bool refusing; /* the last write found no room, so draws must not wait for another */
@@ -59,8 +66,9 @@ typedef struct {
     _Atomic int64_t edits;      /* rows written back so far */
     _Atomic uint64_t heartbeat; /* moves for as long as lock holders make progress */
     int64_t unrelated;          /* derived: live rows that belong to no episode */
-    int64_t free_frames;        /* derived */
-    int64_t journal_key;        /* the row that the journal is being copied to, or NO_KEY */
+    int64_t live_episodes, prioritized, free_frames; /* derived */
+    bool frames_ran_out;                             /* whether that has ever evicted a row */
+    int64_t journal_key; /* the row that the journal is being copied to, or NO_KEY */
     int64_t sampled, episodes, stale_updates, recoveries;
 
     LimitState limit;
@@ -70,14 +78,16 @@ typedef struct {
 /* One array in a row. The order is obs..., action..., next_obs..., reward, the flags, extras... */
 typedef struct {
     size_t size, alignment;
-    size_t offset; /* in the record; with shared frames, an observation's is that of its ids */
-    size_t packed; /* for an observation, the offset in one frame */
+    size_t offset; /* in the record; for a leaf in frames, that of their ids */
+    bool in_frames;
+    size_t packed; /* its offset in one frame */
     int twin;      /* an observation's counterpart in next_obs or obs; otherwise itself */
 } Leaf;
 
 /* Byte offsets of the arrays that follow State. */
 typedef struct {
     size_t journal, links, priorities, index;
+    size_t episodes, episode_order, episode_of, hints;
     size_t frame_refs, free_list, records, frames, end;
 } Regions;
 
@@ -99,6 +109,8 @@ typedef struct {
 
     struct Index *index; /* of priorities; NULL without them */
     size_t index_size;
+    uint32_t priority_stride; /* only steps whose number is a multiple of this have one */
+    int64_t n_hints;
 
     double samples_per_insert, tolerance; /* 0 samples for no limit */
 
@@ -110,6 +122,8 @@ typedef struct {
     char *journal, *records, *frames;
     Link *links;
     float *priorities; /* by slot, padded to a whole cache line */
+    Episode *episodes;
+    uint32_t *episode_order, *episode_of, *hints;
     uint32_t *frame_refs, *free_list;
 } Buffer;
 

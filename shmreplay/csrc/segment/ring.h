@@ -40,15 +40,27 @@ static inline char *record_at(const Buffer *b, int64_t slot) {
     return b->records + (size_t)slot * b->record_size;
 }
 
-/* The step before or after a live key, or NO_KEY if there is none or it is gone. */
-static inline int64_t key_before(const Buffer *b, const Ring *ring, int64_t key) {
-    int64_t distance = link_of(b, ring, key)->prev;
+/* The step before or after a live key, or NO_KEY if there is none or it is gone. It is in the same
+ * episode, unless the walk may go `across` to others of the stream. */
+static inline int64_t key_before(const Buffer *b, const Ring *ring, int64_t key, bool across) {
+    const Link *link = link_of(b, ring, key);
+    int64_t distance = link->step || across ? link->prev : 0;
     return distance && key - distance >= ring->tail ? key - distance : NO_KEY;
 }
 
-static inline int64_t key_after(const Buffer *b, const Ring *ring, int64_t key) {
+static inline int64_t key_after(const Buffer *b, const Ring *ring, int64_t key, bool across) {
     int64_t distance = link_of(b, ring, key)->next;
-    return distance && key + distance < ring->head ? key + distance : NO_KEY;
+    if (across && distance < 0) distance = -distance;
+    return distance > 0 && key + distance < ring->head ? key + distance : NO_KEY;
+}
+
+/* What a live row's `next` is, given the link that follows it. */
+static inline int32_t next_towards(const Link *link) {
+    return link->step ? (int32_t)link->prev : -(int32_t)link->prev;
+}
+
+static inline bool has_priority(const Buffer *b, const Link *link) {
+    return b->index && (b->priority_stride == 1 || link->step % b->priority_stride == 0);
 }
 
 static inline bool is_terminated(const Buffer *b, const char *record) {

@@ -15,9 +15,10 @@ typedef enum {
     RATE_LIMITED,
     TOO_FEW_ROWS, /* detail: the size */
     NO_START,     /* rows exist, but none suits the query */
-    STALE_KEY,    /* detail: the key, as for the next two */
+    STALE_KEY,    /* detail: the key, as for the next three */
     UNKNOWN_KEY,
     STALE_FRAMES,
+    SHORT_WINDOW,
     FULL,
     DAMAGED,
     NO_MEMORY,

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "frames.h"
+#include "index/episodes.h"
 #include "index/index.h"
 #include "segment/journal.h"
 
@@ -24,11 +25,12 @@ static void rebuild_links(Buffer *b, const Ring *ring) {
         heartbeat(b);
     }
     CRASH_POINT("recover:unlinked");
-    b->state->unrelated = 0;
+    b->state->unrelated = b->state->prioritized = 0;
     for (int64_t key = ring->tail; key < ring->head; key++) {
         const Link *link = link_of(b, ring, key);
-        int64_t prev = key_before(b, ring, key);
-        if (prev != NO_KEY) link_of(b, ring, prev)->next = link->prev;
+        int64_t prev = key_before(b, ring, key, true);
+        if (prev != NO_KEY) link_of(b, ring, prev)->next = next_towards(link);
+        b->state->prioritized += has_priority(b, link);
         b->state->unrelated += link->episode == NO_KEY;
         heartbeat(b);
     }
@@ -40,31 +42,33 @@ void recover(Buffer *b) {
     CRASH_POINT("recover:replayed");
     rebuild_links(b, &ring);
     CRASH_POINT("recover:linked");
-    if (b->index) b->index->rebuild(b, &ring);
+    episodes_rebuild(b, &ring);
+    if (b->index) b->index->rebuild(b);
     CRASH_POINT("recover:indexed");
     if (b->pool_size) frames_rebuild(b, &ring);
 }
 
 static const char *check_row(const Buffer *b, const Ring *ring, int64_t key) {
     const Link *link = link_of(b, ring, key);
-    if (link->prev == 0) {
-        if (link->step || (link->episode != key && link->episode != NO_KEY))
-            return "a row with no predecessor does not start an episode";
-    } else if (!link->step || link->episode < 0 || link->episode > key - link->prev) {
+    if (!link->step) {
+        if (link->episode != key && (link->episode != NO_KEY || link->prev))
+            return "a row at step 0 neither starts an episode nor is without a link";
+    } else if (!link->prev || link->episode < 0 || link->episode > key - link->prev) {
         return "a row's predecessor lies before its episode's start";
     }
-    int64_t prev = key_before(b, ring, key), next = key_after(b, ring, key);
+    int64_t prev = key_before(b, ring, key, true), next = key_after(b, ring, key, true);
     if (prev != NO_KEY) {
         const Link *before = link_of(b, ring, prev);
-        if (before->next != link->prev) return "a row's predecessor does not link back to it";
-        if (before->episode != link->episode || before->step != link->step - 1)
+        if (before->next != next_towards(link) || before->episode == NO_KEY)
+            return "a row's predecessor does not link back to it";
+        if (link->step && (before->episode != link->episode || before->step != link->step - 1))
             return "linked rows are not consecutive steps of one episode";
-        if (has_ended(b, record_at(b, slot_of(ring, prev))))
+        if (link->step && has_ended(b, record_at(b, slot_of(ring, prev))))
             return "a link crosses an episode's end";
     }
-    if (link->next && (next == NO_KEY || key_before(b, ring, next) != key))
+    if (link->next && (next == NO_KEY || key_before(b, ring, next, true) != key))
         return "a row's successor does not link back to it";
-    if (b->index) {
+    if (has_priority(b, link)) {
         float priority = b->priorities[slot_of(ring, key)];
         if (!isfinite(priority) || signbit(priority)) return "a priority is negative or not finite";
     }
@@ -74,18 +78,21 @@ static const char *check_row(const Buffer *b, const Ring *ring, int64_t key) {
 const char *find_damage(Buffer *b) {
     Ring ring = ring_now(b);
     const char *problem = NULL;
-    int64_t unrelated = 0;
+    int64_t unrelated = 0, prioritized = 0;
     if (b->state->journal_key != NO_KEY) return "an update was left unfinished";
     for (int64_t slot = 0; slot < b->capacity; slot++) {
         int64_t key = key_at(&ring, slot);
         bool live = is_live(&ring, key);
         if (b->links[slot].key != (live ? key : NO_KEY)) return "a slot holds the wrong key";
         if (live && (problem = check_row(b, &ring, key))) return problem;
+        prioritized += is_prioritized(b, slot);
         unrelated += live && b->links[slot].episode == NO_KEY;
         heartbeat(b);
     }
     if (unrelated != b->state->unrelated) return "the count of unrelated rows is wrong";
-    if (b->index) problem = b->index->check(b, &ring);
+    if (prioritized != b->state->prioritized) return "the count of rows with a priority is wrong";
+    problem = episodes_check(b, &ring);
+    if (b->index && !problem) problem = b->index->check(b);
     if (b->pool_size && !problem) problem = frames_check(b, &ring);
     return problem;
 }

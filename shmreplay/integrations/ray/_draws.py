@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from ..._batch import TransitionBatch, batch_of
+from ..._batch import TransitionBatch, set_origin
 from ..._errors import NotEnoughData, RateLimited
+from ..._read.parts import merge, split
+from ..._read.plan import Plan
 from ..._read.reader import Reading
-from ..._util.tree import map_leaves
 from ._cluster import NOTHING, Cluster, Request
 
 
@@ -26,13 +26,14 @@ class Draw:
         cluster: Cluster,
         request: Callable[[int], Request],
         count: int,
-        by_priority: bool,
+        plan: Plan,
         rng: np.random.Generator,
         paused: int | None,
     ) -> None:
         """`paused` is a shard that must not be waited for, since the caller has paused it."""
         self._cluster, self._request, self._count = cluster, request, count
-        self._by_priority, self._rng, self._paused = by_priority, rng, paused
+        self._plan, self._by_priority = plan, plan.beta is not None
+        self._rng, self._paused = rng, paused
         self._offset = rng.random()  # rounds the split up or down, without bias
         self._parts: dict[int, tuple[int, Reading]] = {}  # each with its number of items
         self._unable: dict[int, Exception] = {}  # shards with no row that suits
@@ -42,16 +43,11 @@ class Draw:
     def _split(self) -> None:
         members = {i: m for i, m in self._cluster.members.copy().items() if i not in self._unable}
         masses = {i: m.mass for i, m in members.items() if self._by_priority and m.mass > 0}
-        masses = masses or {i: m.size for i, m in members.items() if m.size}
-        total, reached, taken = sum(masses.values()), 0.0, 0
-        self._shares, self._counts = {i: mass / total for i, mass in masses.items()}, {}
-        for i, mass in masses.items():
-            reached += mass
-            edge = min(math.floor(reached / total * self._count + self._offset), self._count)
-            if i == next(reversed(masses)):
-                edge = self._count
-            if edge > taken:
-                self._counts[i], taken = edge - taken, edge
+        newest = self._plan.query.get("newest", math.inf)
+        masses = masses or {i: min(m.size, newest) for i, m in members.items() if m.size}
+        total = sum(masses.values())
+        self._shares = {i: mass / total for i, mass in masses.items()}
+        self._counts = split(self._count, masses, self._offset)
 
     def _missing(self) -> dict[int, Request]:
         return {
@@ -104,21 +100,17 @@ class Draw:
 
     def merge(self, axis: int, beta: float) -> TransitionBatch:
         """The parts as one batch in random order, with weights from the global probabilities."""
-        readings = {i: self._parts[i][1] for i in self._counts}
-        starts = np.cumsum([0, *(self._parts[i][0] for i in self._counts)])
-        rows = [
-            np.arange(start, start + n)
-            for start, n in zip(starts, self._counts.values(), strict=False)
-        ]
-        order = self._rng.permutation(np.concatenate(rows))
-
-        def join(*arrays: Any) -> Any:
-            return np.concatenate(arrays, axis).take(order, axis)
-
-        batch = batch_of(map_leaves(join, *(vars(part) for part, _ in readings.values())))
+        parts, rows, start = [], [], 0
+        for i, count in self._counts.items():
+            size, (part, notes) = self._parts[i]
+            if self._by_priority:
+                notes["probability"] = notes["probability"] * self._shares[i]
+            parts.append((part, notes))
+            rows.append(np.arange(start, start + count))
+            start += size
+        batch, notes = merge(parts, self._rng.permutation(np.concatenate(rows)), axis)
         if self._by_priority:
-            probability = join(
-                *(notes["probability"] * self._shares[i] for i, (_, notes) in readings.items())
-            )
+            probability = notes["probability"]
             batch.weight = ((probability.min() / probability) ** beta).astype(np.float32)
+        set_origin(batch, self._plan.origin(batch, notes))
         return batch

@@ -25,6 +25,7 @@ from ..._collect.api import FillResult
 from ..._envs.source import EnvSource, spaces_of
 from ..._errors import BufferClosed, BufferNotFound, FormatError
 from ..._read.options import BootstrapOptions, OtherWindowOptions, Pad, SampleOptions, Unit
+from ..._read.parts import deliver, errors_to_route
 from ..._read.plan import Plan, with_names_fixed
 from ..._read.rows import plan_bootstrap, plan_sample
 from ..._read.waiting import check_timeout, patiently
@@ -33,9 +34,8 @@ from ..._spec.options import Options
 from ..._spec.schema import Schema
 from ..._spec.spec import Spec
 from ..._store import SHARD_KEYS, Store, entropy
-from ..._util.checks import as_errors, as_keys, whole
+from ..._util.checks import as_keys, whole
 from ..._util.progress import progress_bar
-from ..._util.tree import map_leaves
 from ._cluster import Cluster, chosen_nodes
 from ._draws import Draw
 
@@ -52,6 +52,8 @@ class ShardedBuffer:
     `local()`. If a node is lost, each handle warns once and goes on with the others.
     """
 
+    _has_warned = False
+
     def __init__(
         self,
         capacity: int,
@@ -59,6 +61,7 @@ class ShardedBuffer:
         action_space: Any,
         *,
         extras: Mapping[str, Any] | None = None,
+        reward: Any = None,
         nodes: Iterable[str] | None = None,
         seed: int | None = None,
         lock_timeout: float = 30.0,
@@ -66,7 +69,7 @@ class ShardedBuffer:
     ) -> None:
         nodes = chosen_nodes(nodes)
         capacity = whole("capacity", capacity, len(nodes), len(nodes) * _core.MAX_CAPACITY)
-        schema = Schema(observation_space, action_space, extras)
+        schema = Schema(observation_space, action_space, extras, reward)
         salt, chosen = entropy(seed)[1], Options(**options)
         specs = [Spec(share, schema, chosen, salt) for share in _divide(capacity, [1] * len(nodes))]
         with self._starting(nodes, seed, lock_timeout) as seeds:
@@ -319,7 +322,12 @@ class ShardedBuffer:
     ) -> TransitionBatch:
         """As `ReplayBuffer.sample_windows`, with a `length`."""
         planner = partial(
-            plan_windows, length=whole("length", length), pad=pad, by=by, stride=stride
+            plan_windows,
+            length=whole("length", length),
+            pad=pad,
+            by=by,
+            stride=stride,
+            beta=options.get("beta"),
         )
         return self._draw(planner, (), batch_size, **options)
 
@@ -343,21 +351,20 @@ class ShardedBuffer:
         plan, count = planner(self._spec), whole("batch_size", batch_size)
         beta, min_size = plan.check_beta(beta), plan.check_min_size(min_size, (count,))
         timeout = check_timeout(timeout, max(min_size, plan.least_rows), self.capacity)
+        if plan.warning and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(plan.warning, stacklevel=3)
         may_wait_forever = self._spec.options.limit is not None and timeout in (None, math.inf)
         draw = Draw(
             self._cluster,
             lambda count: ("draw", (planner, (*members, count)), {}),
             count,
-            plan.beta is not None,
+            plan,
             self._rng,
             self._paused_shard() if may_wait_forever else None,
         )
         patiently(partial(draw.attempt, min_size), timeout)
-        batch = draw.merge(len(members), beta)
-        if out is None:
-            return batch
-        map_leaves(lambda rows, to: np.copyto(to, rows, "no"), batch.asdict(), out.asdict())
-        return out
+        return deliver(draw.merge(len(members), beta), out)
 
     def _largest_key(self) -> int:
         return _core.MAX_KEY if self._n_shards > 1 else self.stats().added - 1
@@ -365,9 +372,7 @@ class ShardedBuffer:
     def update_priorities(self, keys: ArrayLike, td_errors: ArrayLike) -> int:
         """As `ReplayBuffer.update_priorities`. Each key goes to the shard that it came from."""
         keys = as_keys(keys, self._largest_key)
-        errors, keys = as_errors(td_errors, keys).reshape(keys.shape)[keys != -1], keys[keys != -1]
-        if not (np.abs(errors) <= np.finfo(np.float32).max).all():
-            raise ValueError("priorities must be finite in float32; nothing was changed")
+        errors, keys = errors_to_route(keys, td_errors)[keys != -1], keys[keys != -1]
         shards = keys // SHARD_KEYS
         routes = {i: shards == i for i in np.unique(shards).tolist()}
         applied = self._cluster.ask(

@@ -1,0 +1,222 @@
+"""`Mix`: batches that take a set share of their rows from each of several buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _core
+from ._batch import TransitionBatch, set_origin
+from ._buffer import ReplayBuffer, reader_of, store_of
+from ._errors import NotEnoughData, RateLimited, SchemaError
+from ._read.options import BootstrapOptions, SampleOptions, WindowOptions
+from ._read.parts import deliver, errors_to_route, merge, split
+from ._read.plan import Plan, with_names_fixed
+from ._read.reader import Reading
+from ._read.rows import plan_bootstrap, plan_sample
+from ._read.waiting import check_timeout, patiently
+from ._read.windows import plan_windows
+from ._store import Store
+from ._util.checks import as_keys, real, whole
+from ._util.tree import map_leaves
+from ._write.edit import checked_fields
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+MAX_MEMBERS = 1024
+FIRST_KEY = _core.MAX_KEY  # above every key of a buffer, so that none takes ours for its own
+
+
+class Mix:
+    """Draws that take `B * share` rows from each buffer, in random order, and add `source`.
+
+    A count is rounded up or down without bias. `source` is each row's buffer, as an index. Keys are
+    the mix's own, so pass them to its updates. It pickles as handles, and closes nothing.
+
+    Args:
+        buffers: Buffers with the same fields.
+        shares: One for each. They are normalised, equal by default, and can be set at any time.
+    """
+
+    def __init__(
+        self, buffers: Iterable[ReplayBuffer], shares: Iterable[float] | None = None
+    ) -> None:
+        self._members = tuple(buffers) if isinstance(buffers, Iterable) else ()
+        if not self._members or not all(
+            isinstance(member, ReplayBuffer) for member in self._members
+        ):
+            raise TypeError(f"a Mix takes a list of ReplayBuffers, not {buffers!r}")
+        whole("the number of buffers", len(self._members), 1, MAX_MEMBERS)
+        for i, member in enumerate(self._members):
+            if member.fields != self._members[0].fields:
+                raise SchemaError(
+                    f"a mix's buffers must have the same fields, but buffer {i} has "
+                    f"{member.fields}, and buffer 0 has {self._members[0].fields}"
+                )
+        self.shares = [1] * len(self._members) if shares is None else shares
+        # Seeded buffers have seeded salts, so their mix is reproducible too.
+        self._rng = np.random.default_rng([store.spec.salt for store in self._stores()])
+
+    def __repr__(self) -> str:
+        return f"<Mix of {len(self._members)} buffers with shares {self.shares}>"
+
+    @property
+    def shares(self) -> tuple[float, ...]:
+        """Each buffer's share of a batch. They add up to 1."""
+        return self._shares
+
+    @shares.setter
+    def shares(self, shares: Iterable[float]) -> None:
+        given = [real("a share", share) for share in shares]
+        if len(given) != len(self._members) or not sum(given):
+            raise ValueError(f"shares must be {len(self._members)} numbers, not all 0: {given}")
+        self._shares = tuple(share / sum(given) for share in given)
+
+    def sample(self, batch_size: int, **options: Unpack[SampleOptions]) -> TransitionBatch:
+        """As `ReplayBuffer.sample`, by each buffer's own default method, without `copy=False`.
+
+        Weights are within a buffer's part, and `beta` is for those that draw by priority.
+        `min_size` is for each buffer that has a share.
+        """
+        return self._draw(plan_sample, (), batch_size, **options)
+
+    def sample_bootstrap(
+        self, batch_size: int, ensemble_size: int, **options: Unpack[BootstrapOptions]
+    ) -> TransitionBatch:
+        """As `ReplayBuffer.sample_bootstrap`. Every member of the ensemble has the same shares."""
+        return self._draw(
+            plan_bootstrap, (whole("ensemble_size", ensemble_size),), batch_size, **options
+        )
+
+    def sample_windows(
+        self, batch_size: int, length: int, **options: Unpack[WindowOptions]
+    ) -> TransitionBatch:
+        """As `ReplayBuffer.sample_windows`, with a `length`. `source` is `(B,)`."""
+        planner = partial(plan_windows, length=whole("length", length), beta=options.get("beta"))
+        return self._draw(planner, (), batch_size, **options)
+
+    def update_priorities(self, keys: ArrayLike, td_errors: ArrayLike) -> int:
+        """As `ReplayBuffer.update_priorities`. Rows of a buffer without priorities are skipped."""
+        keys = self._as_keys(keys)
+        errors = errors_to_route(keys, td_errors)
+        return sum(
+            member.update_priorities(own_keys, errors[its])
+            for member, its, own_keys in self._routes(keys)
+            if member.options.priority
+        )
+
+    def update(self, keys: ArrayLike, *, timeout: float | None = None, **fields: Any) -> int:
+        """As `ReplayBuffer.update`, one buffer after another. `timeout` is for each."""
+        keys = self._as_keys(keys)
+        values = checked_fields(store_of(self._members[0]).spec.schema, fields, keys.shape)
+        return sum(
+            member.update(own_keys, timeout=timeout, **map_leaves(itemgetter(its), values))
+            for member, its, own_keys in self._routes(keys)
+        )
+
+    def _stores(self) -> list[Store]:
+        return [store_of(member) for member in self._members]
+
+    def _as_keys(self, keys: ArrayLike) -> NDArray[np.int64]:
+        keys = as_keys(keys, lambda: FIRST_KEY)
+        if (foreign := keys[(keys < FIRST_KEY) & (keys != -1)]).size:
+            raise ValueError(
+                f"key {foreign[0]} is not a mix's; give a buffer's keys to that buffer"
+            )
+        return keys
+
+    def _routes(self, keys: NDArray[np.int64]) -> Iterator[tuple[ReplayBuffer, Any, Any]]:
+        """Each buffer that some keys belong to, a mask of those, and what it calls them."""
+        own_keys, sources = np.divmod(keys - FIRST_KEY, len(self._members))
+        for i, member in enumerate(self._members):
+            if (its := (sources == i) & (keys != -1)).any():
+                yield member, its, own_keys[its]
+
+    def _draw(
+        self,
+        planner: Callable[..., Plan],
+        ensemble: tuple[int, ...],
+        batch_size: int,
+        /,
+        *,
+        beta: float | None = None,
+        min_size: int = 1,
+        timeout: float | None = None,
+        out: TransitionBatch | None = None,
+        copy: bool = True,
+        **options: Any,
+    ) -> TransitionBatch:
+        if not copy:
+            raise ValueError("a mix joins its buffers' rows, so it cannot take copy=False")
+        shares = {i: share for i, share in enumerate(self._shares) if share}
+        readers, options = (
+            {i: reader_of(self._members[i]) for i in shares},
+            with_names_fixed(options),
+        )
+        plans = {i: planner(reader.spec, **options) for i, reader in readers.items()}
+        plan = next(iter(plans.values()))
+        if plan.has("source"):
+            raise ValueError(
+                "a mix adds 'source' to its batch; leave that extra out with fields=..."
+            )
+        # A buffer whose share is 0 counts too, so that a change of shares is never an error.
+        if beta is not None and all(
+            planner(s.spec, **options).beta is None for s in self._stores()
+        ):
+            plan.check_beta(beta)
+        counts = split(whole("batch_size", batch_size), shares, self._rng.random())
+        min_size = plan.check_min_size(min_size, (1,))
+        for i, reader in readers.items() if timeout is not None else ():
+            needed = max(plan.check_min_size(min_size, (counts.get(i, 1),)), plan.least_rows)
+            timeout = check_timeout(timeout, needed, reader.spec.capacity)
+        parts: dict[int, Reading] = {}
+
+        def attempt() -> None:
+            for i, reader in readers.items():
+                try:
+                    if i in counts and i not in parts:
+                        own_beta = None if plans[i].beta is None else beta
+                        parts[i] = reader.draw(
+                            plans[i], (*ensemble, counts[i]), own_beta, min_size, 0
+                        )
+                    elif i not in counts and (size := reader.store.counts().size) < min_size:
+                        raise NotEnoughData(
+                            f"it holds {size:,} rows, and this call needs {min_size:,}"
+                        )
+                except (NotEnoughData, RateLimited) as error:
+                    raise type(error)(
+                        f"buffer {i} of the mix, {reader.store.name!r}: {error}"
+                    ) from None
+
+        patiently(attempt, timeout)
+        return deliver(self._join(plan, parts, counts, ensemble), out)
+
+    def _join(
+        self,
+        plan: Plan,
+        parts: dict[int, Reading],
+        counts: dict[int, int],
+        ensemble: tuple[int, ...],
+    ) -> TransitionBatch:
+        sources = np.repeat(list(counts), list(counts.values()))
+        order = self._rng.permutation(len(sources))
+        batch, notes = merge([parts[i] for i in counts], order, len(ensemble))
+        batch.source = np.tile(sources[order], (*ensemble, 1)) if ensemble else sources[order]
+
+        spacing, firsts = len(self._members), batch.source + FIRST_KEY
+        if batch.mask is not None:
+            batch.key = np.where(batch.mask, batch.key * spacing + firsts[:, None], -1)
+            batch.start_key = batch.start_key * spacing + firsts
+            origin = plan.origin(batch, {name: x * spacing for name, x in notes.items()})
+            set_origin(batch, origin._replace(per_window=(*origin.per_window, "source")))
+            return batch
+        batch.key = batch.key * spacing + firsts
+        if "future" in plan.query:
+            batch.future_key = batch.future_key * spacing + firsts
+        return batch

@@ -1,0 +1,70 @@
+"""One batch from several buffers: dividing it between them, and putting their parts together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._batch import TransitionBatch, batch_of, origin_of, set_origin
+from .._util.checks import as_errors
+from .._util.tree import map_leaves, walk
+from .reader import Reading
+
+
+def split(count: int, masses: Mapping[int, float], offset: float) -> dict[int, int]:
+    """Counts in proportion to positive masses, without those that are 0.
+
+    With an `offset` that is uniform in [0, 1), each is rounded up or down without bias.
+    """
+    counts, total, reached, taken = {}, sum(masses.values()), 0.0, 0
+    for i, mass in masses.items():
+        reached += mass
+        edge = min(math.floor(reached / total * count + offset), count)
+        if i == next(reversed(masses)):
+            edge = count
+        if edge > taken:
+            counts[i], taken = edge - taken, edge
+    return counts
+
+
+def merge(parts: Sequence[Reading], order: NDArray[np.intp], axis: int) -> Reading:
+    """The items that `order` names, counting through the parts one after another."""
+
+    def join(*arrays: Any) -> Any:
+        if type(arrays[0]) is np.ndarray:
+            return np.concatenate(arrays, axis).take(order, axis)
+        return map_leaves(join, *arrays)
+
+    (first, notes), others = parts[0], parts[1:]
+    fields = {
+        name: None if value is None else join(value, *[vars(part)[name] for part, _ in others])
+        for name, value in vars(first).items()
+    }
+    return batch_of(fields), {name: join(*[its[name] for _, its in parts]) for name in notes}
+
+
+def deliver(batch: TransitionBatch, out: TransitionBatch | None) -> TransitionBatch:
+    if out is None:
+        return batch
+    if not isinstance(out, TransitionBatch):
+        raise TypeError(f"out must be an earlier batch, not a {type(out).__name__}")
+    drawn, given = dict(walk(vars(batch))), dict(walk(vars(out)))
+    forms = [{path: (x.shape, x.dtype) for path, x in arrays.items()} for arrays in (drawn, given)]
+    if forms[0] != forms[1]:
+        raise ValueError("out must be a batch from an earlier call with the same options")
+    for path, array in drawn.items():
+        np.copyto(given[path], array)
+    set_origin(out, origin_of(batch))
+    return out
+
+
+def errors_to_route(keys: NDArray[np.int64], td_errors: ArrayLike) -> NDArray[Any]:
+    """Checked as a whole, so that no buffer is changed if one would refuse its part."""
+    errors = as_errors(td_errors, keys).reshape(keys.shape)
+    if not (np.abs(errors[keys != -1]) <= np.finfo(np.float32).max).all():
+        raise ValueError("priorities must be finite in float32; nothing was changed")
+    return errors

@@ -1,0 +1,95 @@
+"""Storing many rows in one call, for a buffer and a `Writer` alike."""
+
+from __future__ import annotations
+
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .. import _core
+from .._batch import TransitionBatch
+from .._errors import SchemaError
+from .._spec.convert import convert
+from .._spec.schema import FLAG, STANDARD, Schema
+from .._util.tree import map_leaves
+
+_DERIVED = ("discount", "n_steps", "has_next", "mask", "start_key")
+
+
+def extend(
+    stream: _core.Stream,
+    schema: Schema,
+    values: tuple[Any, ...],
+    extras: dict[str, Any],
+    consecutive: bool,
+    priority: ArrayLike | None,
+    timeout: float | None,
+    fresh: bool = False,
+) -> NDArray[np.int64]:
+    """`values` are the six standard fields, or a batch and the other arguments' defaults."""
+    if values[3] is None:
+        values, extras = _unpack(values, extras)
+    try:
+        rows = len(reward := values[3])
+    except TypeError:
+        raise SchemaError(
+            f"'reward' expects shape (N,) in extend, but got {reward!r}; use add for one row"
+        ) from None
+    if extras or not schema.is_plain:
+        values = schema.flatten(values, extras, batched=True)
+    return stream.extend(rows, bool(consecutive), fresh, priority, timeout, *values)
+
+
+def _unpack(
+    values: tuple[Any, ...], extras: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    batch, *others, truncated = values
+    if (
+        not isinstance(batch, TransitionBatch)
+        or truncated is not False
+        or any(x is not None for x in others)
+    ):
+        raise TypeError(
+            "extend takes obs, action, next_obs, reward and terminated, or one TransitionBatch; "
+            "its options are keywords"
+        )
+    fields = batch.asdict()
+    if derived := [name for name in _DERIVED if name in fields]:
+        raise SchemaError(
+            f"extend takes plain rows, but this batch has {derived}; draw or get it without "
+            "gamma or next_fields, and not as windows"
+        )
+    if "key" not in fields:  # made by hand, where it is optional
+        fields.setdefault("truncated", False)
+    if missing := [name for name in STANDARD if name not in fields]:
+        raise SchemaError(f"the batch lacks {missing}; draw or get it without fields=...")
+    own = {k: v for k, v in fields.items() if k not in (*STANDARD, "key", "weight")}
+    return tuple(fields[name] for name in STANDARD), own | extras
+
+
+def add_episode(
+    stream: _core.Stream,
+    schema: Schema,
+    values: tuple[Any, Any, Any, Any],
+    extras: dict[str, Any],
+    priority: ArrayLike | None,
+    timeout: float | None,
+) -> NDArray[np.int64]:
+    observations, actions, rewards, terminated = values
+    if not hasattr(rewards, "__len__") or not getattr(rewards, "ndim", 1) or not len(rewards):
+        raise SchemaError(
+            f"add_episode needs a reward for each of at least one step, not {rewards!r}"
+        )
+    steps = len(rewards)
+    try:
+        observed = schema.copy_field("obs", observations, (steps + 1,))
+    except SchemaError as error:
+        raise SchemaError(
+            f"an episode of {steps:,} steps has {steps + 1:,} observations: {error}"
+        ) from None
+    is_last, is_terminal = np.arange(steps) == steps - 1, convert("terminated", FLAG, terminated)
+    obs, next_obs = (map_leaves(itemgetter(part), observed) for part in (slice(-1), slice(1, None)))
+    rows = (obs, actions, next_obs, rewards, is_last & is_terminal, is_last & ~is_terminal)
+    return extend(stream, schema, rows, extras, True, priority, timeout, fresh=True)

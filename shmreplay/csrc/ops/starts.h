@@ -1,0 +1,49 @@
+/* Which rows may start an item, and the random stream that chooses among them. Under the lock. */
+#pragma once
+
+#include "index/episodes.h"
+#include "ops/read.h"
+
+/* A seed for one draw. A forked child must not repeat its parent's. */
+static inline uint64_t next_seed(Buffer *b) {
+    if (b->random_forks != os_forks) {
+        b->random_forks = os_forks;
+        b->random = os_entropy();
+    }
+    return random_bits(&b->random);
+}
+
+static inline const Episode *episode_with(const Buffer *b, const Read *r, int64_t key) {
+    return episode_at(b, slot_of(&r->ring, key));
+}
+
+/* An episode's first step whose earlier frames are all stored. */
+static inline int64_t first_readable_step(const Buffer *b, const Read *r, const Episode *episode) {
+    int64_t oldest = oldest_step(b, episode);
+    return oldest ? oldest + r->query->history : 0;
+}
+
+/* Whether a row is live, with the earlier frames that it needs. */
+static inline bool is_readable(const Buffer *b, const Read *r, int64_t key) {
+    if (!is_live(&r->ring, key)) return false;
+    if (!r->query->history) return true;
+    const Link *link = link_of(b, &r->ring, key);
+    return link->episode >= r->ring.tail ||
+           link->step >= first_readable_step(b, r, episode_with(b, r, key));
+}
+
+/* The stored steps from a live row on, itself included. It stops counting once it has `enough`. */
+static inline int64_t steps_from(const Buffer *b, const Read *r, int64_t key, int64_t enough) {
+    int64_t steps = 0;
+    for (int64_t turn = 0; key != NO_KEY && steps < enough; pulse(b, turn++)) {
+        const Episode *episode = episode_with(b, r, key);
+        steps += newest_step(b, episode) - link_of(b, &r->ring, key)->step + 1;
+        key = key_after(b, &r->ring, newest_key(b, episode), r->query->across);
+    }
+    return steps;
+}
+
+static inline bool span_fits(const Buffer *b, const Read *r, int64_t key) {
+    const Query *q = r->query;
+    return q->pad != PAD_NEVER || steps_from(b, r, key, q->span) >= q->span;
+}
