@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
+import agents
 import bulk
 import calls
 import contention
@@ -22,6 +23,7 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(calls.vector, calls.pixel, contention.together, bulk.fill),
+        agents.agents,
         *(calls.size, contention.latency, contention.writers, calls.other, bulk.files),
     )
 }

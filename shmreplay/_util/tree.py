@@ -31,7 +31,7 @@ def walk(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def prune(tree: Tree, keep: Callable[[Any], bool]) -> Tree:
-    """With only some leaves, or `None` without any. A tuple has `None` in a dropped part's place."""
+    """With only some leaves, or `None` without any. A tuple keeps `None` in each gap."""
     if isinstance(tree, Mapping):
         pruned = {key: prune(branch, keep) for key, branch in tree.items()}
         return {key: branch for key, branch in pruned.items() if branch is not None} or None
