@@ -5,6 +5,7 @@ import inspect
 import pkgutil
 import re
 import sys
+from itertools import takewhile
 
 import pytest
 
@@ -31,16 +32,26 @@ def starts_workers(code):
     )
 
 
+def needs_of(code):
+    return sorted(set(re.findall(r"(?m)^(?:from|import) (\w+)", code)) - ALWAYS_INSTALLED)
+
+
 def runs_of(page):
-    code = "\n".join(blocks_of(page))
-    needs = sorted(set(re.findall(r"(?m)^(?:from|import) (\w+)", code)) - ALWAYS_INSTALLED)
+    """The whole page, and also its first blocks if only later ones need another package."""
+    blocks = blocks_of(page)
+    plain = list(takewhile(lambda block: not needs_of(block), blocks))
+    yield from runs_of_code("\n".join(blocks), page.name)
+    if plain != blocks:
+        yield from runs_of_code("\n".join(plain), f"{page.name}-without-extras")
+
+
+def runs_of_code(code, name):
+    needs = needs_of(code)
     if not code or "ray" in needs:  # Ray's page is run with the other tests that need a cluster
         return
     for method in START_METHODS if starts_workers(code) else [None]:
         marks = [pytest.mark.extras] if needs else []
-        yield pytest.param(
-            code, method, needs, id=f"{page.name}-{method or 'default'}", marks=marks
-        )
+        yield pytest.param(code, method, needs, id=f"{name}-{method or 'default'}", marks=marks)
 
 
 @pytest.mark.parametrize(("code", "method", "needs"), [run for p in PAGES for run in runs_of(p)])
