@@ -21,13 +21,14 @@ static int64_t future_step(const Buffer *b, const Read *r, int64_t key, uint64_t
 
 void draw_futures(Buffer *b, Read *r) {
     int64_t *futures = r->future->starts, *keys = r->scratch, *steps = keys + r->count, count = 0;
-    uint64_t random = next_seed(b);
+    uint64_t random = 0;
     for (int64_t i = 0; i < r->count; pulse(b, i++)) {
         __builtin_prefetch(&b->episode_of[slot_of(&r->ring, r->starts[i])]);
         __builtin_prefetch(link_of(b, &r->ring, r->starts[i]));
     }
     for (int64_t i = 0; i < r->count; pulse(b, i++)) {
         if (is_readable(b, r, futures[i])) continue;
+        if (!count) random = next_seed(b); /* a read that only copies again uses up no seed */
         futures[i] = NO_KEY;
         keys[count] = newest_key(b, episode_with(b, r, r->starts[i]));
         steps[count++] = future_step(b, r, r->starts[i], &random);
