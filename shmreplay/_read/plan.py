@@ -184,6 +184,16 @@ def as_newest(newest: int | None) -> int | None:
     return None if newest is None else whole("newest", newest, 1, _core.MAX_KEY)
 
 
+def priority_need(spec: Spec, method: str) -> tuple[str, str] | None:
+    priority = spec.options.priority
+    if method != "STRATIFIED" or not priority or priority.stride == 1:
+        return None
+    return (
+        f"a priority, as steps at a multiple of {priority.stride:,} have",
+        'pass method="uniform"',
+    )
+
+
 def describe_needs(history: int, newest: int | None, *needs: tuple[str, str] | None) -> str:
     """From each thing that a start must have, and the way to ask for less."""
     frames = (f"its {history:,} earlier frames still stored", "lower n_frames") if history else None

@@ -17,6 +17,7 @@ from .plan import (
     as_stacks,
     describe_needs,
     frames_by_leaf,
+    priority_need,
     sampling_method,
     select_fields,
 )
@@ -103,7 +104,10 @@ def _plan_rows(
     plan = Plan(
         spec,
         describe_needs(
-            stacking["history"], newest, {"BOOTSTRAP": resample, "DISTINCT": distinct}.get(method)
+            stacking["history"],
+            newest,
+            {"BOOTSTRAP": resample, "DISTINCT": distinct}.get(method),
+            priority_need(spec, method),
         ),
         method=method,
         newest=newest,

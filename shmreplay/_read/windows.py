@@ -27,6 +27,7 @@ from .plan import (
     as_stacks,
     describe_needs,
     frames_by_leaf,
+    priority_need,
     sampling_method,
     select_fields,
 )
@@ -137,7 +138,7 @@ def _check(w: _Windows) -> None:
         raise ValueError('across_episodes is for by="step"; leave out by="episode"')
 
 
-def _needs(w: _Windows, history: int) -> str:
+def _needs(spec: Spec, w: _Windows, history: int) -> str:
     if w.by == "BY_COMPLETE_EPISODE":
         return "a complete episode, one that ended with a flag and still has its first step"
     fit = stride = None
@@ -146,7 +147,7 @@ def _needs(w: _Windows, history: int) -> str:
         fit = (f"{w.length:,} stored steps of one {run}", 'lower length, or pass pad="zero"')
     if w.stride > 1:
         stride = (f"a step number that is a multiple of {w.stride:,}", "lower stride")
-    return describe_needs(history, w.newest, fit, stride)
+    return describe_needs(history, w.newest, fit, stride, priority_need(spec, w.method))
 
 
 @lru_cache(maxsize=256)
@@ -155,7 +156,7 @@ def _cached_plan(spec: Spec, w: _Windows) -> Plan:
     frames, stacking = frames_by_leaf(spec, w.stacks, w.padding)
     plan = Plan(
         spec,
-        _needs(w, stacking["history"]),
+        _needs(spec, w, stacking["history"]),
         method=w.method,
         by=w.by,
         stride=w.stride,
