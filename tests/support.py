@@ -40,6 +40,17 @@ def add_steps(buffer, count, **options):
     return buffer.extend(obs[:-1], zeros, obs[1:], zeros, zeros, consecutive=True, **options)
 
 
+def interleave(buffer, lengths, episode_length=None):
+    """Writers take turns at random. Each one's action counts its steps. Returns each one's keys."""
+    turns = np.random.default_rng(0).permutation(np.repeat(range(len(lengths)), lengths))
+    writers, keys = [buffer.writer() for _ in lengths], [[] for _ in lengths]
+    for i in turns:
+        step = len(keys[i])
+        ended = bool(episode_length) and (step + 1) % episode_length == 0
+        keys[i].append(writers[i].add(1000 * i + step, step, 1000 * i + step + 1, 0, ended))
+    return [np.array(each) for each in keys]
+
+
 def everything(buffer, **options):
     return buffer.get(buffer.keys(), **options)
 

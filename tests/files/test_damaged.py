@@ -152,7 +152,7 @@ def with_capacity(arrays, capacity):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda arrays: {"format_version": 2}, "version 2.*upgrade"),
+        (lambda arrays: {"format_version": 3}, "version 3.*upgrade"),
         (lambda arrays: {"_shmreplay": b"[]"}, "metadata"),
         (
             lambda arrays: {"_shmreplay": arrays["_shmreplay"].item().replace(b'"int64"', b'"f8"')},

@@ -23,7 +23,7 @@ from ..support import (
 )
 
 load = sr.ReplayBuffer.load
-pytestmark = pytest.mark.filterwarnings("ignore:most rows")
+pytestmark = pytest.mark.filterwarnings("ignore:most rows", "ignore:the shared frames")
 
 
 def varied(**options):
@@ -47,7 +47,12 @@ def varied(**options):
     return buffer
 
 
-def assert_equivalent(loaded, buffer):
+def streams(buffer, across_episodes=True):
+    return buffer.get_windows(buffer.keys(), 20, across_episodes=across_episodes).key
+
+
+def assert_equivalent(loaded, buffer, has_streams=True):
+    assert_same(streams(loaded), streams(buffer, across_episodes=has_streams))
     assert (loaded.fields, loaded.options, loaded.capacity) == (
         buffer.fields,
         buffer.options,
@@ -58,7 +63,7 @@ def assert_equivalent(loaded, buffer):
     assert [list(e.key) for e in loaded.episodes()] == [list(e.key) for e in buffer.episodes()]
     for draw in (
         lambda b: b.sample_bootstrap(2000, 3).key[2],
-        lambda b: b.sample_windows(2000, 2, stride=2).start_key,
+        lambda b: b.sample_windows(2000, 2, stride=2, method="uniform").start_key,
         lambda b: b.sample(2000, n_frames=3, method="uniform").key,
     ):
         assert set(draw(loaded)) == set(draw(buffer))
@@ -86,10 +91,46 @@ def test_a_loaded_buffer_is_the_saved_one(path, priority, frames, compress):
 )
 def test_files_of_every_format_version_still_open(file, options):
     with load(ROOT / "tests/compat" / file, seed=0) as loaded, varied(**options) as buffer:
-        assert_equivalent(loaded, buffer)
+        assert_equivalent(loaded, buffer, has_streams=False)  # so each episode is one
         # What the second member held when the file was saved.
         resample = {9, 10, 12, 13, 15, 16, 17, 18, 20, 21, 22, 23, 24, 25, 26, 27}
         assert set(loaded.sample_bootstrap(2000, 2).key[1]) == resample & set(loaded.keys())
+
+
+def test_a_file_of_format_2_opens_with_its_streams():
+    options = {"priority": sr.Rank(stride=2), "frames": sr.SharedFrames(2, 2, only=["pixels"])}
+    with load(ROOT / "tests/compat/format-2.npz") as loaded, varied(**options) as buffer:
+        assert_same(everything(loaded), everything(buffer))
+        assert (loaded.fields, loaded.options) == (buffer.fields, buffer.options)
+        assert_same(loaded.priorities(buffer.keys()), buffer.priorities(buffer.keys()))
+        for across_episodes in (False, True):
+            assert_same(streams(loaded, across_episodes), streams(buffer, across_episodes))
+        assert streams(loaded)[0, :11].tolist() == [*range(8, 27, 2), -1]
+
+
+@pytest.mark.parametrize("kind", [sr.Rank, sr.Proportional])
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (1, 3, [1, 4, 7]),
+        (2, 4, [1, 5]),
+        (4, 2, [1, 5, 5, 5]),
+        (2, 3, [1, 7, 7]),
+        (3, 1, [1, 7, 7, 4, 7, 7, 7, 7]),
+    ],
+)
+def test_on_loading_with_another_stride_new_priorities_are_the_largest(
+    make, path, kind, old, new, expected
+):
+    buffer = make(priority=kind(stride=old))
+    add_steps(buffer, 8, priority=range(1, 9))
+    buffer.save(path)
+    with load(path, priority=kind(stride=new), seed=0) as loaded:
+        priorities = loaded.priorities(range(8))
+        assert priorities[::new].tolist() == expected
+        assert np.isnan(priorities).sum() == 8 - len(expected)
+        assert set(loaded.sample(500).key) == set(range(0, 8, new))
+        assert loaded.priorities(loaded.add(-1, 0, -1, 0, False)) == max(expected)
 
 
 def test_plain_numpy_opens_a_file(tmp_path):
@@ -99,7 +140,7 @@ def test_plain_numpy_opens_a_file(tmp_path):
     assert os.listdir(tmp_path) == ["no-suffix"]
     with np.load(tmp_path / "no-suffix") as file:
         arrays = dict(file)
-    assert arrays["format_version"] == 1
+    assert arrays["format_version"] == 2
     assert_same((arrays["obs.parts.0"], arrays["log_prob"]), (rows.obs["parts"][0], rows.log_prob))
 
 

@@ -244,6 +244,23 @@ def test_other_ways_of_reading_pass_through(sharded):
             buffer.sample(1, n_step=2)
 
 
+def test_goals_streams_and_recent_rows_pass_through(sharded):
+    def add(buffer, shard):  # episodes of 10 steps, from 0 and from 100
+        obs = 100 * shard + np.arange(30)
+        buffer.local().extend(obs, obs, obs + 1, obs, obs % 10 == 9, consecutive=True, priority=obs)
+
+    with scalars(sharded, priority=sr.Proportional(stride=2)) as buffer:
+        on_each_node(buffer, add)
+        batch = buffer.sample(64, future="final", future_fields=["obs"], n_frames=2)
+        assert (batch.future_obs[:, 1] == batch.action // 10 * 10 + 9).all()
+        assert set(buffer.sample(400, method="uniform", newest=2).obs) == {28, 29, 128, 129}
+        options = {"across_episodes": True, "pad": None, "stride": 2, "start_fields": ["obs"]}
+        windows = buffer.sample_windows(64, 12, **options)
+        assert (windows.is_first == (windows.obs % 10 == 0)).all()
+        assert (windows[:, 3].start_obs == windows.obs[:, 11] - 11).all()
+        assert windows.weight.min() < 1
+
+
 def test_fill_prefetch_save_and_load(sharded, tmp_path):
     from shmreplay.integrations.torch import prefetch
 

@@ -150,3 +150,16 @@ def test_a_generator_that_is_never_closed_is_stopped_before_the_exit(torch):
         next(batches)
     """
     assert run_script(code) == "1"
+
+
+def test_prefetch_takes_a_mix_and_passes_on_the_options_of_goals(make, prefetch, device):
+    members = [make(priority=sr.Rank(), seed=seed) for seed in range(2)]
+    for member, count in zip(members, (10, 20), strict=True):
+        add_steps(member, count)
+    mix = sr.Mix(members, [1, 3])
+    options = {"future": "final", "future_fields": iter(["obs"]), "newest": 2, "method": "uniform"}
+    for batch in itertools.islice(prefetch(mix, 8, device=device, **options), 4):
+        assert batch.source.sum() == 6
+        assert (batch.future_obs == 9 + 10 * batch.source).all()
+        assert (batch.future_obs - batch.obs <= 1).all()
+        assert mix.update_priorities(batch.key, batch.obs) == 8

@@ -180,12 +180,22 @@ def test_windows_are_drawn_by_their_starts_priority(make, length):
 
 
 @pytest.mark.parametrize("options", [{"pad": None}, {"by": "episode"}, {"stride": 2}])
-def test_restricted_windows_are_uniform(make, options):
+def test_restricted_windows_are_uniform_by_default_and_say_so_once(make, options):
     buffer = make(priority=sr.Proportional())
     add_steps(buffer, 9, priority=range(9))
+    assert set(buffer.sample_windows(20, 2, method="uniform", **options).weight) == {1}
+    with pytest.warns(UserWarning, match='method="uniform"') as caught:
+        assert set(buffer.sample_windows(20, 2, **options).weight) == {1}
+    assert caught[0].filename == __file__
     assert set(buffer.sample_windows(20, 2, **options).weight) == {1}
-    with pytest.raises(ValueError, match="every step"):
-        buffer.sample_windows(1, 2, method="stratified", **options)
+
+
+def test_windows_by_episode_cannot_be_drawn_by_priority(make):
+    buffer = make(priority=sr.Proportional())
+    add_steps(buffer, 9)
+    for options in ({"method": "stratified"}, {"beta": 0.5}):
+        with pytest.raises(ValueError, match='by="step"'):
+            buffer.sample_windows(1, 2, by="episode", **options)
 
 
 def test_only_complete_episodes_are_given(make):

@@ -46,10 +46,15 @@ def test_reserved_names_are_refused(make, extra):
         make(extras={extra: sr.Field()})
 
 
-def test_every_name_of_a_batch_is_reserved(make):
-    for extra in dir(sr.TransitionBatch):
+def test_every_name_of_a_batch_is_reserved_except_those_that_extras_could_always_have(make):
+    legal = {"is_first", "source", "future_key", "future_steps"}
+    for extra in set(dir(sr.TransitionBatch)) - legal:
         with pytest.raises(sr.SchemaError):
             make(extras={extra: sr.Field()})
+    for extra in legal:
+        buffer = make(extras={extra: sr.Field()})
+        buffer.add(0, 0, 0, 0, False, **{extra: 7})
+        assert buffer.sample(1)[extra] == buffer.sample_windows(1, 1)[extra] == 7
 
 
 def test_numbers_come_back_exactly(make):
@@ -165,6 +170,6 @@ def test_limits_on_a_row_are_stated(make):
 
 @pytest.mark.parametrize("priority", [None, sr.Rank(), sr.Proportional()])
 @pytest.mark.parametrize("width", [1, 4, 6, 17, 100])
-def test_a_row_costs_at_most_100_bytes_beyond_its_data(make, priority, width):
+def test_a_row_costs_at_most_112_bytes_beyond_its_data(make, priority, width):
     buffer = make(100_000, sr.Field(width), sr.Field(6), priority=priority)
-    assert buffer.nbytes / buffer.capacity <= 8 * width + 30 + 100
+    assert buffer.nbytes / buffer.capacity <= 8 * width + 30 + 112

@@ -72,6 +72,26 @@ def assert_windows_whole(windows):
     assert_whole(windows[mask])
 
 
+def assert_streams_whole(windows):
+    stamps, mask = windows.action, windows.mask
+    assert (np.diff(stamps)[mask[:, 1:] & mask[:, :-1]] == 1).all()
+    assert (windows.is_first == mask & (stamps % EPISODE == 0)).all()
+    assert_whole(windows[mask])
+
+
+FUTURE_FIELDS = ("action", "next_obs", "reward", "note")
+
+
+def assert_futures_whole(batch):
+    stamp = batch.future_action
+    assert (stamp == batch.action + batch.future_steps).all()
+    assert (stamp // EPISODE == batch.action // EPISODE).all()
+    assert (batch.future_next_obs == stamp[..., None] + 1).all()
+    assert (
+        batch.future_note == (stamp * VERSIONS + batch.future_reward.astype(int))[..., None]
+    ).all()
+
+
 def learn_once(buffer, round_number, batch_size):
     """Read in every way, verify, and write back. Returns the number of rows verified."""
     wait = {"timeout": 60}
@@ -80,7 +100,13 @@ def learn_once(buffer, round_number, batch_size):
     assert_whole(buffer.sample(batch_size, n_step=3, gamma=0, **wait))
     windows = buffer.sample_windows(batch_size // 4, 3, burn_in=1, **wait)
     assert_windows_whole(windows)
+    future = ("uniform", "episode", "final")[round_number % 3]
+    goals = buffer.sample(batch_size // 4, future=future, future_fields=FUTURE_FIELDS, **wait)
+    assert_whole(goals)
+    assert_futures_whole(goals)
+    streams = buffer.sample_windows(batch_size // 4, 3, burn_in=1, across_episodes=True, **wait)
+    assert_streams_whole(streams)
     write_back(buffer, plain[:32], round_number)
     if buffer.options.priority:
         buffer.update_priorities(plain.key, plain.key * round_number % 17)
-    return 2 * batch_size + int(windows.mask.sum())
+    return 2 * batch_size + len(goals) + int(windows.mask.sum() + streams.mask.sum())

@@ -18,11 +18,14 @@ from . import builds
 from .deaths import die_at, stopped_at
 from .stamps import add_stamped, assert_whole, extend_stamped, stamped_buffer, write_back
 
+pytestmark = pytest.mark.filterwarnings("ignore:the shared frames")
+
 CAPACITY, ADDED = 11, 19
 EDITED = np.array([18, 9, 12])
 CONFIGURATIONS = [
     {"priority": sr.Rank(rebalance_every=1), "frames": sr.SharedFrames(spare=0.5)},
     {"priority": sr.Proportional(), "limit": sr.RateLimit(1, 1e9)},
+    {"priority": sr.Rank(stride=2)},
 ]
 
 
@@ -40,6 +43,7 @@ OPERATIONS = {
     "sample": lambda buffer: buffer.sample(4),
     "clear": lambda buffer: buffer.clear(),
     "paused": pause_then_add,
+    "evict an episode": lambda buffer: extend_stamped(buffer, ADDED, 8),
 }
 
 
@@ -52,7 +56,15 @@ def prepared(make, options):
 
 def assert_survived(buffer, operation):
     buffer.check()
-    rows = everything(buffer)
+    rows, stride = everything(buffer), buffer.options.priority.stride
+    old = rows.key[rows.key < ADDED]
+
+    def as_stored(keys, priorities):
+        return np.where(keys % stride, -1, priorities).tolist()
+
+    def priorities_of(keys):
+        return np.nan_to_num(buffer.priorities(keys), nan=-1).tolist()
+
     assert_whole(rows)
     assert_same(rows.action, rows.key)
     assert buffer.stats().added >= ADDED
@@ -62,11 +74,13 @@ def assert_survived(buffer, operation):
         assert buffer.get(EDITED).reward.tolist() in ([0, 0, 0], [5, 0, 0], [5, 5, 0], [5, 5, 5])
     elif operation == "update_priorities":
         outcomes = [[0, 50, 60][:done] + EDITED[done:].tolist() for done in range(4)]
-        assert buffer.priorities(EDITED).tolist() in outcomes
+        assert priorities_of(EDITED) in [as_stored(EDITED, outcome) for outcome in outcomes]
     else:
-        old = rows.key[rows.key < ADDED]
-        assert buffer.priorities(old).tolist() == old.tolist()
+        assert priorities_of(old) == as_stored(old, old)
         assert not rows.reward.any()
+    if len(rows):  # the old rows are one stream, in episodes of 8 steps
+        assert_same(buffer.get_windows(old[:1], len(old), across_episodes=True).key[0], old)
+        assert_same(buffer.get(old, future="final").future_key, np.minimum(old | 7, ADDED - 1))
 
     extend_stamped(buffer, 1000, 2 * CAPACITY, timeout=0)
     assert_whole(buffer.sample(20, n_step=3, gamma=0))
@@ -101,9 +115,9 @@ def die_at_each_step_of_recovery(make, options, operation, first_point):
 
 
 def test_death_at_every_crash_point_leaves_a_whole_buffer(make, crash_points, report):
-    reached = set()
+    reached = die_at_each_step(make, CONFIGURATIONS[2], "evict an episode")  # long, so only once
     for options in CONFIGURATIONS:
-        for operation in OPERATIONS:
+        for operation in OPERATIONS.keys() - {"evict an episode"}:
             reached |= die_at_each_step(make, options, operation)
         for first_death in [
             ("update", "edit:half_copied"),
@@ -111,7 +125,7 @@ def test_death_at_every_crash_point_leaves_a_whole_buffer(make, crash_points, re
             ("add", "evict:tail_moved"),
         ]:
             reached |= die_at_each_step_of_recovery(make, options, *first_death)
-    sources = "".join(path.read_text() for path in builds.SOURCE.rglob("*.c"))
+    sources = "".join(path.read_text() for path in builds.SOURCE.rglob("*.[ch]"))
     assert reached == set(re.findall(r'CRASH_POINT\("(.*)"\)', sources))
     report("crash points", len(reached))
 
@@ -136,6 +150,22 @@ def test_a_reader_that_is_overtaken_copies_again(make, crash_points):
     overtake_a_reader(make)
 
 
+def overtake_a_future(make):
+    buffer = prepared(make, {"priority": sr.Proportional()})
+
+    def read():
+        batch = buffer.get([15] * 50, future="episode", future_fields=["action"])
+        assert_same(batch.future_action, batch.future_key)
+        assert set(batch.future_key) <= {13, 14, 15}
+
+    with stopped_at("read:planned", read):
+        extend_stamped(buffer, ADDED, 5)
+
+
+def test_a_future_step_that_is_overwritten_is_drawn_anew(make, crash_points):
+    overtake_a_future(make)
+
+
 def test_a_reader_never_returns_half_of_a_dead_writers_update(make, crash_points):
     buffer = prepared(make, {"priority": sr.Proportional()})
     edit = partial(write_back, buffer, buffer.get(EDITED), 5)
@@ -146,10 +176,11 @@ def test_a_reader_never_returns_half_of_a_dead_writers_update(make, crash_points
 MUTANTS = {
     "re-check": (
         "ops/read.c",
-        "if (copy_is_whole(b, r)) return OK;",
-        "return OK;",
+        "copy_is_whole(b, r) &&",
+        "",
         overtake_a_reader,
     ),
+    "re-check of futures": ("ops/read.c", "copy_is_whole(b, r->future)", "true", overtake_a_future),
     "recovery": (
         "sync/lock.c",
         "if (sound) recover(b);",

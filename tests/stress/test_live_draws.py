@@ -10,7 +10,16 @@ import shmreplay as sr
 
 from ..support import assert_distributed, assert_same, running, wait_until
 from .deaths import stopped_at
-from .stamps import LARGE, assert_whole, extend_stamped, shared_array, stamped_buffer, write_back
+from .stamps import (
+    FUTURE_FIELDS,
+    LARGE,
+    assert_futures_whole,
+    assert_whole,
+    extend_stamped,
+    shared_array,
+    stamped_buffer,
+    write_back,
+)
 
 DRAWS = {
     "uniform": lambda buffer: buffer.sample(32, method="uniform"),
@@ -19,7 +28,10 @@ DRAWS = {
     "n-step": lambda buffer: buffer.sample(32, n_step=3, gamma=0),
     "bootstrap": lambda buffer: buffer.sample_bootstrap(16, 2),
     "windows": lambda buffer: buffer.sample_windows(32, 2)[:, 0],
-    "by episode": lambda buffer: buffer.sample_windows(32, 2, by="episode")[:, 0],
+    "by episode": lambda buffer: buffer.sample_windows(32, 2, by="episode", method="uniform")[:, 0],
+    "across": lambda buffer: buffer.sample_windows(32, 3, across_episodes=True)[:, 0],
+    "future": lambda buffer: buffer.sample(32, future="uniform", future_fields=FUTURE_FIELDS),
+    "any step": lambda buffer: buffer.sample(32, future="episode", future_fields=FUTURE_FIELDS),
 }
 PRIORITIES = np.array([1, 2, 3, 4, 4, 3, 2, 1])  # for the steps of each episode
 
@@ -47,6 +59,9 @@ def test_updates_change_no_draw(make, priority, draw):
             batch, expected = draw(busy), draw(calm)
             assert_whole(batch)
             assert_same((batch.key, batch.weight), (expected.key, expected.weight))
+            if expected.future_key is not None:
+                assert_futures_whole(batch)
+                assert_same(batch.future_key, expected.future_key)
 
 
 @pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
@@ -81,10 +96,49 @@ def keep_adding_and_updating(buffer, rounds):
 @pytest.mark.parametrize("kind", [kind for kind in DRAWS if kind != "bootstrap"])
 def test_steps_keep_their_probabilities_beside_a_writer(make, scaled, kind):
     buffer, rounds = filled(make, 512, LARGE // 8), shared_array(1)
-    by_priority = kind in ("stratified", "n-step", "windows")
+    by_priority = kind in ("stratified", "n-step", "windows", "across", "future", "any step")
     with running(keep_adding_and_updating, buffer, rounds):
         wait_until(rounds.any)
         draw = partial(DRAWS[kind], buffer)
         steps = [draw().key % 8 for _ in range(scaled(1000))]
     # The writer's timing is not seeded, so leave no room for a failure by chance.
     assert_distributed(steps, PRIORITIES if by_priority else np.ones(8), level=1e-9)
+
+
+STEP = np.arange(8)
+# Each has a number for each item, and the relative chances of 0, 1, ...
+OUTCOMES = {
+    "uniform future": (
+        lambda b: b.sample(32, future="uniform").future_steps,
+        [(PRIORITIES / (8 - STEP))[: 8 - ahead].sum() for ahead in STEP],
+    ),
+    "episode future": (lambda b: b.sample(32, future="episode").future_key % 8, np.ones(8)),
+    "geometric future": (
+        lambda b: b.sample(32, future="geometric", gamma=0.5).future_steps,
+        [(PRIORITIES[: 7 - k].sum() / 2 + PRIORITIES[7 - k]) * 0.5**k for k in STEP],
+    ),
+    "strided by priority": (
+        lambda b: b.sample_windows(32, 3, stride=2, pad=None, beta=1).start_key % 8,
+        PRIORITIES * (STEP % 2 == 0) * (STEP <= 5),
+    ),
+    "newest": (lambda b: b.sample(32, newest=4, method="uniform").key % 8, STEP >= 4),
+}
+
+
+@pytest.mark.parametrize(("outcomes", "chances"), OUTCOMES.values(), ids=OUTCOMES)
+def test_other_outcomes_keep_their_probabilities_beside_a_writer(make, scaled, outcomes, chances):
+    buffer, rounds = filled(make, 512, LARGE // 8), shared_array(1)
+    with running(keep_adding_and_updating, buffer, rounds):
+        wait_until(rounds.any)
+        drawn = [outcomes(buffer) for _ in range(scaled(500))]
+    assert_distributed(drawn, chances, level=1e-9)
+
+
+def test_whole_episodes_are_drawn_from_a_ring_that_a_writer_keeps_lapping(make, scaled):
+    buffer, rounds = filled(make, 32, LARGE), shared_array(1)
+    with running(keep_adding_and_updating, buffer, rounds):
+        wait_until(rounds.any)
+        for _ in range(scaled(100)):
+            episodes = buffer.sample_episodes(4)
+            assert (episodes.action == episodes.start_key[:, None] + STEP).all()
+            assert_whole(episodes)

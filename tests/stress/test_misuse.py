@@ -177,6 +177,13 @@ CALLS = {
     "sample_bootstrap": (lambda b: b.sample_bootstrap, {"batch_size": 2, "ensemble_size": 2}),
     "sample_windows": (lambda b: b.sample_windows, {"batch_size": 2, "length": 2}),
     "sample_episode": (lambda b: b.sample_episode, {}),
+    "sample_episodes": (lambda b: b.sample_episodes, {"batch_size": 2}),
+    "get_windows": (lambda b: b.get_windows, {"start_keys": [5, 6], "length": 2}),
+    "Mix": (lambda b: functools.partial(sr.Mix, buffers=[b, b]), {}),
+    "mix update": (
+        lambda b: functools.partial(sr.Mix([b]).update_priorities, keys=sr.Mix([b]).sample(2).key),
+        {"td_errors": [1, 2]},
+    ),
     "get": (lambda b: b.get, {"keys": [5, 6]}),
     "update_priorities": (lambda b: b.update_priorities, {"keys": [5, 6], "td_errors": [1, 2]}),
     "priorities": (lambda b: b.priorities, {"keys": [5, 6]}),

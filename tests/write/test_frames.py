@@ -46,6 +46,7 @@ def test_sliding_stacks_come_back_exactly_from_about_one_frame_a_row(make, ours,
     assert_same(everything(shared), everything(plain))
 
 
+@pytest.mark.filterwarnings("ignore:the shared frames have run out")
 def test_stacks_that_do_not_slide_are_still_lossless(make):
     buffer = make(20, {"a": sr.Field((3, 2)), "b": sr.Field(3, "uint8")}, frames=sr.SharedFrames(3))
     rng = np.random.default_rng(0)
@@ -61,7 +62,12 @@ def test_stacks_that_do_not_slide_are_still_lossless(make):
 
 def test_short_episodes_make_old_rows_leave_early(make):
     buffer = make(10, frames=sr.SharedFrames())
-    for number in range(8):
+    for number in range(5):
+        add_episode(buffer, [2 * number, 2 * number + 1])
+    with pytest.warns(UserWarning, match="spare=.*only=") as caught:
+        buffer.add(10, 0, 11, 1, True)
+    assert caught[0].filename == __file__
+    for number in (6, 7):  # it warns only once
         add_episode(buffer, [2 * number, 2 * number + 1])
     assert everything(buffer).next_obs.tolist() == [7, 9, 11, 13, 15]
     view = buffer.view()
@@ -85,3 +91,56 @@ def test_a_full_pool_rejects_a_whole_call(make):
 def test_a_stack_must_be_the_first_axis(make):
     with pytest.raises(sr.SchemaError, match="first axis"):
         make(obs=sr.Field((84, 84, 4)), frames=sr.SharedFrames(4))
+
+
+CAMERAS = {
+    "eyes": {"front": sr.Field((3, 2), "uint8")},
+    "wrist": sr.Field(3),
+    "joints": sr.Field(5),
+}
+
+
+def with_cameras(make, frames):
+    buffer, rng = make(30, CAMERAS, frames=frames), np.random.default_rng(0)
+    for _ in range(3):
+        stacks = rng.integers(200, size=19)[np.arange(17)[:, None] + np.arange(3)]
+        front, joints = stacks[..., None].repeat(2, -1), rng.random((17, 5))
+        seen = {"eyes": {"front": front}, "wrist": -stacks, "joints": joints}
+        buffer.add_episode(seen, np.arange(16), np.ones(16), True)
+    return buffer
+
+
+@pytest.mark.parametrize("only", [("eyes", "wrist"), ("eyes.front",), ("wrist",)])
+def test_only_some_keys_can_be_shared(make, tmp_path, only):
+    plain, shared = (with_cameras(make, x) for x in (None, sr.SharedFrames(3, 0.4, only=only)))
+    shared.save(tmp_path / "saved")
+    with sr.ReplayBuffer.load(tmp_path / "saved") as loaded:
+        assert loaded.options == shared.options
+        for buffer in (shared, loaded):
+            assert_same(everything(buffer), everything(plain))
+            options = {"n_step": 3, "gamma": 0.5, "n_frames": 2, "future": "final"}
+            assert_same(*(each.get(range(25, 48), **options) for each in (buffer, plain)))
+    view = shared.view()
+    assert set(view.obs) == set(view.next_obs) == set(CAMERAS) - {x.split(".")[0] for x in only}
+    assert_same(view.next_obs["joints"], plain.view().next_obs["joints"])
+    with pytest.raises(ValueError, match="only spare can change"):
+        sr.ReplayBuffer.load(tmp_path / "saved", frames=sr.SharedFrames(3))
+
+
+def test_a_jump_in_a_plain_key_cuts_the_episode(make):
+    buffer = make(obs=dict.fromkeys("ab", sr.Field()), frames=sr.SharedFrames(only=["a"]))
+    for step, b in enumerate([0, 1, 7]):
+        buffer.add({"a": step, "b": b}, 0, {"a": step + 1, "b": b + 1}, 0, False)
+    assert everything(buffer, n_step=3, gamma=1).n_steps.tolist() == [2, 1, 1]
+
+
+def test_only_must_name_keys_that_are_stacks(make):
+    for obs, only, message in [
+        (CAMERAS, ["back"], "'back'.*eyes.front"),
+        (CAMERAS, ["joints"], "first axis.*only="),
+        (sr.Field(3), ["front"], "one array"),
+    ]:
+        with pytest.raises(sr.SchemaError, match=message):
+            make(obs=obs, frames=sr.SharedFrames(3, only=only))
+    with pytest.raises(ValueError, match="names no key"):
+        sr.SharedFrames(only=[])

@@ -1,0 +1,155 @@
+"""Batches from several buffers."""
+
+import pickle
+import threading
+
+import numpy as np
+import pytest
+
+import shmreplay as sr
+
+from .support import PATIENCE, add_steps, assert_distributed, assert_same, everything, run
+
+
+@pytest.fixture
+def members(make):
+    """Member i has observations from 100 i. The last two have priorities."""
+    buffers = [
+        make(priority=p, seed=i) for i, p in enumerate([None, sr.Proportional(1, 1), sr.Rank()])
+    ]
+    for i, buffer in enumerate(buffers):
+        priority = range(1, 11) if i else None
+        buffer.add_episode(100 * i + np.arange(11), range(10), np.ones(10), True, priority=priority)
+    return buffers
+
+
+def test_counts_are_rounded_without_bias_and_rows_are_shuffled(members):
+    mix = sr.Mix(members, [1, 3, 4])
+    assert mix.shares == (0.125, 0.375, 0.5)
+    sources = np.array([mix.sample(10, fields=()).source for _ in range(1500)])
+    assert set((sources == 2).sum(1)) == {5}
+    assert_distributed((sources == 0).sum(1), [0, 0.75, 0.25])
+    for position in (0, -1):
+        assert_distributed(sources[:, position], mix.shares)
+    mix.shares = [0, 0, 2]
+    assert set(mix.sample(10, beta=1).source) == {2}
+
+
+def test_each_member_draws_and_weights_in_its_own_way(members):
+    batch = sr.Mix(members[:2]).sample(20_000, beta=0.5)
+    assert_same(batch.source, (batch.obs // 100).astype(batch.source.dtype))
+    uniform, weighted = batch[batch.source == 0], batch[batch.source == 1]
+    assert_distributed(uniform.action, np.ones(10))
+    assert_distributed(weighted.action, np.arange(1, 11))
+    assert set(uniform.weight) == {1}
+    np.testing.assert_allclose(weighted.weight, (weighted.action + 1) ** -0.5, rtol=1e-4)
+    with pytest.raises(ValueError, match="no priorities"):
+        sr.Mix(members[:1]).sample(1, beta=0.5)
+
+
+def test_updates_reach_only_the_rows_that_were_drawn(members):
+    mix = sr.Mix(members)
+    batch = mix.sample(12, future="final")
+    assert mix.update_priorities(batch.key, batch.obs) == 8
+    assert mix.update(batch.future_key, reward=-batch.source - 1) == 12
+    for i, member in enumerate(members):
+        assert everything(member).reward.tolist() == [1] * 9 + [-i - 1]
+    for i in (1, 2):
+        expected, own = np.arange(1, 11, dtype="f4"), batch[batch.source == i]
+        expected[own.action] = own.obs
+        assert_same(members[i].priorities(range(10)), expected)
+
+
+def test_keys_of_a_mix_and_of_its_members_are_not_confused(members):
+    mix, member = sr.Mix(members), members[1]
+    keys = mix.sample(6).key
+    assert (
+        member.update_priorities(keys, np.zeros(6)) == member.update(keys, reward=np.zeros(6)) == 0
+    )
+    assert member.stats().stale_updates == 12
+    with pytest.raises(ValueError, match="not a mix's"):
+        mix.update_priorities([3], [1])
+    with pytest.raises(ValueError, match="finite"):
+        mix.update_priorities(keys, [0, 0, 0, 0, 0, np.nan])
+    for each in members[1:]:
+        assert each.priorities(range(10)).tolist() == list(range(1, 11))
+
+
+@pytest.mark.parametrize("across_episodes", [False, True])
+def test_windows_have_one_source_each_and_can_be_written_back(members, across_episodes):
+    mix = sr.Mix(members)
+    windows = mix.sample_windows(30, 4, across_episodes=across_episodes, start_fields=["obs"])
+    assert (windows[:, 2].source == windows.start_obs // 100).all()
+    assert_same(windows.start_key, windows.key[:, 0])
+    assert_same(windows.key == -1, ~windows.mask)
+    assert (windows.returns(1, last_value=0)[:, 0] == windows.mask.sum(1)).all()
+    assert mix.update(windows.key, reward=-windows.obs) == windows.mask.sum()
+    for rows in map(everything, members):
+        assert ((rows.reward == -rows.obs) == np.isin(rows.obs, windows.obs[windows.mask])).all()
+
+
+def test_other_options_pass_through(members):
+    mix = sr.Mix(members)
+    batch = mix.sample_bootstrap(6, 2, n_step=2, gamma=1, newest=9, fields=iter(["obs", "reward"]))
+    assert batch.source.shape == (2, 6)
+    assert (batch.source == batch.obs // 100).all()
+    assert (batch.reward == np.minimum(2, 10 - batch.obs % 100)).all()
+    assert len(set(mix.sample(30, method="uniform", replace=False).key)) == 30
+    out = mix.sample(3)
+    obs = out.obs
+    assert mix.sample(3, method="uniform", newest=1, out=out) is out
+    assert sorted(obs) == [9, 109, 209]
+    with pytest.raises(ValueError, match="same options"):
+        mix.sample(4, out=out)
+    with pytest.raises(ValueError, match="copy=False"):
+        mix.sample(4, copy=False)
+
+
+def test_a_member_with_too_few_rows_is_named_or_waited_for(make, members):
+    empty = make()
+    mix = sr.Mix([members[0], empty], [1, 1e-9])
+    with pytest.raises(sr.NotEnoughData, match=f"buffer 1.*{empty.name}"):
+        mix.sample(4, timeout=0.01)
+    mix.shares = [1, 0]
+    assert len(mix.sample(4)) == 4
+    mix.shares = [1, 1]
+    writer = threading.Timer(0.05, add_steps, (empty, 3))
+    writer.start()
+    assert mix.sample(4, timeout=PATIENCE).source.sum() == 2
+    writer.join()
+    with pytest.raises(sr.NotEnoughData, match=empty.name):
+        mix.sample(4, min_size=4)
+    with pytest.raises(ValueError, match="forever"):
+        mix.sample(4, min_size=101, timeout=np.inf)
+
+
+def write_back(mix, keys):
+    assert mix.shares == (0, 1, 0)
+    assert mix.update_priorities(keys, np.full(len(keys), 50)) == len(keys)
+
+
+def test_a_mix_pickles_as_handles(members):
+    mix = sr.Mix(members, [0, 1, 0])
+    batch = mix.sample(3)
+    assert len(pickle.dumps(mix)) < 2000
+    run(write_back, mix, batch.key, method="spawn")
+    assert members[1].priorities(batch.action).tolist() == [50] * 3
+
+
+def test_bad_members_and_shares_are_refused(make, members):
+    with pytest.raises(sr.SchemaError, match="same fields.*buffer 1"):
+        sr.Mix([members[0], make(obs=sr.Field(2))])
+    for buffers in ([], members[0], [members[0], "other"]):
+        with pytest.raises(TypeError, match="list of ReplayBuffers"):
+            sr.Mix(buffers)
+    for shares in ([1, 1], [0, 0, 0], [1, 1, -1], [1, 1, np.nan]):
+        with pytest.raises(ValueError, match="share"):
+            sr.Mix(members, shares)
+
+
+def test_an_extra_named_source_must_be_left_out(make):
+    buffer = make(extras={"source": sr.Field()})
+    add_steps(buffer, 1, source=[7])
+    with pytest.raises(ValueError, match="'source'.*fields="):
+        sr.Mix([buffer]).sample(1)
+    assert sr.Mix([buffer]).sample(1, fields=["obs"]).source == 0
