@@ -355,7 +355,9 @@ class ReplayBuffer:
         its keys, `(T,)`. Errors are those of `add`.
         """
         values = (observations, actions, rewards, terminated)
-        return add_episode(self._streams.stream, self._schema, values, extras, priority, timeout)
+        return add_episode(
+            self._streams.stream, self._store.spec, values, extras, priority, timeout
+        )
 
     def writer(self) -> Writer:
         """One more stream of steps, for one more environment."""

@@ -15,13 +15,13 @@ from ._batch import TransitionBatch, set_origin
 from ._buffer import ReplayBuffer, reader_of, store_of
 from ._errors import NotEnoughData, RateLimited, SchemaError
 from ._read.options import BootstrapOptions, SampleOptions, WindowOptions
-from ._read.parts import deliver, errors_to_route, merge, split
+from ._read.parts import check_length, check_options, deliver, errors_to_route, merge, split
 from ._read.plan import Plan, with_names_fixed
 from ._read.reader import Reading
 from ._read.rows import plan_bootstrap, plan_sample
 from ._read.waiting import check_timeout, patiently
 from ._read.windows import plan_windows
-from ._store import Store
+from ._store import SHARD_KEYS, Store
 from ._util.checks import as_keys, real, whole
 from ._util.tree import map_leaves
 from ._write.edit import checked_fields
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 MAX_MEMBERS = 1024
 FIRST_KEY = _core.MAX_KEY  # above every key of a buffer, so that none takes ours for its own
+N_RANGES = FIRST_KEY // SHARD_KEYS  # of keys above that, of which each buffer is given one
 
 
 class Mix:
@@ -63,6 +64,18 @@ class Mix:
         # Seeded buffers have seeded salts, so their mix is reproducible too.
         self._rng = np.random.default_rng([store.spec.salt for store in self._stores()])
 
+        self._ranges: list[int] = []
+        for store in self._stores():  # by salt, so that another mix's keys are seldom in range
+            place = store.spec.salt
+            while (first := N_RANGES + place % N_RANGES) in self._ranges:
+                place += 1
+            self._ranges.append(first)
+        own_ranges = [store.counts().head // SHARD_KEYS for store in self._stores()]
+        self._offsets = np.subtract(self._ranges, own_ranges) * SHARD_KEYS
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _rng=np.random.default_rng())
+
     def __repr__(self) -> str:
         return f"<Mix of {len(self._members)} buffers with shares {self.shares}>"
 
@@ -84,12 +97,14 @@ class Mix:
         Weights are within a buffer's part, and `beta` is for those that draw by priority.
         `min_size` is for each buffer that has a share.
         """
+        check_options("sample", options, SampleOptions)
         return self._draw(plan_sample, (), batch_size, **options)
 
     def sample_bootstrap(
         self, batch_size: int, ensemble_size: int, **options: Unpack[BootstrapOptions]
     ) -> TransitionBatch:
         """As `ReplayBuffer.sample_bootstrap`. Every member of the ensemble has the same shares."""
+        check_options("sample_bootstrap", options, BootstrapOptions)
         return self._draw(
             plan_bootstrap, (whole("ensemble_size", ensemble_size),), batch_size, **options
         )
@@ -98,7 +113,8 @@ class Mix:
         self, batch_size: int, length: int, **options: Unpack[WindowOptions]
     ) -> TransitionBatch:
         """As `ReplayBuffer.sample_windows`, with a `length`. `source` is `(B,)`."""
-        planner = partial(plan_windows, length=whole("length", length), beta=options.get("beta"))
+        check_options("sample_windows", options, WindowOptions)
+        planner = partial(plan_windows, length=check_length(length), beta=options.get("beta"))
         return self._draw(planner, (), batch_size, **options)
 
     def update_priorities(self, keys: ArrayLike, td_errors: ArrayLike) -> int:
@@ -125,18 +141,17 @@ class Mix:
 
     def _as_keys(self, keys: ArrayLike) -> NDArray[np.int64]:
         keys = as_keys(keys, lambda: FIRST_KEY)
-        if (foreign := keys[(keys < FIRST_KEY) & (keys != -1)]).size:
+        if (foreign := keys[~np.isin(keys // SHARD_KEYS, [-1, *self._ranges]) | (keys < -1)]).size:
             raise ValueError(
-                f"key {foreign[0]} is not a mix's; give a buffer's keys to that buffer"
+                f"key {foreign[0]} is not this mix's; give keys to the buffer or mix that drew them"
             )
         return keys
 
     def _routes(self, keys: NDArray[np.int64]) -> Iterator[tuple[ReplayBuffer, Any, Any]]:
         """Each buffer that some keys belong to, a mask of those, and what it calls them."""
-        own_keys, sources = np.divmod(keys - FIRST_KEY, len(self._members))
         for i, member in enumerate(self._members):
-            if (its := (sources == i) & (keys != -1)).any():
-                yield member, its, own_keys[its]
+            if (its := keys // SHARD_KEYS == self._ranges[i]).any():
+                yield member, its, keys[its] - self._offsets[i]
 
     def _draw(
         self,
@@ -209,14 +224,14 @@ class Mix:
         batch, notes = merge([parts[i] for i in counts], order, len(ensemble))
         batch.source = np.tile(sources[order], (*ensemble, 1)) if ensemble else sources[order]
 
-        spacing, firsts = len(self._members), batch.source + FIRST_KEY
-        if batch.mask is not None:
-            batch.key = np.where(batch.mask, batch.key * spacing + firsts[:, None], -1)
-            batch.start_key = batch.start_key * spacing + firsts
-            origin = plan.origin(batch, {name: x * spacing for name, x in notes.items()})
+        offsets = self._offsets[batch.source]
+        if batch.mask is None:
+            batch.key += offsets
+        else:
+            batch.key += offsets[:, None] * batch.mask
+            batch.start_key += offsets
+            origin = plan.origin(batch, notes)
             set_origin(batch, origin._replace(per_window=(*origin.per_window, "source")))
-            return batch
-        batch.key = batch.key * spacing + firsts
         if "future" in plan.query:
-            batch.future_key = batch.future_key * spacing + firsts
+            batch.future_key += offsets
         return batch

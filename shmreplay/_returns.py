@@ -52,8 +52,8 @@ def discounted_returns(
         raise ValueError("returns needs each step's own reward; leave out n_step")
     if (_breaks(batch, links, terminated) & real_step & ~is_last).any():
         raise ValueError(
-            "returns needs the steps of an episode or a window, in order; take them from "
-            "episodes(), sample_episode() or sample_windows()"
+            "returns needs steps in order, with no truncation or cut before the last; take them "
+            "from episodes(), sample_episode(), or sample_windows() without across_episodes"
         )
     if last_value is None and (is_last & ~terminated).any():
         raise ValueError(

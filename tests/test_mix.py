@@ -67,7 +67,7 @@ def test_keys_of_a_mix_and_of_its_members_are_not_confused(members):
         member.update_priorities(keys, np.zeros(6)) == member.update(keys, reward=np.zeros(6)) == 0
     )
     assert member.stats().stale_updates == 12
-    with pytest.raises(ValueError, match="not a mix's"):
+    with pytest.raises(ValueError, match="not this mix's"):
         mix.update_priorities([3], [1])
     with pytest.raises(ValueError, match="finite"):
         mix.update_priorities(keys, [0, 0, 0, 0, 0, np.nan])
@@ -153,3 +153,20 @@ def test_an_extra_named_source_must_be_left_out(make):
     with pytest.raises(ValueError, match="'source'.*fields="):
         sr.Mix([buffer]).sample(1)
     assert sr.Mix([buffer]).sample(1, fields=["obs"]).source == 0
+
+
+def test_another_mixs_keys_are_refused_and_mistakes_are_named(make):
+    buffers = [make(priority=sr.Proportional(), seed=seed) for seed in range(3)]
+    for buffer in buffers:
+        add_steps(buffer, 5)
+    mix, other = sr.Mix(buffers[:2]), sr.Mix(buffers[2:])
+    with pytest.raises(ValueError, match="not this mix's"):
+        mix.update_priorities(other.sample(4).key, np.ones(4))
+    with pytest.raises(TypeError, match=r"^sample\(\).*'nstep'"):
+        mix.sample(4, nstep=3)
+    with pytest.raises(TypeError, match="need a length"):
+        mix.sample_windows(4, None)
+    with pytest.warns(UserWarning, match="uniformly") as caught:
+        mix.sample_windows(4, 2, stride=2)
+    assert caught[0].filename == __file__
+    assert len(buffers[2].extend(mix.sample(4))) == 4

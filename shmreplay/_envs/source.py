@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from .._spec.field import fields_of
 from .._spec.schema import Schema
+from .._util.warn import warn
 from .fit import mismatch
 
 Env = gym.Env[Any, Any]
@@ -50,10 +50,9 @@ class EnvSource:
         try:
             copy.deepcopy(vars(self.env.unwrapped))
         except Exception:
-            warnings.warn(
+            warn(
                 f"{type(self.env.unwrapped).__name__} cannot be copied, only made again, so any "
-                "change to this instance is lost; pass its id or a factory instead",
-                stacklevel=5,
+                "change to this instance is lost; pass its id or a factory instead"
             )
         else:
             self._attributes = vars(self.env.unwrapped)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -18,6 +17,7 @@ from .._spec.spec import Spec
 from .._store import Store, entropy
 from .._store.header import MAGIC
 from .._store.room import explaining_limits
+from .._util.warn import warn
 from . import native, npz, segment
 from .foreign import ForeignFile
 from .restore import SavedBuffer
@@ -95,11 +95,9 @@ def load(
             # Warning in here means that one which is raised as an error leaves no segment.
             if (kept := store.counts().size) < file.count:
                 which = f"{file.end} {kept:,} of the {file.count:,} rows in {file.label}"
-                warnings.warn(f"only the {which} fit in this capacity", stacklevel=7)
+                warn(f"only the {which} fit in this capacity")
             if file.unused:
-                warnings.warn(
-                    f"these arrays of {file.label} were not used: {file.unused}", stacklevel=7
-                )
+                warn(f"these arrays of {file.label} were not used: {file.unused}")
 
         return Store.create(spec, populate=populate, **options)
 

@@ -10,9 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._batch import TransitionBatch, batch_of, origin_of, set_origin
-from .._util.checks import as_errors
+from .._util.checks import as_errors, whole
 from .._util.tree import map_leaves, walk
 from .reader import Reading
+
+
+def check_options(call: str, options: Mapping[str, Any], known: Any) -> None:
+    """`known` is one of the types in options.py."""
+    if unknown := options.keys() - known.__optional_keys__ - {"copy"}:
+        raise TypeError(f"{call}() got an unexpected keyword argument {min(unknown)!r}")
+
+
+def check_length(length: int | None) -> int:
+    if length is None:
+        raise TypeError("windows from several buffers need a length; pass the longest episode's")
+    return whole("length", length)
 
 
 def split(count: int, masses: Mapping[int, float], offset: float) -> dict[int, int]:

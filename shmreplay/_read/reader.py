@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -16,6 +15,7 @@ from .._errors import LockTimeout, StaleKeyError, WorkerError
 from .._store import Store
 from .._util.checks import as_keys
 from .._util.tree import map_leaves
+from .._util.warn import warn
 from .plan import Names, Notes, Plan
 from .rows import plan_rows
 from .waiting import check_timeout, patiently
@@ -49,7 +49,7 @@ class Reader:
             timeout = check_timeout(timeout, max(min_size, plan.least_rows), self.spec.capacity)
         if plan.warning and not self._has_warned:
             self._has_warned = True
-            warnings.warn(plan.warning, stacklevel=3)
+            warn(plan.warning)
         if plan.joins_steps and not self._has_joined_steps:
             self._warn_if_unrelated()
         attempt = self._draw_to_ends if plan.at_starts else self._draw_once
@@ -122,11 +122,10 @@ class Reader:
         counts = self.store.counts()
         self._has_joined_steps = counts.size > 0
         if 2 * counts.unrelated > counts.size:
-            warnings.warn(
+            warn(
                 "most rows came from extend() and are unrelated, so n-step returns, frame stacks "
                 "and windows hold one step each; use extend(consecutive=True) for one "
-                "environment's steps, or vector_writer for several environments",
-                stacklevel=4,
+                "environment's steps, or vector_writer for several environments"
             )
 
 

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _core
 from .._batch import TransitionBatch
-from .._errors import SchemaError
+from .._errors import BufferFull, SchemaError
 from .._spec.convert import convert
 from .._spec.schema import FLAG, STANDARD, Schema
+from .._spec.spec import Spec
 from .._util.tree import map_leaves
 
-_DERIVED = ("discount", "n_steps", "has_next", "mask", "start_key")
+_DERIVED = ("discount", "n_steps", "has_next", "mask", "start_key", "future_steps")
 
 
 def extend(
@@ -30,7 +31,7 @@ def extend(
 ) -> NDArray[np.int64]:
     """`values` are the six standard fields, or a batch and the other arguments' defaults."""
     if values[3] is None:
-        values, extras = _unpack(values, extras)
+        values, extras = _unpack(schema, values, extras)
     try:
         rows = len(reward := values[3])
     except TypeError:
@@ -43,7 +44,7 @@ def extend(
 
 
 def _unpack(
-    values: tuple[Any, ...], extras: dict[str, Any]
+    schema: Schema, values: tuple[Any, ...], extras: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     batch, *others, truncated = values
     if (
@@ -56,22 +57,23 @@ def _unpack(
             "its options are keywords"
         )
     fields = batch.asdict()
-    if derived := [name for name in _DERIVED if name in fields]:
+    if derived := [name for name in _DERIVED if name in fields and name not in schema.extras]:
         raise SchemaError(
             f"extend takes plain rows, but this batch has {derived}; draw or get it without "
-            "gamma or next_fields, and not as windows"
+            "gamma, next_fields or future, and not as windows"
         )
     if "key" not in fields:  # made by hand, where it is optional
         fields.setdefault("truncated", False)
     if missing := [name for name in STANDARD if name not in fields]:
         raise SchemaError(f"the batch lacks {missing}; draw or get it without fields=...")
-    own = {k: v for k, v in fields.items() if k not in (*STANDARD, "key", "weight")}
+    ignored = {*STANDARD, "key", "weight", "source"}.difference(schema.extras)
+    own = {name: value for name, value in fields.items() if name not in ignored}
     return tuple(fields[name] for name in STANDARD), own | extras
 
 
 def add_episode(
     stream: _core.Stream,
-    schema: Schema,
+    spec: Spec,
     values: tuple[Any, Any, Any, Any],
     extras: dict[str, Any],
     priority: ArrayLike | None,
@@ -82,7 +84,12 @@ def add_episode(
         raise SchemaError(
             f"add_episode needs a reward for each of at least one step, not {rewards!r}"
         )
-    steps = len(rewards)
+    schema, steps = spec.schema, len(rewards)
+    if steps > spec.capacity:
+        raise BufferFull(
+            f"a capacity of {spec.capacity:,} has no room for an episode of {steps:,} steps; "
+            "raise it, or keep its end with extend(consecutive=True)"
+        )
     try:
         observed = schema.copy_field("obs", observations, (steps + 1,))
     except SchemaError as error:

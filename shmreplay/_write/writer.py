@@ -92,7 +92,7 @@ class Writer:
     ) -> NDArray[np.int64]:
         """As `ReplayBuffer.add_episode`."""
         values = (observations, actions, rewards, terminated)
-        keys = add_episode(self._stream, self._schema, values, extras, priority, timeout)
+        keys = add_episode(self._stream, self._store.spec, values, extras, priority, timeout)
         self._pending = None
         return keys
 

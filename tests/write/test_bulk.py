@@ -102,3 +102,10 @@ def test_a_size_may_be_a_whole_float(make):
     assert (buffer.capacity, len(buffer.sample(1e1, newest=1e1, min_size=1e1))) == (100, 10)
     with pytest.raises((TypeError, ValueError), match="capacity"):
         make(10.5)
+
+
+def test_an_episode_that_is_longer_than_the_buffer_is_refused(make):
+    buffer = make(2)
+    with pytest.raises(sr.BufferFull, match="3 steps"):
+        buffer.add_episode(np.arange(4), [0] * 3, [0] * 3, True)
+    assert len(buffer) == 0

@@ -137,11 +137,17 @@ static bool store(Stream *self, Write *w, Input *input, int64_t rows, PyObject *
 }
 
 static bool warn_of_frames(void) {
-    return PyErr_WarnEx(PyExc_UserWarning,
-                        "the shared frames have run out, so the oldest rows now leave before the "
-                        "buffer is full; raise SharedFrames(spare=...), or name in only=... the "
-                        "keys of an observation that really repeat",
-                        2) == 0;
+    PyObject *module = PyImport_ImportModule("shmreplay._util.warn");
+    PyObject *result =
+        module ? PyObject_CallMethod(module, "warn", "s",
+                                     "the shared frames have run out, so the oldest rows now leave "
+                                     "before the buffer is full; "
+                                     "raise SharedFrames(spare=...), or name in only=... the keys "
+                                     "of an observation that really repeat")
+               : NULL;
+    Py_XDECREF(module);
+    Py_XDECREF(result);
+    return result;
 }
 
 /* `args` is priority, timeout and a value for each leaf. Returns a key, or an array of them. */

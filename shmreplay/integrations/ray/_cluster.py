@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 import time
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from ray import exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..._errors import BufferClosed, ShmReplayError
+from ..._util.warn import warn
 from ._shard import Reply, Shard, pack
 
 Request = tuple[str, tuple[Any, ...], dict[str, Any]]  # a method, and its arguments
@@ -99,10 +99,9 @@ class Cluster:
                 member.size, member.mass = reply.size, reply.mass
             except LOSSES as error:
                 if self.members.pop(index, None) and self.members and not self.closed:
-                    warnings.warn(
+                    warn(
                         f"the shard on node {member.node} is lost ({type(error).__name__}), with "
-                        f"its {member.size:,} rows; the others carry on",
-                        stacklevel=5,
+                        f"its {member.size:,} rows; the others carry on"
                     )
         if not self.members:
             raise ShmReplayError("every shard of this buffer is lost or closed")

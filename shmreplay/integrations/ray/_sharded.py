@@ -8,7 +8,6 @@ import itertools
 import math
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -25,7 +24,7 @@ from ..._collect.api import FillResult
 from ..._envs.source import EnvSource, spaces_of
 from ..._errors import BufferClosed, BufferNotFound, FormatError
 from ..._read.options import BootstrapOptions, OtherWindowOptions, Pad, SampleOptions, Unit
-from ..._read.parts import deliver, errors_to_route
+from ..._read.parts import check_length, check_options, deliver, errors_to_route
 from ..._read.plan import Plan, with_names_fixed
 from ..._read.rows import plan_bootstrap, plan_sample
 from ..._read.waiting import check_timeout, patiently
@@ -36,6 +35,7 @@ from ..._spec.spec import Spec
 from ..._store import SHARD_KEYS, Store, entropy
 from ..._util.checks import as_keys, whole
 from ..._util.progress import progress_bar
+from ..._util.warn import warn
 from ._cluster import Cluster, chosen_nodes
 from ._draws import Draw
 
@@ -150,9 +150,7 @@ class ShardedBuffer:
                 self._enrol(index, name, spec)
             self._n_shards = int(totals.pop())
             if len(loaded) < self._n_shards:
-                warnings.warn(
-                    f"only {len(loaded)} of {self._n_shards} shards were found", stacklevel=2
-                )
+                warn(f"only {len(loaded)} of {self._n_shards} shards were found")
         return self
 
     def save(
@@ -179,10 +177,9 @@ class ShardedBuffer:
         vars(self).update(state, _rng=np.random.default_rng())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ShardedBuffer:
-        warnings.warn(
+        warn(
             "a copy of a ShardedBuffer is another handle on the same rows; for rows of your own, "
-            "use save(folder) and ShardedBuffer.load(folder)",
-            stacklevel=3,
+            "use save(folder) and ShardedBuffer.load(folder)"
         )
         return copy.copy(self)
 
@@ -289,7 +286,7 @@ class ShardedBuffer:
         episodes = total(lambda r: r.episodes)
         returns = total(lambda r: r.episodes and r.episodes * r.mean_return)
         if (reached := len(self)) < size:
-            warnings.warn(f"the buffer stopped at {reached:,} rows of {size:,}", stacklevel=2)
+            warn(f"the buffer stopped at {reached:,} rows of {size:,}")
         return FillResult(
             transitions=total(lambda r: r.transitions),
             episodes=episodes,
@@ -301,12 +298,14 @@ class ShardedBuffer:
 
     def sample(self, batch_size: int, **options: Unpack[SampleOptions]) -> TransitionBatch:
         """As `ReplayBuffer.sample`, without `copy=False`. Ranks are within a shard."""
+        check_options("sample", options, SampleOptions)
         return self._draw(plan_sample, (), batch_size, **options)
 
     def sample_bootstrap(
         self, batch_size: int, ensemble_size: int, **options: Unpack[BootstrapOptions]
     ) -> TransitionBatch:
         """As `ReplayBuffer.sample_bootstrap`, without `copy=False`."""
+        check_options("sample_bootstrap", options, BootstrapOptions)
         members = (whole("ensemble_size", ensemble_size),)
         return self._draw(plan_bootstrap, members, batch_size, **options)
 
@@ -321,9 +320,10 @@ class ShardedBuffer:
         **options: Unpack[OtherWindowOptions],
     ) -> TransitionBatch:
         """As `ReplayBuffer.sample_windows`, with a `length`."""
+        check_options("sample_windows", options, OtherWindowOptions)
         planner = partial(
             plan_windows,
-            length=whole("length", length),
+            length=check_length(length),
             pad=pad,
             by=by,
             stride=stride,
@@ -353,7 +353,7 @@ class ShardedBuffer:
         timeout = check_timeout(timeout, max(min_size, plan.least_rows), self.capacity)
         if plan.warning and not self._has_warned:
             self._has_warned = True
-            warnings.warn(plan.warning, stacklevel=3)
+            warn(plan.warning)
         may_wait_forever = self._spec.options.limit is not None and timeout in (None, math.inf)
         draw = Draw(
             self._cluster,
