@@ -1,4 +1,4 @@
-"""A replay buffer class for Stable-Baselines3. Needs the `sb3` extra."""
+"""A replay buffer class for the off-policy models of Stable-Baselines3."""
 
 from __future__ import annotations
 
@@ -20,14 +20,12 @@ from stable_baselines3.common.type_aliases import DictReplayBufferSamples, Repla
 from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
-from .._batch import TransitionBatch
-from .._buffer import ReplayBuffer, store_of
-from .._read.views import view_slots
-from .._spec.field import Field
-from .._util.checks import real, whole
-from .._util.tree import Tree, map_leaves
-
-__all__ = ["SharedReplayBuffer"]
+from ..._batch import TransitionBatch
+from ..._buffer import ReplayBuffer, store_of
+from ..._read.views import view_slots
+from ..._spec.field import Field
+from ..._util.checks import real, whole
+from ..._util.tree import Tree, map_leaves
 
 # A model that both writes and draws would wait for itself under a rate limit.
 _OPTIONS = ("frames", "name", "persist", "seed", "lock_timeout")
@@ -69,7 +67,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             raise ValueError(
                 f"{unusable[0]} cannot be used here; the buffer's options are {_OPTIONS}"
             )
-        model = _model_being_set_up()
+        model = model_being_set_up()
         if (wanted := getattr(model, "n_steps", 1)) not in (1, n_steps):
             raise ValueError(
                 "Stable-Baselines3 does not pass n_steps to a custom buffer; use "
@@ -275,7 +273,7 @@ def _seed() -> int:
     return int(np.random.randint(2**31))  # noqa: NPY002
 
 
-def _model_being_set_up() -> OffPolicyAlgorithm | None:
+def model_being_set_up() -> OffPolicyAlgorithm | None:
     """A model tells a custom buffer neither its `n_steps` nor its `gamma`, so find the model."""
     frame = inspect.currentframe()
     while frame is not None:
