@@ -3,8 +3,11 @@
 from . import _legacy
 from ._batch import TransitionBatch
 from ._buffer import ReplayBuffer, Stats
-from ._collect.api import Collector, FillResult, fill
+from ._collect.api import FillResult, fill
+from ._collect.collector import Collector
 from ._collect.policy import Act
+from ._collect.reports import EpisodeReport
+from ._collect.weights import SharedWeights
 from ._errors import (
     BufferClosed,
     BufferExists,
@@ -33,10 +36,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Act", "BatchView", "BootstrapIterator", "BufferClosed", "BufferExists", "BufferFull",
-    "BufferNotFound", "Collector", "Dataset", "Field", "FillResult", "FormatError",
+    "BufferNotFound", "Collector", "Dataset", "EpisodeReport", "Field", "FillResult", "FormatError",
     "LinearSchedule", "LockTimeout", "Mix", "NotEnoughData", "Options", "OutOfSharedMemory",
     "Proportional", "Rank", "RateLimit", "RateLimited", "ReplayBuffer", "SchemaError",
-    "SharedFrames", "ShmReplayError", "StaleKeyError", "Stats", "TransitionBatch",
+    "SharedFrames", "SharedWeights", "ShmReplayError", "StaleKeyError", "Stats", "TransitionBatch",
     "TransitionIterator", "VectorWriter", "WorkerError", "Writer", "fill", "relabel",
 ]  # fmt: skip
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import cache, partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,8 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._returns import UNKNOWN, Links, discounted_returns, distances_from
+from ._util.arrays import for_jax, library_of, to_tensor
 from ._util.checks import as_array, real, whole
 from ._util.tree import Tree, dotted, map_leaves, walk
+
+_KEYS = ("key", "start_key", "future_key")
 
 
 class Origin(NamedTuple):
@@ -60,7 +64,8 @@ class TransitionBatch:
         **extras: Any,
     ) -> None:
         for name in extras:
-            if getattr(TransitionBatch, name, None) is not None:
+            # An extra could be named to_jax before the method was, so it still can.
+            if getattr(TransitionBatch, name, None) is not None and name != "to_jax":
                 raise ValueError(f"{name!r} is a method of TransitionBatch; rename this field")
         self.obs, self.action, self.next_obs, self.reward = obs, action, next_obs, reward
         self.terminated, self.truncated = terminated, truncated
@@ -127,13 +132,16 @@ class TransitionBatch:
 
     @staticmethod
     def stack(batches: Iterable[TransitionBatch]) -> TransitionBatch:
-        """Join along a new first axis. `ValueError` unless fields and shapes match."""
-        return _join(np.stack, list(batches))
+        """Join along a new first axis. `ValueError` unless fields and shapes match.
+
+        Here and in `concatenate`, tensors and JAX arrays stay as they are, on their device.
+        """
+        return _join("stack", list(batches))
 
     @staticmethod
     def concatenate(batches: Iterable[TransitionBatch]) -> TransitionBatch:
         """Join along the first axis. `ValueError` unless fields and their other axes match."""
-        return _join(np.concatenate, list(batches))
+        return _join("concatenate", list(batches))
 
     def add_new_batch_dim(self, b: int) -> TransitionBatch:
         """Reshape `(n, ...)` to `(b, n / b, ...)`. `ValueError` unless `b` divides n."""
@@ -147,18 +155,24 @@ class TransitionBatch:
 
         Arrays that a tensor cannot share are copied: read-only, reversed or byte-swapped ones.
         """
-        import torch
+        return self._map(lambda array: to_tensor(array, device))
 
-        def to_tensor(array: Any) -> Any:
-            if not isinstance(array, torch.Tensor):
-                array = np.asarray(array)
-                reversed_ = any(stride < 0 for stride in array.strides)
-                if reversed_ or not (array.flags.writeable and array.dtype.isnative):
-                    array = np.array(array, array.dtype.newbyteorder("="), order="C")
-                array = torch.from_numpy(array)
-            return array.to(device)
+    def to_jax(self, device: Any = None) -> TransitionBatch:
+        """The same fields as JAX arrays, in a batch that is a pytree.
 
-        return self._map(to_tensor)
+        Keys stay NumPy int64, since JAX would narrow them: take them from this batch, and not from
+        one that has been through `jit`. Other integers that JAX would change are a `ValueError`.
+        """
+        import jax
+
+        register_pytree()
+        arrays = {
+            name: map_leaves(partial(for_jax, name), field)
+            for name, field in vars(self).items()
+            if name not in _KEYS
+        }
+        keys = {name: map_leaves(as_array, getattr(self, name)) for name in _KEYS if name in self}
+        return batch_of(vars(self) | jax.device_put(arrays, device) | keys, origin_of(self))
 
     def by_time(self) -> list[TransitionBatch]:
         """A `(B, T, ...)` batch of windows as T batches of `(B, ...)` views, in order.
@@ -224,7 +238,7 @@ def batch_of(fields: dict[str, Tree], origin: Origin | None = None) -> Transitio
     return batch
 
 
-def _join(join: Callable[[Any], Any], batches: list[TransitionBatch]) -> TransitionBatch:
+def _join(how: str, batches: list[TransitionBatch]) -> TransitionBatch:
     if not batches:
         raise ValueError("there are no batches to join")
     for batch in batches:
@@ -233,7 +247,43 @@ def _join(join: Callable[[Any], Any], batches: list[TransitionBatch]) -> Transit
     paths = [{path for path, _ in walk(vars(batch))} for batch in batches]
     if odd := set.union(*paths) - set.intersection(*paths):
         raise ValueError(f"only some of these batches have {sorted(map(dotted, odd))}")
-    joined = map_leaves(lambda *arrays: join(arrays), *(batch.asdict() for batch in batches))
+    joined = map_leaves(partial(_join_arrays, how), *(batch.asdict() for batch in batches))
     links = {id(table): table for batch in batches for table in origin_of(batch).links}
     origin = origin_of(batches[0])._replace(links=tuple(links.values()))
     return batch_of({**vars(batches[0]), **joined}, origin)
+
+
+def _join_arrays(how: str, *arrays: Any) -> Any:
+    if len({library_of(array) for array in arrays}) > 1:
+        arrays = tuple(map(as_array, arrays))
+    if len(shapes := {np.shape(x)[how == "concatenate" :] for x in arrays}) > 1:
+        raise ValueError(f"cannot {how} arrays whose shapes differ: {sorted(map(tuple, shapes))}")
+    return getattr(library_of(arrays[0]), how)(arrays)
+
+
+@cache
+def register_pytree() -> None:
+    from jax.tree_util import GetAttrKey, register_pytree_with_keys
+
+    def flatten(batch: TransitionBatch) -> tuple[Any, Any]:
+        names = tuple(sorted(vars(batch)))
+        fields = [(GetAttrKey(name), vars(batch)[name]) for name in names]
+        return fields, (names, origin_of(batch).per_window)
+
+    def unflatten(structure: Any, fields: Iterable[Tree]) -> TransitionBatch:
+        names, per_window = structure
+        return batch_of(dict(zip(names, fields, strict=True)), Origin((), per_window))
+
+    register_pytree_with_keys(TransitionBatch, flatten, unflatten)
+
+
+def register_collation() -> None:
+    """Teach a `DataLoader` to make tensors of a batch, or of a list of rows."""
+    from torch.utils.data._utils.collate import default_collate_fn_map
+
+    def collate(rows: Any, **_: Any) -> TransitionBatch:
+        return (
+            rows if isinstance(rows, TransitionBatch) else TransitionBatch.stack(rows)
+        ).to_torch()
+
+    default_collate_fn_map.setdefault(TransitionBatch, collate)

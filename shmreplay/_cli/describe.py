@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from .._buffer import ReplayBuffer, store_of
 from .._files.load import outline
-from .._read.episodes import complete_returns
+from .._read.episodes import summarise_episodes
 from .._read.reader import Reader
 from .._spec.encoding import encode_options
 from .._spec.spec import Spec
 from .._store import Store
 from .._store.discovery import attached_processes
+
+HISTOGRAM_BINS = 6
 
 
 def describe_buffer(buffer: ReplayBuffer) -> dict[str, Any]:
@@ -45,8 +47,13 @@ def describe_file(path: str) -> dict[str, Any]:
 
 
 def _describe_rows(spec: Spec, store: Store) -> dict[str, Any]:
-    keys, returns = complete_returns(Reader(store))
-    priorities = store.core.priorities(keys) if spec.options.priority else None
+    keys, returns, lengths = summarise_episodes(Reader(store))
+    priorities = store.core.priorities(keys) if spec.options.priority else np.zeros(0)
+    measures = {
+        "returns": returns,
+        "lengths": lengths,
+        "priorities": priorities[~np.isnan(priorities)],
+    }
     return {
         "size": len(keys),
         "capacity": spec.capacity,
@@ -55,8 +62,8 @@ def _describe_rows(spec: Spec, store: Store) -> dict[str, Any]:
             for leaf in spec.schema.leaves
         },
         "options": encode_options(spec.options),
-        "returns": _summary(returns),
-        "priorities": None if priorities is None else _summary(priorities[~np.isnan(priorities)]),
+        **{name: _summary(values) for name, values in measures.items()},
+        "histograms": {name: _histogram(values) for name, values in measures.items()},
     }
 
 
@@ -67,3 +74,17 @@ def _summary(values: NDArray[Any]) -> dict[str, Any] | None:
         figures = {"mean": values.mean(dtype=float), "min": values.min(), "max": values.max()}
     finite = {name: float(x) if math.isfinite(x) else None for name, x in figures.items()}
     return {"count": len(values), **finite}
+
+
+def _histogram(values: NDArray[Any]) -> dict[str, list[Any]] | None:
+    """`None` if there is no spread to show."""
+    finite = values[np.isfinite(values)].astype(float)
+    if not len(finite) or (low := finite.min()) == (high := finite.max()):
+        return None
+    edges = np.unique(np.linspace(low, high, HISTOGRAM_BINS + 1))
+    if high - low < 2**31 and (finite % 1 == 0).all():  # whole numbers get whole bins
+        width = math.ceil((high - low + 1) / HISTOGRAM_BINS)
+        edges = np.unique(np.arange(low, high + width + 1, width))
+    if len(edges) < 2:
+        return None
+    return {"edges": edges.tolist(), "counts": np.histogram(finite, edges)[0].tolist()}

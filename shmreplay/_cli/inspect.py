@@ -17,7 +17,7 @@ from .._store.discovery import attached_processes, our_segments
 from .._store.header import PERSIST, READY
 from .._store.shared_memory import FOLDER
 from .describe import describe_buffer, describe_file
-from .text import explain, in_bytes, print_table
+from .text import draw_histogram, explain, in_bytes, print_table
 
 LOCK_TIMEOUT = 2.0  # someone at a terminal would rather hear soon that a holder is stopped
 WATCH_SECONDS = 1.0
@@ -96,7 +96,7 @@ def _info_rows(about: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "on full", about["options"]["on_full"]
     complete = about["returns"]["count"] if about["returns"] else 0
     yield "episodes", f"{complete:,} complete and stored, of {about['episodes']:,} ended"
-    for name in ("returns", "priorities"):
+    for name in ("returns", "lengths", "priorities"):
         if summary := about[name]:
             figures = {key: summary[key] for key in ("mean", "min", "max")}
             yield (
@@ -105,6 +105,8 @@ def _info_rows(about: dict[str, Any]) -> Iterator[tuple[str, str]]:
                     f"{key} {'?' if x is None else format(x, '.4g')}" for key, x in figures.items()
                 ),
             )
+        if histogram := about["histograms"][name]:
+            yield from (("", line) for line in draw_histogram(**histogram))
     if not is_file:
         totals = ("added", "sampled", "stale_updates", "recoveries")
         yield "totals", ", ".join(f"{about[name]:,} {name.replace('_', ' ')}" for name in totals)

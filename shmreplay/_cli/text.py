@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
+
+BAR_WIDTH = 24
 
 
 class UsageError(Exception):
@@ -43,3 +47,13 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
         print(
             "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         )
+
+
+def draw_histogram(edges: Sequence[float], counts: Sequence[int]) -> list[str]:
+    ranges = [f"{low:.4g} to {high:.4g}" for low, high in itertools.pairwise(edges)]
+    bars = ["#" * math.ceil(BAR_WIDTH * count / max(counts)) for count in counts]
+    width = max(map(len, ranges))
+    return [
+        f"{span:>{width}} |{bar} {count:,}"
+        for span, bar, count in zip(ranges, bars, counts, strict=True)
+    ]

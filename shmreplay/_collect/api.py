@@ -1,28 +1,25 @@
-"""`fill` and `Collector`: the same workers, for a number of steps or for the length of a block."""
+"""`fill`, and the setting up of workers that a `Collector` shares with it."""
 
 from __future__ import annotations
 
 import math
-import os
 import threading
 import time
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .._buffer import ReplayBuffer, reader_of, store_of
-from .._errors import BufferClosed, WorkerError
+from .._buffer import ReplayBuffer, store_of
+from .._errors import SchemaError
 from .._util.cgroups import usable_cores
-from .._util.checks import whole
+from .._util.checks import as_names, whole
 from .._util.interrupts import checkpoint, deferred
 from .._write import MAX_ENVS
 from .background import Background
-from .policy import PolicyFactory, check_factory
+from .policy import PolicyFactory, VectorPolicyFactory, check_factory
 
 if TYPE_CHECKING:
-    from .._util.progress import Bar
     from .crew import Crew
 
 MAX_WORKERS = 4096
@@ -49,6 +46,8 @@ def fill(
     workers: int | None = None,
     num_envs: int = 1,
     policy: PolicyFactory | None = None,
+    vector_policy: VectorPolicyFactory | None = None,
+    from_info: Iterable[str] = (),
     seed: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     max_episode_steps: int | None = None,
@@ -66,6 +65,11 @@ def fill(
         policy: Called for each environment as `policy(env, index, rng)`. It returns
             `act(obs, info)`, which gives an action or an `Act`. The default is uniform, honours
             `info["action_mask"]`, and fills in the extras `log_prob`, `probs` and `action_mask`.
+        vector_policy: In place of `policy`, called in each worker as
+            `vector_policy(envs, index, rng)`, with its vector environment. It returns
+            `act(obs, info, first, reward)`, whose arguments and result have `num_envs` rows.
+            `first` marks an episode's first observation, where `reward` is 0.
+        from_info: Extras that are taken from each step's `info`, and not from the policy.
         seed: With the same `workers`, `num_envs` and starting state, gives the same transitions.
         env_kwargs: For `gymnasium.make`, or the factory.
         max_episode_steps: Truncate episodes here. It replaces an id's own limit, but can only
@@ -79,17 +83,19 @@ def fill(
         ValueError: The action space or the buffer's extras need a `policy`.
     """
     started = time.perf_counter()
-    _check_buffer(buffer)
+    check_buffer(buffer)
     size = buffer.capacity if size is None else whole("size", size, 1, buffer.capacity)
     if workers is None:
         workers = usable_cores()
     workers = whole("workers", workers, 0, MAX_WORKERS)
-    crew = _new_crew(
+    crew = new_crew(
         buffer,
         env,
         workers or 1,
         num_envs,
         policy,
+        vector_policy,
+        from_info,
         seed,
         env_kwargs,
         max_episode_steps,
@@ -109,15 +115,15 @@ def fill(
             "have used up its shared frames, raise SharedFrames(spare=...)",
             stacklevel=2,
         )
-    return _result(crew, time.perf_counter() - started, reached >= size)
+    return result_of(crew, time.perf_counter() - started, reached >= size)
 
 
 def _fill_in_workers(
     crew: Crew, workers: int, wanted: int, buffer: ReplayBuffer, added_before: int, progress: bool
 ) -> None:
-    from .._util.progress import progress_bar
+    from .progress import showing
 
-    with deferred(), progress_bar("fill", wanted, " steps", show=progress) as bar:
+    with deferred(), showing("fill", wanted, progress, crew) as show:
         try:
             for index in range(min(workers, wanted)):
                 checkpoint()
@@ -126,7 +132,7 @@ def _fill_in_workers(
                 checkpoint()
                 crew.poll(POLL_SECONDS)
                 store_of(buffer).check_open()
-                _show(crew, bar)
+                show()
                 # A worker that was killed may have counted a step that it never stored.
                 if not crew.busy and any(crew.restarts) and not crew.found_full:
                     missing = added_before + wanted - buffer.stats().added
@@ -139,13 +145,13 @@ def _fill_in_workers(
 
 def _fill_here(crew: Crew, wanted: int, progress: bool) -> None:
     """A thread keeps the bar up to date, while this one does the work."""
-    from .._util.progress import progress_bar
+    from .progress import showing
 
     def follow(stopping: threading.Event) -> None:
-        with progress_bar("fill", wanted, " steps", show=progress) as bar:
+        with showing("fill", wanted, progress, crew) as show:
             while not stopping.wait(2 * POLL_SECONDS):
-                _show(crew, bar)
-            _show(crew, bar)
+                show()
+            show()
 
     follower = Background()
     try:
@@ -156,121 +162,19 @@ def _fill_here(crew: Crew, wanted: int, progress: bool) -> None:
         follower.stop()
 
 
-class Collector:
-    """The workers of `fill`, running in the background for the length of a `with` block.
-
-    The arguments are those of `fill`, but the workers obey the buffer's rate limit. If one fails,
-    all stop, and `WorkerError` is raised by this handle's sampling calls and on leaving the block.
-    """
-
-    def __init__(
-        self,
-        buffer: ReplayBuffer,
-        env: Any,
-        workers: int = 2,
-        *,
-        num_envs: int = 1,
-        policy: PolicyFactory | None = None,
-        seed: int | None = None,
-        env_kwargs: Mapping[str, Any] | None = None,
-        max_episode_steps: int | None = None,
-        progress: bool = False,
-        start_method: str | None = None,
-    ) -> None:
-        _check_buffer(buffer)
-        workers = whole("workers", workers, 1, MAX_WORKERS)
-        self._crew = _new_crew(
-            buffer,
-            env,
-            workers,
-            num_envs,
-            policy,
-            seed,
-            env_kwargs,
-            max_episode_steps,
-            start_method,
-        )
-        self._buffer, self._progress = buffer, progress
-        self._supervisor: Background | None = None
-        self._error: BaseException | None = None
-        self._final: FillResult | None = None
-
-    def __enter__(self) -> Collector:
-        if self._supervisor:
-            raise RuntimeError("a Collector runs once; make a new one")
-        self._started, self._owner = time.perf_counter(), os.getpid()
-        self._supervisor = Background()
-        try:
-            with deferred():
-                for index in range(len(self._crew.tallies)):
-                    self._crew.start(index, None)
-                    checkpoint()
-                self._supervisor.start(self._supervise)
-        except BaseException:
-            self._stop()
-            raise
-        return self
-
-    def __exit__(self, kind: object, exception: BaseException | None, trace: object) -> None:
-        try:
-            self._stop()
-        except KeyboardInterrupt:  # it may have come just before it was deferred
-            self._stop()
-            raise
-        if self._error and exception is None and os.getpid() == self._owner:
-            raise self._error
-
-    def _stop(self) -> None:
-        if not self._supervisor or os.getpid() != self._owner:
-            return
-        with deferred():
-            self._supervisor.stop()
-            self._crew.stop()  # if the supervisor never started
-            if self._error:
-                reader_of(self._buffer).failure = None
-            self._final = self.result()
-
-    def result(self) -> FillResult:
-        """The totals so far, or after the block, the final ones."""
-        if self._final:
-            return self._final
-        seconds = time.perf_counter() - self._started if self._supervisor else 0.0
-        reached = False
-        with suppress(BufferClosed):
-            reached = len(self._buffer) == self._buffer.capacity
-        return _result(self._crew, seconds, reached)
-
-    def _supervise(self, leaving: threading.Event) -> None:
-        from .._util.progress import progress_bar
-
-        try:
-            with progress_bar("collect", None, " steps", show=self._progress) as bar:
-                while not leaving.wait(POLL_SECONDS):
-                    self._crew.poll(0)
-                    _show(self._crew, bar)
-        except Exception as error:
-            self._fail(error)
-        finally:
-            if unreported := self._crew.stop():
-                self._fail(unreported)
-
-    def _fail(self, error: BaseException) -> None:
-        if self._error is None:
-            self._error = WorkerError(str(error))
-            reader_of(self._buffer).failure = str(error)
-
-
-def _check_buffer(buffer: object) -> None:
+def check_buffer(buffer: object) -> None:
     if not isinstance(buffer, ReplayBuffer):
         raise TypeError(f"pass a ReplayBuffer and then the environment, not first {buffer!r}")
 
 
-def _new_crew(
+def new_crew(
     buffer: ReplayBuffer,
     env: Any,
     size: int,
     num_envs: int,
     policy: PolicyFactory | None,
+    vector_policy: VectorPolicyFactory | None,
+    from_info: Iterable[str],
     seed: int | None,
     env_kwargs: Mapping[str, Any] | None,
     max_episode_steps: int | None,
@@ -278,29 +182,32 @@ def _new_crew(
 ) -> Crew:
     from .._envs.source import EnvSource
     from .crew import Crew
-    from .worker import Job
+    from .job import Job
 
+    if policy is not None and vector_policy is not None:
+        raise ValueError("vector_policy replaces policy; pass only one of them")
     if policy is not None:
-        check_factory(policy)
+        check_factory("policy", policy, "act(obs, info)")
+    if vector_policy is not None:
+        check_factory("vector_policy", vector_policy, "act(obs, info, first, reward)")
+    store, names = store_of(buffer), as_names("from_info", from_info) or ()
+    if unknown := [name for name in names if name not in store.spec.schema.extras]:
+        raise SchemaError(
+            f"from_info has {unknown[0]!r}, which is not an extra; create the buffer with "
+            f"extras={{{unknown[0]!r}: Field(...)}}"
+        )
     if max_episode_steps is not None:
         max_episode_steps = whole("max_episode_steps", max_episode_steps)
-    job = Job(
-        EnvSource(env, env_kwargs, max_episode_steps),
-        policy,
-        whole("num_envs", num_envs, 1, MAX_ENVS),
-    )
+    source = EnvSource(env, env_kwargs, max_episode_steps)
+    job = Job(source, policy, vector_policy, whole("num_envs", num_envs, 1, MAX_ENVS), names)
     seed = None if seed is None else whole("seed", seed, 0, 2**128)
-    job.source.prepare()
-    return Crew(store_of(buffer), job, size, seed, start_method)
+    source.prepare()
+    return Crew(store, job, size, seed, start_method)
 
 
-def _result(crew: Crew, seconds: float, reached: bool) -> FillResult:
+def result_of(crew: Crew, seconds: float, reached: bool) -> FillResult:
     episodes = crew.total("episodes")
     mean_return = crew.total("total_return") / episodes if episodes else math.nan
     return FillResult(
         crew.total("transitions"), episodes, mean_return, seconds, sum(crew.restarts), reached
     )
-
-
-def _show(crew: Crew, bar: Bar) -> None:
-    bar.update(crew.total("transitions") - bar.n)

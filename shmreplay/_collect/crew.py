@@ -22,8 +22,8 @@ import numpy as np
 from .._errors import BufferFull, WorkerError
 from .._store import Store
 from . import process
+from .job import Job, Tally, Task
 from .parcel import Parcel
-from .worker import Job, Tally, Task
 
 MAX_RESTARTS = 8  # for each worker
 GRACE_SECONDS = 2.0  # for a worker to close its environments, before it is killed
@@ -40,7 +40,7 @@ class Crew:
     def __init__(
         self, store: Store, job: Job, size: int, seed: int | None, start_method: str | None
     ) -> None:
-        self._store, self._job = store, job
+        self._store, self.job = store, job
         # Asking for the default context would fix it, and break a later set_start_method.
         self._method = (
             start_method
@@ -71,7 +71,7 @@ class Crew:
 
     def run_here(self, quota: int) -> None:
         self._accept(
-            process.attempt(self._store, self._job, self._new_task(0, quota), self.tallies[0])
+            process.attempt(self._store, self.job, self._new_task(0, quota), self.tallies[0])
         )
 
     def start(self, index: int, quota: int | None) -> None:
@@ -84,7 +84,7 @@ class Crew:
         task = self._new_task(index, quota)
         self.tallies[index].started = False
         report, workers_end = self._context.Pipe(duplex=False)
-        parcel = Parcel(self._job, self.tallies)
+        parcel = Parcel(self.job, self.tallies)
         child = self._context.Process(
             target=process.main,
             args=(self._store, parcel, task, os.getpid(), self._method == "fork", workers_end),

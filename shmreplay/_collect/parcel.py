@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 import cloudpickle  # type: ignore[import-untyped]  # Gymnasium depends on it
 import numpy as np
 
+from .job import Job
 from .shared_arrays import SharedArrays
-from .worker import Job
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    import numpy as np
+import numpy as np
+
+from .._errors import SchemaError
 
 
 class Act:
     """What a policy returns to store extras with its action: `Act(action, log_prob=...)`.
 
-    It must have every extra that the buffer has.
+    It must have every extra of the buffer that is not in `from_info`, and may have a `priority`.
     """
 
     __slots__ = ("action", "extras")
@@ -28,15 +29,30 @@ class Act:
 
 Policy = Callable[[Any, dict[str, Any]], Any]  # (obs, info) to an action or an Act
 PolicyFactory = Callable[[Any, int, "np.random.Generator"], Policy]  # (env, index, rng)
+# (envs, index, rng) to a function of (obs, info, first, reward)
+VectorPolicyFactory = Callable[
+    [Any, int, "np.random.Generator"], Callable[[Any, Any, Any, Any], Any]
+]
 
 
-def check_factory(policy: PolicyFactory) -> None:
+def check_factory(option: str, factory: Any, acting: str) -> None:
     try:
-        inspect.signature(policy).bind("env", "index", "rng")
+        inspect.signature(factory).bind("env", "index", "rng")
     except ValueError:
         pass  # not everything that can be called has a signature
     except TypeError:
         raise TypeError(
-            "policy must be a factory, called as policy(env, index, rng), that returns "
-            f"act(obs, info); {policy!r} is not"
+            f"{option} must be a factory, called as {option}(env, index, rng), that returns "
+            f"{acting}; {factory!r} is not"
         ) from None
+
+
+def copied(value: Any) -> Any:
+    """An environment may change arrays in place: the action, or what an extra came from."""
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def with_info(extras: dict[str, Any], from_info: dict[str, Any]) -> dict[str, Any]:
+    if both := extras.keys() & from_info.keys():
+        raise SchemaError(f"{min(both)!r} is in from_info, so the policy must not return it too")
+    return extras | from_info

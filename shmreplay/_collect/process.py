@@ -19,8 +19,9 @@ import psutil
 from .._errors import BufferClosed, BufferFull, WorkerError
 from .._store import Store
 from . import forked_jax
+from .job import Job, Tally, Task, Unsuitable
 from .parcel import Parcel
-from .worker import Job, Tally, Task, Unsuitable, work
+from .worker import work
 
 Outcome = BaseException | None  # None for a quota that was met
 

@@ -20,7 +20,7 @@ from .policy import Act
 BLOCK_VALUES = 4096  # one call to a space's `sample` costs more than a cheap environment's step
 
 
-def unsupported(space: Any, schema: Schema) -> ValueError | None:
+def unsupported(space: Any, schema: Schema, extras: tuple[str, ...]) -> ValueError | None:
     """Why the default policy cannot act here."""
     for _, part in walk(_parts(space)):
         if isinstance(part, spaces.Box) and not part.is_bounded():
@@ -28,13 +28,13 @@ def unsupported(space: Any, schema: Schema) -> ValueError | None:
     shapes: dict[str, tuple[int, ...]] = {"log_prob": ()}
     if isinstance(space, spaces.Discrete):
         shapes["probs"] = shapes["action_mask"] = (int(space.n),)
-    for name in schema.extras:
+    for name in extras:
         field = schema.fields[name]
         if not isinstance(field, Field) or field.shape != shapes.get(name):
             return ValueError(
                 f"the default policy can fill in extras of the shapes {shapes}, but not {name!r}, "
                 f"which is {field}; "
-                "pass a policy that returns Act(action, **extras)"
+                "pass a policy that returns Act(action, **extras), or name it in from_info"
             )
     return None
 

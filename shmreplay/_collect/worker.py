@@ -2,68 +2,39 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from .._envs.fit import mismatch
-from .._envs.source import Env, EnvSource, spaces_of
+from .._envs.source import Env, spaces_of
 from .._errors import BufferFull, SchemaError
+from .._spec.schema import Schema
 from .._store import Store
 from .._util.tree import map_leaves
-from .._write.vector import VectorWriter, stop_streams
-from .._write.writer import Writer
+from .._write import VectorWriter, Writer
+from .infos import BatchedInfos, KeepsInfo, SeparateInfos, info_value
+from .job import Job, Tally, Task, Unsuitable
 from .masks import has_mask
-from .policy import Act, Policy, PolicyFactory
+from .policy import Act, Policy, copied, with_info
 from .uniform import UniformPolicy, unsupported
+from .vector_steps import VectorSteps, deciding_by, deciding_uniformly
 
-
-class Tally(ctypes.Structure):
-    """A worker's counts, in memory that outlives it.
-
-    A step is counted before it is stored, so a kill can make a fill fall short, but never go over.
-    """
-
-    _fields_ = (
-        ("transitions", ctypes.c_int64),
-        ("episodes", ctypes.c_int64),
-        ("total_return", ctypes.c_double),
-        ("started", ctypes.c_bool),
-        ("_own_cache_lines", ctypes.c_char * 128),
-    )
-
-
-@dataclass
-class Job:
-    source: EnvSource
-    policy: PolicyFactory | None
-    num_envs: int
-
-
-@dataclass
-class Task:
-    """One worker's share of a job."""
-
-    index: int
-    seed: np.random.SeedSequence
-    quota: int | None  # the count at which its tally is complete; None to go on until stopped
-
-
-class Unsuitable(Exception):
-    """The job cannot work. Its cause is the caller's mistake, and is raised as it is."""
+Run = Callable[[np.random.Generator], None]
 
 
 def work(store: Store, job: Job, task: Task, tally: Tally) -> None:
     """Returns at the quota. Raises `BufferFull` if there is no room for that many."""
+    rngs = [np.random.default_rng(seed) for seed in task.seed.spawn(job.num_envs)]
     with ExitStack() as cleanup:
-        run = _prepare(store, job, task, tally, cleanup)
+        run = _as_a_vector(store, job, task, tally, rngs[0], cleanup)
+        run = run or _one_by_one(store, job, task, tally, rngs, cleanup)
         rng = np.random.default_rng(task.seed.spawn(1)[0])
         while True:
             try:
@@ -74,28 +45,80 @@ def work(store: Store, job: Job, task: Task, tally: Tally) -> None:
                 time.sleep(0.05)  # the learner may yet clear it
 
 
-def _prepare(
-    store: Store, job: Job, task: Task, tally: Tally, cleanup: ExitStack
-) -> Callable[[np.random.Generator], None]:
-    schema = store.spec.schema
-    limited = task.quota is None  # a fill never waits for the rate limit
-    rngs = [np.random.default_rng(seed) for seed in task.seed.spawn(job.num_envs)]
-
-    # A policy is made for each environment, and masks are honoured one by one. A vector step is
-    # all or nothing, so without a quota it could not take the last slots of a buffer that rejects.
+def _as_a_vector(
+    store: Store, job: Job, task: Task, tally: Tally, rng: np.random.Generator, cleanup: ExitStack
+) -> Run | None:
+    """For a `vector_policy`, or for the default one where the environment has a native version."""
+    schema, count = store.spec.schema, job.num_envs
+    # A vector step is all or nothing, so without a quota it could not take the last slots of a
+    # buffer that rejects.
     may_overshoot = task.quota is None and store.spec.options.on_full == "reject"
-    wanted = job.policy is None and job.num_envs > 1 and not may_overshoot
-    native = job.source.make_native(job.num_envs, schema) if wanted else None
-    if native:
-        cleanup.callback(native.close)
-        if not any(map(has_mask, native.reset(seed=0))):
-            uniform = _uniform_policy(native.single_action_space, store, rngs[0])
-            mode = native.metadata["autoreset_mode"]
-            writer = VectorWriter(store, job.num_envs, mode, limited=limited)
-            return lambda rng: _run_native(native, uniform, writer, _seed(rng), task.quota, tally)
+    if not job.vector_policy and (job.policy or count == 1 or may_overshoot):
+        return None
+    infos: BatchedInfos | SeparateInfos = BatchedInfos()
+    if envs := job.source.make_native(count, schema):
+        cleanup.callback(envs.close)
+        mode = AutoresetMode(envs.metadata["autoreset_mode"])
+    elif job.vector_policy:
+        each = [KeepsInfo(env) for env in _make_envs(job, schema, cleanup)]
+        infos, mode = SeparateInfos(each), AutoresetMode.NEXT_STEP
+        envs = SyncVectorEnv(
+            [partial(each.__getitem__, i) for i in range(count)], autoreset_mode=mode
+        )
+        envs.closed = True  # `cleanup` closes the environments themselves
+    else:
+        return None
 
-    actors, made = [], set()
-    for index, rng in enumerate(rngs, task.index * job.num_envs):
+    if job.vector_policy:
+        for space in (envs.action_space, envs.single_action_space):  # for a policy that samples
+            space.seed(_seed(rng))
+        decide = deciding_by(job.vector_policy(envs, task.index, rng), schema, count)
+    elif any(map(has_mask, envs.reset(seed=0))):  # masks are honoured one environment at a time
+        return None
+    else:
+        decide = deciding_uniformly(
+            _uniform_policy(envs.single_action_space, job, schema, rng), count
+        )
+    writer = VectorWriter(store, count, mode, limited=task.is_limited)
+    steps = VectorSteps(
+        envs, mode, infos, decide, writer, job, task, tally, schema.fields["reward"].shape
+    )
+    return lambda rng: steps.run(_seed(rng))
+
+
+def _one_by_one(
+    store: Store,
+    job: Job,
+    task: Task,
+    tally: Tally,
+    rngs: list[np.random.Generator],
+    cleanup: ExitStack,
+) -> Run:
+    schema, actors = store.spec.schema, []
+    envs = zip(_make_envs(job, schema, cleanup), rngs, strict=True)
+    for index, (env, rng) in enumerate(envs, task.index * job.num_envs):
+        env.action_space.seed(_seed(rng))  # for a policy that samples from it
+        act = (
+            job.policy(env, index, rng)
+            if job.policy
+            else _uniform_policy(env.action_space, job, schema, rng)
+        )
+        actors.append(
+            partial(_steps, env, index, act, Writer(store, limited=task.is_limited), job, tally)
+        )
+
+    def run(rng: np.random.Generator) -> None:
+        left = None if task.quota is None else task.quota - tally.transitions
+        turns = itertools.cycle([actor(_seed(rng)) for actor in actors])
+        for steps in itertools.islice(turns, left):
+            next(steps)
+
+    return run
+
+
+def _make_envs(job: Job, schema: Schema, cleanup: ExitStack) -> Iterator[Env]:
+    made = set()
+    for _ in range(job.num_envs):
         try:
             env = job.source.make()
         except SchemaError as refusal:
@@ -111,97 +134,49 @@ def _prepare(
         made.add(id(env.unwrapped))
         if error := mismatch(spaces_of(env), schema):
             raise Unsuitable from error
-        env.action_space.seed(_seed(rng))  # for a policy that samples from it
-        act = (
-            job.policy(env, index, rng)
-            if job.policy
-            else _uniform_policy(env.action_space, store, rng)
-        )
-        actors.append((env, act, Writer(store, limited=limited)))
-
-    def run(rng: np.random.Generator) -> None:
-        left = None if task.quota is None else task.quota - tally.transitions
-        turns = itertools.cycle([_steps(*actor, _seed(rng), tally) for actor in actors])
-        for steps in itertools.islice(turns, left):
-            next(steps)
-
-    return run
+        yield env
 
 
 def _seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**30))  # native environments add to it, within an int32
 
 
-def _uniform_policy(space: Any, store: Store, rng: np.random.Generator) -> UniformPolicy:
-    if error := unsupported(space, store.spec.schema):
+def _uniform_policy(
+    space: Any, job: Job, schema: Schema, rng: np.random.Generator
+) -> UniformPolicy:
+    extras = tuple(name for name in schema.extras if name not in job.from_info)
+    if error := unsupported(space, schema, extras):
         raise Unsuitable from error
-    return UniformPolicy(space, store.spec.schema.extras, rng)
+    return UniformPolicy(space, extras, rng)
 
 
-def _copied(value: Any) -> Any:
-    return value.copy() if isinstance(value, np.ndarray) else value
-
-
-def _steps(env: Env, act: Policy, writer: Writer, seed: int | None, tally: Tally) -> Iterator[None]:
+def _steps(
+    env: Env, index: int, act: Policy, writer: Writer, job: Job, tally: Tally, seed: int | None
+) -> Iterator[None]:
+    from_info, reports = job.from_info, job.reports
     while True:
         obs, info = env.reset(seed=seed)
         writer.reset(obs)
-        seed, episode_return, ended = None, 0.0, False
+        seed, total, length, ended = None, 0.0, 0, False
         while not ended:
-            # An environment may change arrays in place: the action, or what an extra came from.
             action, extras = act(obs, info), {}
             if isinstance(action, Act):
-                action, extras = action.action, map_leaves(_copied, action.extras)
-            sent = action if type(action) is int else map_leaves(_copied, action)
+                action, extras = action.action, map_leaves(copied, action.extras)
+            sent = action if type(action) is int else map_leaves(copied, action)
             obs, reward, terminated, truncated, info = env.step(sent)
+            if from_info:
+                extras = with_info(extras, {name: info_value(info, name) for name in from_info})
             tally.transitions += 1
             try:
                 writer.step(action, obs, reward, terminated, truncated, **extras)
             except BaseException:
                 tally.transitions -= 1
                 raise
-            episode_return += reward if type(reward) is float else np.asarray(reward).sum()
+            total += reward if type(reward) is float else float(np.asarray(reward, float).sum())
+            length += 1
             if ended := terminated or truncated:
-                tally.total_return += episode_return
+                tally.total_return += total
                 tally.episodes += 1
+                if reports:
+                    reports.send([index], [total], [length], [bool(terminated)], [info])
             yield
-
-
-def _run_native(
-    envs: VectorEnv[Any, Any, Any],
-    policy: UniformPolicy,
-    writer: VectorWriter,
-    seed: int,
-    quota: int | None,
-    tally: Tally,
-) -> None:
-    count = envs.num_envs
-    resets_take_a_step = AutoresetMode(envs.metadata["autoreset_mode"]) == AutoresetMode.NEXT_STEP
-    extras: dict[str, Any] = {
-        name: np.stack([value] * count) for name, value in policy.extras.items()
-    }
-    returns, storing = np.zeros(count), np.ones(count, bool)
-    writer.reset(envs.reset(seed=seed)[0])
-    while quota is None or tally.transitions < quota:
-        rows = int(np.count_nonzero(storing))
-        if quota is not None and rows > quota - tally.transitions:
-            rows = quota - tally.transitions
-            first_left_out = int(np.flatnonzero(storing)[rows])
-            stop_streams(writer, first_left_out)
-            storing[first_left_out:] = False
-        actions = policy.draw(count)
-        result = envs.step(map_leaves(_copied, actions))
-        tally.transitions += rows
-        try:
-            writer.step(actions, *result, **extras)
-        except BaseException:
-            tally.transitions -= rows
-            raise
-        reward, terminated, truncated = map(np.asarray, result[1:4])  # JAX's are immutable
-        returns += reward.reshape(count, -1).sum(1) * storing
-        ended = np.logical_or(terminated, truncated) & storing
-        tally.total_return += float(returns[ended].sum())
-        tally.episodes += int(np.count_nonzero(ended))
-        returns[ended] = 0
-        if resets_take_a_step:
-            storing = ~ended

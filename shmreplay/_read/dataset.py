@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._batch import TransitionBatch, map_batch
+from .._batch import TransitionBatch, map_batch, register_collation
 from .._errors import StaleKeyError
 from .._util.checks import one_of, real
 from .plan import Plan
@@ -69,6 +70,12 @@ class Dataset:
 
     def __getitem__(self, index: Any) -> TransitionBatch:
         return self._source.take(self._keys[index])
+
+    def __getitems__(self, indices: list[int]) -> TransitionBatch:
+        """How a `DataLoader` asks for a whole batch."""
+        if "torch" in sys.modules:  # a spawned loader has not imported our integration
+            register_collation()
+        return self[indices]
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self):,} rows>"

@@ -36,13 +36,16 @@ def all_episodes(reader: Reader, fields: Iterable[str] | None) -> Iterator[Trans
     return copies()
 
 
-def complete_returns(reader: Reader) -> tuple[NDArray[np.int64], NDArray[np.floating]]:
-    """The live keys, and the return of each complete episode."""
-    rows, notes = reader.everything(("reward",), "completes", "episode")
+def summarise_episodes(
+    reader: Reader,
+) -> tuple[NDArray[np.int64], NDArray[np.floating], NDArray[np.int64]]:
+    """The live keys, and the return and the length of each complete episode."""
+    rows, notes = reader.everything(("reward",), "completes", "episode", "step")
     starts, episode_of_row = np.unique(notes["episode"], return_inverse=True)
     rewards = rows.reward.sum(tuple(range(1, rows.reward.ndim)), float)
     returns = np.bincount(episode_of_row, rewards, len(starts))
-    return rows.key, returns[episode_of_row[notes["completes"]]].astype(float)
+    last_rows = notes["completes"]
+    return rows.key, returns[episode_of_row[last_rows]].astype(float), notes["step"][last_rows] + 1
 
 
 def _as_episode(window: TransitionBatch) -> TransitionBatch:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .checks import as_array
 
@@ -31,3 +32,35 @@ def like(model: Any, values: Any) -> Any:
     if library.__name__ == "torch":
         return library.as_tensor(values, dtype=model.dtype, device=model.device)
     return library.asarray(as_array(values) if library is np else values, model.dtype)
+
+
+def choose_rows(mask: NDArray[np.bool_], chosen: NDArray[Any], others: NDArray[Any]) -> Any:
+    return np.where(mask.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, others)
+
+
+def to_tensor(array: Any, device: Any) -> Any:
+    import torch
+
+    if not isinstance(array, torch.Tensor):
+        array = np.asarray(array)
+        reversed_ = any(stride < 0 for stride in array.strides)
+        if reversed_ or not (array.flags.writeable and array.dtype.isnative):
+            array = np.array(array, array.dtype.newbyteorder("="), order="C")
+        array = torch.from_numpy(array)
+    return array.to(device)
+
+
+def for_jax(name: str, array: Any) -> Any:
+    """A copy, since JAX may go on reading what it is given, and takes it never to change."""
+    import jax
+
+    if isinstance(array, jax.Array):
+        return array
+    array = as_array(array)
+    narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("=")))
+    if array.dtype.kind in "iu" and narrow.itemsize < array.itemsize and (narrow != array).any():
+        raise ValueError(
+            f"{name!r} has values that do not fit in JAX's {narrow.dtype}; leave it out with "
+            "fields=..., or enable jax_enable_x64"
+        )
+    return narrow

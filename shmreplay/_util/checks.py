@@ -59,12 +59,14 @@ def as_names(option: str, names: Iterable[str] | None) -> tuple[str, ...] | None
 
 
 def as_array(value: Any) -> NDArray[Any]:
-    """As `np.asarray`, also for tensors with gradients, on a device, or in bfloat16."""
+    """As `np.asarray`, also for tensors with gradients or on a device, and for bfloat16."""
     if type(value) is not np.ndarray and hasattr(value, "detach"):
         value = value.detach().cpu()
         if str(value.dtype).endswith("bfloat16"):
             value = value.float()
-    return np.asarray(value)
+    array = np.asarray(value)
+    is_bfloat16 = array.dtype.kind == "V" and array.dtype.name == "bfloat16"
+    return array.astype(np.float32) if is_bfloat16 else array
 
 
 def as_keys(keys: Any, largest_key: Callable[[], int]) -> NDArray[np.int64]:

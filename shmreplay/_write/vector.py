@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,9 @@ from .. import _core
 from .._spec.convert import convert
 from .._spec.schema import FLAG
 from .._store import Store
+from .._util.arrays import choose_rows
 from .._util.checks import as_array, one_of, whole
-from .._util.tree import Tree, map_leaves
+from .._util.tree import Path, Tree, map_leaves, walk
 
 MAX_ENVS = 2**20
 
@@ -141,25 +144,55 @@ class VectorWriter:
 
     def _with_final_obs(self, next_obs: Any, ended: NDArray[np.bool_], info: Any) -> Tree:
         """In same-step mode, `next_obs` of an environment that ended is already the reset one."""
-        result = self._schema.copy_field("next_obs", next_obs, self._shape)
-        for i in np.flatnonzero(ended):
-            if (obs := _final_obs(info, int(i))) is None:
-                raise ValueError(
-                    f"environment {i} ended, but info['final_obs'] lacks its last observation; "
-                    "pass the info from envs.step, or check autoreset_mode"
-                )
-            row = self._schema.copy_field("next_obs", obs)
-            map_leaves(lambda rows, value, i=i: rows.__setitem__(i, value), result, row)
-        return result
+        schema, final = self._schema, _final_obs(info, ended)
+        if isinstance(final, list):
+            result = schema.copy_field("next_obs", next_obs, self._shape)
+            rows = [schema.copy_field("next_obs", obs) for obs in final]
+            map_leaves(lambda array, *values: array.__setitem__(ended, values), result, *rows)
+            return result
+
+        pairs = zip(
+            *(schema.flatten_field("next_obs", x, batched=True) for x in (final, next_obs)),
+            strict=True,
+        )
+
+        def choose(position: int) -> NDArray[Any]:
+            last, first = map(as_array, next(pairs))
+            if (
+                last.shape != first.shape
+                or last.shape[:1] != self._shape
+                or last.dtype != first.dtype
+            ):
+                last, first = (schema.convert(position, x, self._shape) for x in (last, first))
+            chosen: NDArray[Any] = choose_rows(ended, last, first)
+            return chosen
+
+        return map_leaves(choose, schema.positions["next_obs"])
 
 
-def _final_obs(info: Any, i: int) -> Tree:
-    """Gymnasium gives an object array of observations and a mask; native environments, a batch."""
-    try:
-        if isinstance(info, (list, tuple)):  # from DictInfoToList
-            return info[i]["final_obs"]
-        if "_final_obs" in info and not info["_final_obs"][i]:
-            return None
-        return map_leaves(lambda rows: rows[i], info["final_obs"])
-    except (LookupError, TypeError):
-        return None
+def _final_obs(info: Any, ended: NDArray[np.bool_]) -> Tree:
+    """A native environment's batch for all, or a list with one for each environment that ended."""
+    if isinstance(info, (list, tuple)):  # from DictInfoToList
+        final: Any = [each.get("final_obs") for each in info]
+    else:
+        final = info.get("final_obs") if isinstance(info, Mapping) else None
+        if final is not None and "_final_obs" in info:
+            lacking = ended & ~as_array(info["_final_obs"]).astype(bool)
+            final, ended = (None, lacking) if lacking.any() else (final, ended)
+    if final is not None and not any(map(_holds_objects, walk(final))):
+        return final
+    rows = []
+    for i in np.flatnonzero(ended).tolist():
+        with suppress(LookupError, TypeError):
+            if (obs := map_leaves(itemgetter(i), final)) is not None:
+                rows.append(obs)
+                continue
+        raise ValueError(
+            f"environment {i} ended, but info['final_obs'] lacks its last observation; "
+            "pass the info from envs.step, or check autoreset_mode"
+        )
+    return rows
+
+
+def _holds_objects(leaf: tuple[Path, Any]) -> bool:
+    return not getattr(leaf[1], "ndim", 0) or leaf[1].dtype == object

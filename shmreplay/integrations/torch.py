@@ -1,4 +1,7 @@
-"""Batches of tensors, gathered ahead of the learner. Needs the `torch` extra."""
+"""Batches of tensors, gathered ahead of the learner or by a `DataLoader`.
+
+Needs the `torch` extra.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .._batch import TransitionBatch, map_batch
+from .._batch import TransitionBatch, map_batch, register_collation
 from .._buffer import stores_of
 from .._read.options import SampleOptions
 from .._read.plan import with_names_fixed
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 __all__ = ["prefetch"]
+
+register_collation()
 
 
 def prefetch(

@@ -1,0 +1,117 @@
+"""Stepping a vector environment, with one call to the policy for all of its environments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from .._spec.schema import Schema
+from .._util.checks import as_array
+from .._util.tree import map_leaves
+from .._write.vector import VectorWriter, stop_streams
+from .infos import BatchedInfos, SeparateInfos
+from .job import Job, Tally, Task
+from .policy import Act, copied, with_info
+from .uniform import UniformPolicy
+
+# From (obs, info, first, reward) to the actions to store, the same to send, and the extras.
+Decide = Callable[[Any, Any, Any, Any], tuple[Any, Any, dict[str, Any]]]
+
+
+def deciding_uniformly(policy: UniformPolicy, count: int) -> Decide:
+    extras = {name: np.stack([value] * count) for name, value in policy.extras.items()}
+
+    def decide(*_: Any) -> tuple[Any, Any, dict[str, Any]]:
+        actions = policy.draw(count)
+        return actions, map_leaves(copied, actions), extras
+
+    return decide
+
+
+def deciding_by(act: Callable[..., Any], schema: Schema, count: int) -> Decide:
+    def decide(*seen: Any) -> tuple[Any, Any, dict[str, Any]]:
+        actions, extras = act(*seen), {}
+        if isinstance(actions, Act):
+            actions, extras = actions.action, map_leaves(copied, actions.extras)
+        # Checked first, since an environment's complaint would not name the field.
+        stored = schema.copy_field("action", actions, (count,))
+        return stored, map_leaves(as_array, actions), extras
+
+    return decide
+
+
+@dataclass
+class VectorSteps:
+    envs: VectorEnv[Any, Any, Any]
+    mode: AutoresetMode
+    infos: BatchedInfos | SeparateInfos
+    decide: Decide
+    writer: VectorWriter
+    job: Job
+    task: Task
+    tally: Tally
+    reward_shape: tuple[int, ...]
+
+    def run(self, seed: int) -> None:
+        count, tally, quota = self.envs.num_envs, self.tally, self.task.quota
+        self._returns, self._lengths = np.zeros(count), np.zeros(count, np.int64)
+        storing, first = np.ones(count, bool), np.ones(count, bool)
+        obs, info = self.envs.reset(seed=seed)
+        reward: Any = np.zeros((count, *self.reward_shape))
+        self.writer.reset(obs)
+        while quota is None or tally.transitions < quota:
+            rows = int(np.count_nonzero(storing))
+            if quota is not None and rows > quota - tally.transitions:
+                rows = quota - tally.transitions
+                first_left_out = int(np.flatnonzero(storing)[rows])
+                stop_streams(self.writer, first_left_out)
+                storing[first_left_out:] = False
+            actions, sent, extras = self.decide(obs, info, first, reward)
+            obs, reward, terminated, truncated, info = result = self.envs.step(sent)
+            ended = np.logical_or(np.asarray(terminated), np.asarray(truncated)) & storing
+            if self.job.from_info:
+                extras = with_info(extras, self._from_info(info, storing, ended))
+            tally.transitions += rows
+            try:
+                self.writer.step(actions, *result, **extras)
+            except BaseException:
+                tally.transitions -= rows
+                raise
+            reward = np.array(reward, float)
+            self._returns += (
+                reward.reshape(count, -1).sum(1) if reward.ndim > 1 else reward
+            ) * storing
+            self._lengths += storing
+            if len(finished := np.flatnonzero(ended)):
+                self._finish(finished, terminated, info)
+            if (
+                self.mode == AutoresetMode.NEXT_STEP
+            ):  # an end is followed by a step that only resets
+                first, storing = ~storing, ~ended
+            else:
+                first = ended
+            reward[first] = 0
+
+    def _from_info(self, info: Any, storing: Any, ended: Any) -> dict[str, Any]:
+        if not storing.any():  # every environment was reset, so any valid values will do
+            return self._last_columns
+        self._last_columns: dict[str, Any] = {
+            name: self.infos.column(info, name, storing, ended) for name in self.job.from_info
+        }
+        return self._last_columns
+
+    def _finish(self, envs: Any, terminated: Any, info: Any) -> None:
+        returns = self._returns[envs]
+        self.tally.total_return += float(returns.sum())
+        self.tally.episodes += len(envs)
+        if self.job.reports:
+            infos = [self.infos.row(info, i) for i in envs.tolist()] if info else [{}] * len(envs)
+            numbers = envs + self.task.index * self.envs.num_envs
+            self.job.reports.send(
+                numbers, returns, self._lengths[envs], np.asarray(terminated)[envs], infos
+            )
+        self._returns[envs] = self._lengths[envs] = 0

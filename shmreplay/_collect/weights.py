@@ -1,0 +1,161 @@
+"""`SharedWeights`: a buffer of two rows, each a whole version as one run of bytes."""
+
+from __future__ import annotations
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._buffer import ReplayBuffer, store_of
+from .._errors import SchemaError
+from .._spec.field import Field
+from .._spec.schema import MAX_ROW_BYTES
+from .._util.arrays import library_of
+from .._util.checks import as_array
+from .._util.tree import Path, Tree, dotted
+
+ALIGNMENT = 64
+MAX_BYTES = MAX_ROW_BYTES - ALIGNMENT
+NOTHING = np.zeros(0, np.uint8)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Where one array lies in a row."""
+
+    start: int
+    stop: int
+    shape: tuple[int, ...]
+    dtype: Any  # NumPy's, or torch's for a tensor
+
+    def view(self, row: NDArray[np.uint8]) -> Any:
+        if isinstance(self.dtype, np.dtype):
+            return np.ndarray(self.shape, self.dtype, row, self.start)
+        import torch
+
+        if self.start == self.stop:
+            return torch.empty(self.shape, dtype=self.dtype)
+        return torch.from_numpy(row[self.start : self.stop]).view(self.dtype).view(self.shape)
+
+    def write(self, row: NDArray[np.uint8], path: Path, value: Any) -> None:
+        given, view = _as_numbers(path, value), self.view(row)
+        if tuple(given.shape) != self.shape or _is_float(given.dtype) != _is_float(self.dtype):
+            raise SchemaError(
+                f"{_name(path)} expects {self.dtype} of shape {self.shape}, but got {given.dtype} "
+                f"of shape {tuple(given.shape)}; nothing was published"
+            )
+        if isinstance(view, np.ndarray):
+            view[...] = as_array(given)
+        else:
+            view.copy_(given if type(given) is type(view) else view.new_tensor(as_array(given)))
+
+
+class SharedWeights:
+    """A network's weights in shared memory. A fetch is never a mix of versions, whoever is killed.
+
+    `example` is version 0: arrays or tensors, nested in any dicts, lists and tuples, of up to 1 GiB
+    in all. It takes three times that in shared memory. Like a buffer it pickles as a small handle,
+    and the creating handle removes its name when it is closed.
+    """
+
+    def __init__(self, example: Tree) -> None:
+        self._size = 0
+        self._parts = _map(self._reserve, example)
+        if not 0 < self._size <= MAX_BYTES:
+            raise SchemaError(f"weights take from 1 to {MAX_BYTES:,} bytes, not {self._size:,}")
+        self._buffer = ReplayBuffer(2, Field(0, np.uint8), Field(self._size, np.uint8))
+        self.publish(example)
+
+    def _reserve(self, path: Path, value: Any) -> _Part:
+        array, start = _as_numbers(path, value), self._size
+        stop = start + math.prod(array.shape) * array.dtype.itemsize
+        self._size = -(-stop // ALIGNMENT) * ALIGNMENT
+        return _Part(start, stop, tuple(array.shape), array.dtype)
+
+    def publish(self, weights: Tree) -> int:
+        """Make these the newest version, and return its number.
+
+        Raises `SchemaError`, and publishes nothing, unless they are shaped as the example.
+        """
+        row = np.zeros(self._size, np.uint8)
+        _map(lambda path, part, value: part.write(row, path, value), self._parts, weights)
+        return self._buffer.add(NOTHING, row, NOTHING, 0.0, True)
+
+    def fetch(self) -> tuple[int, Tree]:
+        """The newest version's number, and a copy of it: NumPy arrays, or tensors on the CPU."""
+        newest = self._buffer.sample(1, newest=1, fields=("action",))
+        row = newest.action[0]
+        return newest.key.item(), _map(lambda _, part: part.view(row), self._parts)
+
+    @property
+    def version(self) -> int:
+        """The newest version's number. Look at it to skip a fetch that would bring nothing new."""
+        return store_of(self._buffer).counts().head - 1
+
+    @property
+    def name(self) -> str:
+        """What `shmreplay ls` lists it as."""
+        return self._buffer.name
+
+    def close(self) -> None:
+        """As `ReplayBuffer.close`."""
+        self._buffer.close()
+
+    def unlink(self) -> None:
+        """As `ReplayBuffer.unlink`."""
+        self._buffer.unlink()
+
+    def __enter__(self) -> SharedWeights:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _name(path: Path) -> str:
+    return repr(dotted(path)) if path else "the weights"
+
+
+def _is_float(dtype: Any) -> bool:
+    return "float" in str(dtype)
+
+
+def _as_numbers(path: Path, value: Any) -> Any:
+    if library_of(value).__name__ == "torch":
+        return value.detach()
+    array = np.asarray(value if hasattr(value, "shape") or np.isscalar(value) else None)
+    if array.dtype.kind not in "biu" and not _is_float(array.dtype):
+        raise SchemaError(
+            f"{_name(path)} must be an array or a tensor of real numbers, or a dict, list or tuple "
+            f"of them, not a {type(value).__name__}; for a torch module, pass its state_dict()"
+        )
+    return array
+
+
+def _map(function: Callable[..., Any], tree: Tree, *others: Tree, path: Path = ()) -> Tree:
+    """Apply `function(path, leaf, ...)`, keeping the kinds of container that networks come in."""
+    if not isinstance(tree, (Mapping, list, tuple)):
+        return None if tree is None else function(path, tree, *others)
+    keys = _keys(tree)
+    for other in others:
+        if odd := set(keys) ^ set(_keys(other)):
+            key = min(odd, key=str)
+            problem = "is missing" if key in keys else "is not in the example"
+            raise SchemaError(f"{_name((*path, key))} {problem}; nothing was published")
+    branches = [_map(function, tree[k], *(x[k] for x in others), path=(*path, k)) for k in keys]
+    if isinstance(tree, Mapping):
+        return (OrderedDict if isinstance(tree, OrderedDict) else dict)(
+            zip(keys, branches, strict=True)
+        )
+    return type(tree)(*branches) if hasattr(tree, "_fields") else type(tree)(branches)
+
+
+def _keys(tree: Tree) -> list[Any]:
+    if isinstance(tree, Mapping):
+        return list(tree)
+    return list(range(len(tree))) if isinstance(tree, (list, tuple)) else []
