@@ -82,9 +82,7 @@ def _histogram(values: NDArray[Any]) -> dict[str, list[Any]] | None:
     if not len(finite) or (low := finite.min()) == (high := finite.max()):
         return None
     edges = np.unique(np.linspace(low, high, HISTOGRAM_BINS + 1))
-    if high - low < 2**31 and (finite % 1 == 0).all():  # whole numbers get whole bins
+    if max(-low, high) < 2**31 and (finite % 1 == 0).all():  # whole numbers get whole bins
         width = math.ceil((high - low + 1) / HISTOGRAM_BINS)
-        edges = np.unique(np.arange(low, high + width + 1, width))
-    if len(edges) < 2:
-        return None
+        edges = np.arange(low, high + width + 1, width)
     return {"edges": edges.tolist(), "counts": np.histogram(finite, edges)[0].tolist()}

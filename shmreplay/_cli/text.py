@@ -50,7 +50,10 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
 
 
 def draw_histogram(edges: Sequence[float], counts: Sequence[int]) -> list[str]:
-    ranges = [f"{low:.4g} to {high:.4g}" for low, high in itertools.pairwise(edges)]
+    for digits in range(4, 18):  # as few as tell the edges apart
+        if len(set(labels := [f"{edge:.{digits}g}" for edge in edges])) == len(edges):
+            break
+    ranges = [f"{low} to {high}" for low, high in itertools.pairwise(labels)]
     bars = ["#" * math.ceil(BAR_WIDTH * count / max(counts)) for count in counts]
     width = max(map(len, ranges))
     return [

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.typing import NDArray
 
 from .._errors import SchemaError
@@ -23,22 +25,38 @@ def info_value(info: Mapping[str, Any], name: str) -> Any:
     return info[name]
 
 
-class KeepsInfo(gym.Wrapper[Any, Any, Any, Any]):
-    """`SyncVectorEnv` casts every value of a key to the first one's type, so 0.5 may become 0."""
-
+class _KeepsOutcome(gym.Wrapper[Any, Any, Any, Any]):
     last_info: Mapping[str, Any]
+    last_reward: Any = 0.0
+
+    def reset(self, **options: Any) -> Any:
+        self.last_reward = np.zeros_like(self.last_reward)
+        return self.env.reset(**options)
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        self.last_info = result[4]
-        return result
+        obs, reward, terminated, truncated, self.last_info = self.env.step(action)
+        self.last_reward = reward if type(reward) is float else as_array(reward)
+        return obs, 0.0, terminated, truncated, self.last_info
 
 
-class SeparateInfos:
-    """Each environment's own."""
+class SeparateEnvs(SyncVectorEnv):
+    """Gives each environment's own reward and `info`.
 
-    def __init__(self, envs: list[KeepsInfo]) -> None:
-        self._envs = envs
+    `SyncVectorEnv` has no room for a vector reward. And it casts every value of an `info` key to
+    the first one's type, so 0.5 may become 0.
+    """
+
+    def __init__(self, envs: Iterable[gym.Env[Any, Any]]) -> None:
+        self._envs = list(map(_KeepsOutcome, envs))
+        makers = [partial(self._envs.__getitem__, i) for i in range(len(self._envs))]
+        super().__init__(makers, autoreset_mode=AutoresetMode.NEXT_STEP)
+
+    def step(self, actions: Any) -> Any:
+        obs, _, *rest = super().step(actions)
+        return obs, np.array([env.last_reward for env in self._envs]), *rest
+
+    def close_extras(self, **options: Any) -> None:
+        """The environments are their maker's to close."""
 
     def row(self, info: Any, i: int) -> Mapping[str, Any]:
         return self._envs[i].last_info
@@ -56,12 +74,16 @@ class BatchedInfos:
     In same-step mode, those of an episode's last step may be under "final_info".
     """
 
+    def __init__(self, num_envs: int) -> None:
+        self._lead = (num_envs,)
+
     def row(self, info: Mapping[str, Any], i: int) -> Mapping[str, Any]:
         info = info.get("final_info", info)
         return {
             name: values[i]
             for name, values in info.items()
-            if getattr(values, "ndim", 0) and name[:1] != "_"
+            if isinstance(name, str) and name[:1] != "_"
+            if getattr(values, "shape", None) == self._lead
             if f"_{name}" not in info or info[f"_{name}"][i]
         }
 
@@ -80,6 +102,9 @@ class BatchedInfos:
             raise SchemaError(
                 f"from_info has {name!r}, but environment {lacking.argmax()} gave none"
             )
+        if isinstance(values, Mapping):  # each of its keys may have a mask too
+            masks = {f"_{key}" for key in values}
+            return {key: self._present(values, key, wanted) for key in values if key not in masks}
         return values
 
 

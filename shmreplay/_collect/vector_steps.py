@@ -13,7 +13,7 @@ from .._spec.schema import Schema
 from .._util.checks import as_array
 from .._util.tree import map_leaves
 from .._write.vector import VectorWriter, stop_streams
-from .infos import BatchedInfos, SeparateInfos
+from .infos import BatchedInfos, SeparateEnvs
 from .job import Job, Tally, Task
 from .policy import Act, copied, with_info
 from .uniform import UniformPolicy
@@ -39,7 +39,8 @@ def deciding_by(act: Callable[..., Any], schema: Schema, count: int) -> Decide:
             actions, extras = actions.action, map_leaves(copied, actions.extras)
         # Checked first, since an environment's complaint would not name the field.
         stored = schema.copy_field("action", actions, (count,))
-        return stored, map_leaves(as_array, actions), extras
+        sent = map_leaves(lambda kept, x: as_array(x).reshape(kept.shape).copy(), stored, actions)
+        return stored, sent, extras
 
     return decide
 
@@ -48,7 +49,7 @@ def deciding_by(act: Callable[..., Any], schema: Schema, count: int) -> Decide:
 class VectorSteps:
     envs: VectorEnv[Any, Any, Any]
     mode: AutoresetMode
-    infos: BatchedInfos | SeparateInfos
+    infos: BatchedInfos | SeparateEnvs
     decide: Decide
     writer: VectorWriter
     job: Job
@@ -72,7 +73,7 @@ class VectorSteps:
                 storing[first_left_out:] = False
             actions, sent, extras = self.decide(obs, info, first, reward)
             obs, reward, terminated, truncated, info = result = self.envs.step(sent)
-            ended = np.logical_or(np.asarray(terminated), np.asarray(truncated)) & storing
+            ended = np.logical_or(as_array(terminated), as_array(truncated)) & storing
             if self.job.from_info:
                 extras = with_info(extras, self._from_info(info, storing, ended))
             tally.transitions += rows
@@ -81,16 +82,13 @@ class VectorSteps:
             except BaseException:
                 tally.transitions -= rows
                 raise
-            reward = np.array(reward, float)
-            self._returns += (
-                reward.reshape(count, -1).sum(1) if reward.ndim > 1 else reward
-            ) * storing
+            reward = as_array(reward).astype(float).reshape(count, *self.reward_shape)
+            earned = reward.reshape(count, -1).sum(1) if self.reward_shape else reward
+            self._returns += earned * storing
             self._lengths += storing
             if len(finished := np.flatnonzero(ended)):
                 self._finish(finished, terminated, info)
-            if (
-                self.mode == AutoresetMode.NEXT_STEP
-            ):  # an end is followed by a step that only resets
+            if self.mode == AutoresetMode.NEXT_STEP:  # the step after an end only resets
                 first, storing = ~storing, ~ended
             else:
                 first = ended
@@ -112,6 +110,6 @@ class VectorSteps:
             infos = [self.infos.row(info, i) for i in envs.tolist()] if info else [{}] * len(envs)
             numbers = envs + self.task.index * self.envs.num_envs
             self.job.reports.send(
-                numbers, returns, self._lengths[envs], np.asarray(terminated)[envs], infos
+                numbers, returns, self._lengths[envs], as_array(terminated)[envs], infos
             )
         self._returns[envs] = self._lengths[envs] = 0

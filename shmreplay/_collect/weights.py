@@ -139,6 +139,8 @@ def _as_numbers(path: Path, value: Any) -> Any:
 
 def _map(function: Callable[..., Any], tree: Tree, *others: Tree, path: Path = ()) -> Tree:
     """Apply `function(path, leaf, ...)`, keeping the kinds of container that networks come in."""
+    if tree is None and any(other is not None for other in others):
+        raise SchemaError(f"{_name(path)} is not in the example; nothing was published")
     if not isinstance(tree, (Mapping, list, tuple)):
         return None if tree is None else function(path, tree, *others)
     keys = _keys(tree)

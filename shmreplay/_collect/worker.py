@@ -10,16 +10,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from .._envs.fit import mismatch
 from .._envs.source import Env, spaces_of
 from .._errors import BufferFull, SchemaError
 from .._spec.schema import Schema
 from .._store import Store
+from .._util.checks import as_array
 from .._util.tree import map_leaves
 from .._write import VectorWriter, Writer
-from .infos import BatchedInfos, KeepsInfo, SeparateInfos, info_value
+from .infos import BatchedInfos, SeparateEnvs, info_value
 from .job import Job, Tally, Task, Unsuitable
 from .masks import has_mask
 from .policy import Act, Policy, copied, with_info
@@ -55,17 +56,13 @@ def _as_a_vector(
     may_overshoot = task.quota is None and store.spec.options.on_full == "reject"
     if not job.vector_policy and (job.policy or count == 1 or may_overshoot):
         return None
-    infos: BatchedInfos | SeparateInfos = BatchedInfos()
+    infos: BatchedInfos | SeparateEnvs = BatchedInfos(count)
     if envs := job.source.make_native(count, schema):
         cleanup.callback(envs.close)
         mode = AutoresetMode(envs.metadata["autoreset_mode"])
     elif job.vector_policy:
-        each = [KeepsInfo(env) for env in _make_envs(job, schema, cleanup)]
-        infos, mode = SeparateInfos(each), AutoresetMode.NEXT_STEP
-        envs = SyncVectorEnv(
-            [partial(each.__getitem__, i) for i in range(count)], autoreset_mode=mode
-        )
-        envs.closed = True  # `cleanup` closes the environments themselves
+        envs = infos = SeparateEnvs(_make_envs(job, schema, cleanup))
+        mode = AutoresetMode.NEXT_STEP
     else:
         return None
 
@@ -172,7 +169,7 @@ def _steps(
             except BaseException:
                 tally.transitions -= 1
                 raise
-            total += reward if type(reward) is float else float(np.asarray(reward, float).sum())
+            total += reward if type(reward) is float else float(as_array(reward).sum(dtype=float))
             length += 1
             if ended := terminated or truncated:
                 tally.total_return += total

@@ -42,7 +42,7 @@ def to_tensor(array: Any, device: Any) -> Any:
     import torch
 
     if not isinstance(array, torch.Tensor):
-        array = np.asarray(array)
+        array = as_array(array)
         reversed_ = any(stride < 0 for stride in array.strides)
         if reversed_ or not (array.flags.writeable and array.dtype.isnative):
             array = np.array(array, array.dtype.newbyteorder("="), order="C")

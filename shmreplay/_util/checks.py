@@ -64,7 +64,12 @@ def as_array(value: Any) -> NDArray[Any]:
         value = value.detach().cpu()
         if str(value.dtype).endswith("bfloat16"):
             value = value.float()
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except TypeError:  # NumPy cannot read a list of JAX's bfloat16 scalars
+        if not isinstance(value, (list, tuple)):
+            raise
+        array = np.asarray(list(map(as_array, value)))
     is_bfloat16 = array.dtype.kind == "V" and array.dtype.name == "bfloat16"
     return array.astype(np.float32) if is_bfloat16 else array
 

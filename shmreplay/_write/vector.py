@@ -158,13 +158,14 @@ class VectorWriter:
 
         def choose(position: int) -> NDArray[Any]:
             last, first = map(as_array, next(pairs))
-            if (
-                last.shape != first.shape
-                or last.shape[:1] != self._shape
-                or last.dtype != first.dtype
-            ):
-                last, first = (schema.convert(position, x, self._shape) for x in (last, first))
-            chosen: NDArray[Any] = choose_rows(ended, last, first)
+            if last.shape[:1] != self._shape:
+                return schema.convert(position, last, self._shape)  # which names the mistake
+            chosen: NDArray[Any]
+            if (last.shape, last.dtype) == (first.shape, first.dtype):
+                chosen = choose_rows(ended, last, first)
+            else:  # the rows of environments that go on may hold anything
+                chosen, last = schema.convert(position, first, self._shape), last[ended]
+                chosen[ended] = schema.convert(position, last, last.shape[:1])
             return chosen
 
         return map_leaves(choose, schema.positions["next_obs"])
