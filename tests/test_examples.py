@@ -54,6 +54,12 @@ def test_an_agent_trains(example, arguments, result, least):
 
 
 @pytest.mark.extras
+def test_the_jax_agent_beats_its_data():
+    output = run("scripts/examples/jax_dqn.py", needs=["jax"])
+    assert int(re.search(r"mean return (\d+)", output)[1]) >= 100  # the data's is 22
+
+
+@pytest.mark.extras
 def test_pong_frames_come_back_exactly():
     output = run("scripts/examples/atari_frames.py", "--rows", "2000", needs=["ale_py", "cv2"])
     assert int(re.search(r"All 2,000 rows match, at (\d),(\d+) ", output).expand(r"\1\2")) <= 8000

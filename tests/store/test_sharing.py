@@ -161,7 +161,8 @@ def test_a_containers_memory_limit_is_respected(make, tmp_path, monkeypatch, own
 
 
 def test_importing_the_package_imports_nothing_heavy():
-    heavy = {"gymnasium", "torch", "ray", "stable_baselines3", "tqdm", "psutil", "multiprocessing"}
+    heavy = {"gymnasium", "torch", "jax", "ray", "stable_baselines3"}
+    heavy |= {"tqdm", "psutil", "multiprocessing"}
     assert run_script(f"print(sorted({heavy} & sys.modules.keys()))") == "[]"
 
 

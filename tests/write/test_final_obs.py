@@ -1,0 +1,71 @@
+"""The forms in which same-step environments give an episode's last observation."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import shmreplay as sr
+from shmreplay._util.tree import map_leaves
+
+from ..support import assert_same, everything
+
+NESTED = {"pose": sr.Field(2), "parts": (spaces.Discrete(50, start=1), sr.Field((2, 1), "uint8"))}
+ENDED = np.array([True, False, True])
+
+
+def observations(values, dtype=None):
+    values = np.array(values)
+    pose, image = np.stack([values, -values], 1), np.stack([values, values], 1)[..., None]
+    parts = (values.astype(dtype or np.int64), image.astype(dtype or np.uint8))
+    return {"pose": pose.astype(dtype or np.float32), "parts": parts}
+
+
+def row(i):
+    return map_leaves(lambda array: array[i], observations([11, 12, 13]))
+
+
+def step(buffer, info):
+    writer = buffer.vector_writer(num_envs=3, autoreset_mode="same_step")
+    writer.reset(observations([1, 2, 3]))
+    writer.step([0] * 3, observations([21, 22, 23]), [0] * 3, ENDED, False, info)
+    return writer
+
+
+@pytest.mark.parametrize(
+    "info",
+    [
+        {"final_obs": observations([11, 12, 13])},
+        {"final_obs": observations([11, 0, 13]), "_final_obs": ENDED},
+        {"final_obs": observations([11, np.nan, 13], float), "_final_obs": ENDED},
+        {"final_obs": np.array([row(0), None, row(2)], object), "_final_obs": ENDED},
+        {"final_obs": [row(0), None, row(2)]},
+        [{"final_obs": row(0)}, {}, {"final_obs": row(2)}],
+    ],
+    ids=["batched", "masked", "masked floats", "objects", "list", "list of infos"],
+)
+def test_only_the_ended_take_their_final_obs(make, info):
+    buffer = make(obs=NESTED)
+    step(buffer, info).step([0] * 3, observations([31, 32, 33]), [0] * 3, [False] * 3)
+    rows = everything(buffer)
+    assert_same(rows.obs, observations([1, 2, 3, 21, 22, 23]))
+    assert_same(rows.next_obs, observations([11, 22, 13, 31, 32, 33]))
+
+
+@pytest.mark.parametrize(
+    ("info", "message"),
+    [
+        ({}, "environment 0 ended"),
+        ({"final_obs": observations([11, 12, 13]), "_final_obs": [1, 1, 0]}, "environment 2 ended"),
+        ({"final_obs": np.array([row(0), None, None], object)}, "environment 2 ended"),
+        ({"final_obs": observations([11, 13])}, "'next_obs.pose' expects shape"),
+        ({"final_obs": observations([11, 12, 13]) | {"pose": np.ones((3, 1))}}, "'next_obs.pose'"),
+        ({"final_obs": observations([11, 12, 99])}, "'next_obs.parts.0' expects values"),
+        ({"final_obs": observations([11, 12, 13.5], float)}, "'next_obs.parts.0' expects whole"),
+        ({"final_obs": {"pose": np.ones((3, 2))}}, "'next_obs' expects a dict"),
+    ],
+)
+def test_a_missing_or_wrong_final_obs_stores_nothing(make, info, message):
+    buffer = make(obs=NESTED)
+    with pytest.raises(ValueError, match=message):
+        step(buffer, info)
+    assert len(buffer) == 0
