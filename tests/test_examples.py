@@ -43,7 +43,7 @@ def test_priorities_cross_the_blind_cliffwalk_sooner():
 @pytest.mark.parametrize(
     ("example", "arguments", "result", "least"),
     [
-        ("apex_dqn", "--goal 200", r"mean return (\d+)", 150),  # untrained, it gets 91
+        ("apex_dqn", "--goal 200", r"mean return (\d+)", 150),  # untrained, it gets 92
         ("pets_ensemble", "--epochs 4", r"(\d+)-fold", 10),
         ("acer", "--updates 500", r"mean return (\d+)", 40),
     ],

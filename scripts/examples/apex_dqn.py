@@ -5,7 +5,6 @@ Actor processes follow the learner's weights, each exploring at its own rate. Th
 """
 
 import argparse
-import copy
 from functools import partial
 
 import gymnasium as gym
@@ -17,10 +16,8 @@ import shmreplay as sr
 from shmreplay.integrations.torch import prefetch
 
 ENV = "CartPole-v1"
-ACTORS, ENVS_PER_ACTOR = 2, 2
-EXPLORATION = [0.4, 0.15, 0.05, 0.02]  # one for each environment
-BATCH, SAMPLES_PER_INSERT = 128, 32
-N_STEP, GAMMA = 3, 0.99
+EXPLORATION = [(0.4, 0.15), (0.05, 0.02)]  # two actors, with two environments each
+BATCH, SAMPLES_PER_INSERT, N_STEP, GAMMA = 128, 32, 3, 0.99
 PUBLISH_EVERY, TARGET_EVERY, EVALUATE_EVERY = 20, 100, 500
 
 
@@ -30,35 +27,31 @@ def make_network():
     )
 
 
-def greedy_policy(weights):
-    """In NumPy, which is quicker for one observation. The arrays are views of the tensors."""
-    w1, b1, w2, b2, w3, b3 = (tensor.detach().numpy() for tensor in weights)
-
-    def act(obs):
-        hidden = np.maximum(w2 @ np.maximum(w1 @ obs + b1, 0) + b2, 0)
-        return int(np.argmax(w3 @ hidden + b3))
-
-    return act
+def greedy(network, obs):
+    return network(torch.from_numpy(obs)).argmax(1).numpy()
 
 
-def actor_policy(weights, env, index, rng):
-    greedy = greedy_policy(weights)
+def make_actor(weights, envs, index, rng):
+    network, version = make_network().requires_grad_(False), None
 
-    def act(obs, info):
-        explores = rng.random() < EXPLORATION[index]
-        return int(rng.integers(env.action_space.n)) if explores else greedy(obs)
+    def act(obs, info, first, reward):
+        nonlocal version
+        if version != weights.version:
+            version, state = weights.fetch()
+            network.load_state_dict(state)
+        explores = rng.random(envs.num_envs) < EXPLORATION[index]
+        return np.where(explores, envs.action_space.sample(), greedy(network, obs))
 
     return act
 
 
-def evaluate(network, seeds):
-    env, act, total = gym.make(ENV), greedy_policy(network.parameters()), 0.0
-    for seed in seeds:
-        (obs, _), ended = env.reset(seed=seed), False
-        while not ended:
-            obs, reward, terminated, truncated, _ = env.step(act(obs))
-            total, ended = total + reward, terminated or truncated
-    return total / len(seeds)
+def evaluate(network, episodes, seed):
+    envs, playing, total = gym.make_vec(ENV, episodes), np.ones(episodes, bool), 0.0
+    obs, _ = envs.reset(seed=seed)
+    while playing.any():
+        obs, reward, terminated, truncated, _ = envs.step(greedy(network, obs))
+        total, playing = total + reward[playing].sum(), playing & ~(terminated | truncated)
+    return total / episodes
 
 
 def td_errors(network, target, batch):
@@ -73,21 +66,20 @@ def train(seed, updates=30_000, goal=490):
     """Returns the greedy policy's mean return over time, as (updates, return) pairs."""
     torch.manual_seed(seed)
     torch.set_num_threads(1)
-    network = make_network()
-    target, published = copy.deepcopy(network), copy.deepcopy(network).share_memory()
+    network, target, curve, returns = make_network(), make_network(), [], []
     optimizer = torch.optim.Adam(network.parameters(), lr=1e-3)
-    curve = []
-
-    limit = sr.RateLimit(SAMPLES_PER_INSERT, tolerance=50 * BATCH)
-    policy = partial(actor_policy, [weight.detach() for weight in published.parameters()])
+    options = {"priority": sr.Proportional(), "limit": sr.RateLimit(SAMPLES_PER_INSERT, 50 * BATCH)}
     with (
-        sr.ReplayBuffer.for_env(
-            ENV, 50_000, priority=sr.Proportional(), limit=limit, seed=seed
-        ) as buffer,
-        sr.Collector(buffer, ENV, ACTORS, num_envs=ENVS_PER_ACTOR, policy=policy, seed=seed),
+        sr.SharedWeights(network.state_dict()) as weights,
+        sr.ReplayBuffer.for_env(ENV, 50_000, seed=seed, **options) as buffer,
+        sr.Collector(
+            buffer, ENV, 2, num_envs=2, vector_policy=partial(make_actor, weights), seed=seed
+        ) as collector,
     ):
         batches = prefetch(buffer, BATCH, n_step=N_STEP, gamma=GAMMA, min_size=2000, timeout=60)
         for update, batch in zip(range(1, updates + 1), batches, strict=False):
+            if update % TARGET_EVERY == 1:
+                target.load_state_dict(network.state_dict())
             errors = td_errors(network, target, batch)
             losses = nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
             optimizer.zero_grad()
@@ -96,20 +88,17 @@ def train(seed, updates=30_000, goal=490):
             buffer.update_priorities(batch.key, errors)
 
             if update % PUBLISH_EVERY == 0:
-                published.load_state_dict(network.state_dict())
-            if update % TARGET_EVERY == 0:
-                target.load_state_dict(network.state_dict())
+                weights.publish(network.state_dict())
             if update % EVALUATE_EVERY == 0:
-                curve.append((update, evaluate(network, range(20))))
-                print(f"update {update:6,}: return {curve[-1][1]:3.0f}")
-                if curve[-1][1] >= goal:
+                returns += [episode.total_reward for episode in collector.episodes()]
+                curve.append((update, score := evaluate(network, 20, seed=0)))
+                print(f"{update:6,}: actors {np.mean(returns[-20:]):3.0f}, greedy {score:3.0f}")
+                if score >= goal:
                     break
         batches.close()
 
     # The episodes above chose when to stop, so judge the result on others.
-    print(
-        f"seed {seed}: mean return {evaluate(network, range(1000, 1100)):.0f} on 100 new episodes"
-    )
+    print(f"seed {seed}: mean return {evaluate(network, 100, seed=1):.0f} on 100 new episodes")
     return curve
 
 
