@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
+import actors
 import agents
 import bulk
 import calls
@@ -24,6 +25,7 @@ BENCHMARKS = {
     for benchmark in (
         *(calls.vector, calls.pixel, contention.together, bulk.fill),
         agents.agents,
+        actors.actors,
         *(calls.size, contention.latency, contention.writers, calls.other, bulk.files),
     )
 }
