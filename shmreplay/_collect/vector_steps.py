@@ -57,8 +57,8 @@ class VectorSteps:
     tally: Tally
     reward_shape: tuple[int, ...]
 
-    def run(self, seed: int) -> None:
-        count, tally, quota = self.envs.num_envs, self.tally, self.task.quota
+    def run(self, seed: int, quota: int | None) -> None:
+        count, tally = self.envs.num_envs, self.tally
         self._returns, self._lengths = np.zeros(count), np.zeros(count, np.int64)
         storing, first = np.ones(count, bool), np.ones(count, bool)
         obs, info = self.envs.reset(seed=seed)

@@ -51,8 +51,8 @@ def _as_a_vector(
 ) -> Run | None:
     """For a `vector_policy`, or for the default one where the environment has a native version."""
     schema, count = store.spec.schema, job.num_envs
-    # A vector step is all or nothing, so without a quota it could not take the last slots of a
-    # buffer that rejects.
+    # A vector step is all or nothing, so only with a quota can it take the last slots of a buffer
+    # that rejects.
     may_overshoot = task.quota is None and store.spec.options.on_full == "reject"
     if not job.vector_policy and (job.policy or count == 1 or may_overshoot):
         return None
@@ -80,7 +80,13 @@ def _as_a_vector(
     steps = VectorSteps(
         envs, mode, infos, decide, writer, job, task, tally, schema.fields["reward"].shape
     )
-    return lambda rng: steps.run(_seed(rng))
+
+    def run(rng: np.random.Generator) -> None:
+        if may_overshoot and 0 < (room := store.spec.capacity - store.counts().size) < count:
+            steps.run(_seed(rng), tally.transitions + room)
+        steps.run(_seed(rng), task.quota)
+
+    return run
 
 
 def _one_by_one(

@@ -11,7 +11,7 @@ from gymnasium.vector import SyncVectorEnv
 import shmreplay as sr
 
 from ..envs import Counter
-from ..support import START_METHODS, assert_same, everything
+from ..support import PATIENCE, START_METHODS, assert_same, everything
 from .clocks import CLOCKS, WAYS, Clock, Clocks, answering
 from .test_fill import fill, filled
 
@@ -144,6 +144,17 @@ def test_a_killed_worker_is_replaced_and_the_count_is_exact(env, tmp_path):
     assert result.restarts == 1
     assert (rows.action == rows.obs[:, 0] + 1).all()
     assert (rows.next_obs == rows.obs + 1).all()
+
+
+@each_clock
+def test_a_collector_takes_the_last_slots_of_a_buffer_that_rejects(make, env):
+    buffer, options = make(obs=sr.Field(1), on_full="reject"), {"env_kwargs": {"lengths": (9,)}}
+    with sr.Collector(buffer, env, 2, num_envs=16, vector_policy=answering, **options) as collector:
+        for _ in range(2):
+            rows = buffer.sample(100, min_size=100, timeout=PATIENCE)
+            assert (rows.action == rows.obs[:, 0] + 1).all()
+            buffer.clear()
+    assert collector.result().transitions == buffer.stats().added
 
 
 @each_clock
