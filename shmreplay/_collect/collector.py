@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._buffer import ReplayBuffer, reader_of
-from .._errors import BufferClosed, WorkerError
+from .._errors import BufferClosed, OutOfSharedMemory, WorkerError
 from .._util.checks import whole
 from .._util.interrupts import checkpoint, deferred
 from .api import MAX_WORKERS, POLL_SECONDS, FillResult, check_buffer, new_crew, result_of
@@ -62,7 +62,7 @@ class Collector:
         self._error: BaseException | None = None
         self._final: FillResult | None = None
         self._unread: list[EpisodeReport] = []  # after the end
-        self._reading = threading.Lock()
+        self._reading, self._lacks_room = threading.Lock(), False
 
     def __enter__(self) -> Collector:
         return self.start()
@@ -75,7 +75,10 @@ class Collector:
         self._supervisor = Background()
         try:
             with deferred():
-                self._crew.job.reports = Reports()
+                try:
+                    self._crew.job.reports = Reports()
+                except OutOfSharedMemory:  # collecting needs no reports
+                    self._lacks_room = True
                 for index in range(len(self._crew.tallies)):
                     self._crew.start(index, None)
                     checkpoint()
@@ -103,6 +106,11 @@ class Collector:
 
         Workers never wait for it: of more than 10,000, the oldest are dropped.
         """
+        if self._lacks_room:
+            raise OutOfSharedMemory(
+                "there was no room for the 11 MB that reports of episodes need; lower the "
+                "buffer's capacity, or enlarge /dev/shm (Docker: --shm-size)"
+            )
         with self._reading:
             reports = self._crew.job.reports
             unread, self._unread = reports.take() if reports else self._unread, []

@@ -13,7 +13,7 @@ import shmreplay as sr
 
 from ..collect.test_fill import fail_at_ten
 from ..envs import Counter
-from ..support import PATIENCE, START_METHODS, run_script, script, wait_until
+from ..support import PATIENCE, START_METHODS, run_script, script, wait_until, with_private_shm
 
 
 def test_fill_never_waits_for_the_limit(make):
@@ -103,3 +103,16 @@ def test_a_policy_follows_shared_weights(make, method):
         assert buffer.sample(1, timeout=PATIENCE).action == 0
         weights[0] = 2
         wait_until(lambda: buffer.sample(1).action == 2)
+
+
+def test_a_collector_works_without_room_for_its_reports():
+    code = """
+        buffer = sr.ReplayBuffer.for_env("CartPole-v1", 100)
+        with sr.Collector(buffer, "CartPole-v1", 1) as collector:
+            buffer.sample(1, timeout=60)
+        try:
+            collector.episodes()
+        except sr.OutOfSharedMemory as error:
+            print(error)
+    """
+    assert "reports" in run_script(code, with_private_shm("4m"))
