@@ -189,11 +189,14 @@ class ReplayBuffer:
     def save(
         self, path: str | os.PathLike[str], *, compress: bool = False, timeout: float | None = None
     ) -> None:
-        """Write an `.npz` file at exactly `path`, atomically and durably. Writers wait meanwhile.
+        """Write an `.npz` file at exactly `path`, atomically and durably.
+
+        It holds exactly the rows that are live when it begins. A write waits only if it would
+        change or evict a row that has not been copied yet.
 
         It keeps rows, keys, episodes, priorities, bootstrap resamples and `options`. After an
         `OSError` or a kill, any earlier file at `path` is still whole. Raises `LockTimeout` if
-        another pause or save outlasts `timeout`.
+        another thread's pause outlasts `timeout`.
         """
         from ._files.native import save
 
@@ -710,7 +713,7 @@ class ReplayBuffer:
         return self._store.core.priorities(self._reader.as_keys(keys))
 
     def rebalance(self) -> None:
-        """Sort the heap, so that ranks are exact. Proportional priorities always are."""
+        """Sort the heap, so that ranks are exact. Other priorities always are."""
         self._require_priorities()
         self._store.core.rebalance()
 
@@ -741,8 +744,8 @@ class ReplayBuffer:
     def paused(self, *, timeout: float | None = None) -> AbstractContextManager[None]:
         """Make `add`, `extend`, `update` and `clear` wait until the block ends or its process dies.
 
-        Sampling and priority updates go on. Other threads' pauses wait, and so does `save`, which
-        is one; entering raises `LockTimeout` if that wait outlasts `timeout`. A write from this
+        Sampling and priority updates go on. Other threads' pauses and saves wait their turn;
+        entering raises `LockTimeout` if that wait outlasts `timeout`. A write from this
         thread is a `RuntimeError`.
         """
         return _core.Pause(self._store.core, timeout)
@@ -752,7 +755,10 @@ class ReplayBuffer:
         return Dataset(LiveRows(self._reader), self.keys())
 
     def snapshot(self) -> Dataset:
-        """A private copy of the rows that are live now. Shared frames are expanded in it."""
+        """A private copy of the rows that are live now. Shared frames are expanded in it.
+
+        Writers go on meanwhile, as they do during `save`.
+        """
         rows, notes = self._reader.everything(None, "episode")
         return Dataset(CopiedRows(rows, notes["episode"]), rows.key)
 

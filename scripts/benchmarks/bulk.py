@@ -21,8 +21,8 @@ STEPS, VECTOR_STEPS, WORKERS = 2_000_000, 5_000_000, 2
 def step_and_store_nothing(steps):
     env = gym.make("CartPole-v1")
     env.reset()
-    for _ in range(steps):
-        _, _, terminated, truncated, _ = env.step(env.action_space.sample())
+    for action in np.random.default_rng(0).integers(2, size=steps).tolist():
+        _, _, terminated, truncated, _ = env.step(action)
         if terminated or truncated:
             env.reset()
 
@@ -60,7 +60,7 @@ def fill():
         table,
         [
             Speedup(name, against, rates[name] / rates[against], target)
-            for name, target in zip(ours, (0.9, 8), strict=True)
+            for name, target in zip(ours, (0.85, 8), strict=True)
         ],
     )
 

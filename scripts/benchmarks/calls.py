@@ -41,6 +41,7 @@ TARGETS = [
     (c.N_STEP, "cpprb", c.UNIFORM, 2),
     (c.PROPORTIONAL, "cpprb", c.PROPORTIONAL, 6),
     (c.RANK, "cpprb", c.PROPORTIONAL, 3),
+    (c.EXACT, "cpprb", c.PROPORTIONAL, 2.5),
     (c.WINDOWS, "NumPy", c.WINDOWS, 1),
     (c.BOOTSTRAP, "NumPy", c.BOOTSTRAP, 1),
 ]
@@ -133,6 +134,7 @@ def size():
         ("no priorities", None),
         ("proportional", sr.Proportional()),
         ("rank", sr.Rank()),
+        ("exact rank", sr.Rank(exact=True)),
     ]:
         small, large = (
             sr.ReplayBuffer(capacity, sr.Field(17), sr.Field(6), priority=priority).nbytes

@@ -19,6 +19,7 @@ UNIFORM, N_STEP, WINDOWS, BOOTSTRAP = (
     "bootstrap 5 x 256",
 )
 PROPORTIONAL, RANK = "proportional sample + update", "rank sample + update"
+EXACT, ADD_EXACT = "exact rank sample + update", "add, exact rank"
 # Reads come first, while the buffers still hold the workload's episodes and priorities.
 WORK = [
     UNIFORM,
@@ -27,9 +28,11 @@ WORK = [
     BOOTSTRAP,
     PROPORTIONAL,
     RANK,
+    EXACT,
     ADD,
     ADD_PROPORTIONAL,
     ADD_RANK,
+    ADD_EXACT,
     EXTEND,
 ]
 
@@ -45,6 +48,7 @@ def shmreplay(rows, repeats=1):
     for learn, add, priority in [
         (PROPORTIONAL, ADD_PROPORTIONAL, sr.Proportional()),
         (RANK, ADD_RANK, sr.Rank()),
+        (EXACT, ADD_EXACT, sr.Rank(exact=True)),
     ]:
         buffer = full_buffer(rows, repeats, priority=priority)
         yield learn, learner_step(buffer)

@@ -80,6 +80,7 @@ def latency():
         ("uniform", None),
         ("proportional", sr.Proportional()),
         ("rank", sr.Rank()),
+        ("exact rank", sr.Rank(exact=True)),
     ]:
         with full_buffer(rows, priority=priority) as buffer:
             learn = learner_step(buffer) if priority else partial(buffer.sample, BATCH)

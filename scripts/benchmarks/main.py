@@ -14,8 +14,10 @@ import agents
 import bulk
 import calls
 import contention
+import floors
 import psutil
 import scaling
+import stalls
 import summary
 from pages import PERFORMANCE, markdown, rewrite, sections_of
 
@@ -26,6 +28,7 @@ BENCHMARKS = {
         *(calls.vector, calls.pixel, contention.together, bulk.fill),
         agents.agents,
         actors.actors,
+        *(floors.floors, stalls.stalls),
         *(calls.size, contention.latency, contention.writers, calls.other, bulk.files),
     )
 }

@@ -14,6 +14,8 @@ from results import figure
 STAND_INS = {
     "3-step sample": "uniform sample",
     "rank sample + update": "proportional sample + update",
+    "exact rank sample + update": "proportional sample + update",
+    "add, exact rank": "add, proportional",
     "add, rank": "add, proportional",
 }
 CHARTED = [

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .._buffer import ReplayBuffer, store_of
 from .._files.load import outline
-from .._read.episodes import summarise_episodes
+from .._read.episodes import summarise
 from .._read.reader import Reader
 from .._spec.encoding import encode_options
 from .._spec.spec import Spec
@@ -47,15 +47,9 @@ def describe_file(path: str) -> dict[str, Any]:
 
 
 def _describe_rows(spec: Spec, store: Store) -> dict[str, Any]:
-    keys, returns, lengths = summarise_episodes(Reader(store))
-    priorities = store.core.priorities(keys) if spec.options.priority else np.zeros(0)
-    measures = {
-        "returns": returns,
-        "lengths": lengths,
-        "priorities": priorities[~np.isnan(priorities)],
-    }
+    size, measures = summarise(Reader(store))
     return {
-        "size": len(keys),
+        "size": size,
         "capacity": spec.capacity,
         "fields": {
             leaf.name: {"shape": leaf.field.shape, "dtype": leaf.field.dtype.name}

@@ -48,8 +48,9 @@ class UniformPolicy:
         self.extras = self._extras(None)  # where there is no mask
         self._actions = self._draw_in_blocks()
 
-    def __call__(self, obs: Any, info: dict[str, Any]) -> Any:
-        if (mask := self._mask(obs, info)) is None:
+    def act(self, obs: Any, info: dict[str, Any]) -> Any:
+        may_have_mask = KEY in info or type(obs) is not np.ndarray
+        if not may_have_mask or (mask := self._mask(obs, info)) is None:
             return Act(next(self._actions), **self.extras) if self._wanted else next(self._actions)
         if isinstance(self._space, spaces.Discrete):
             allowed = np.flatnonzero(mask)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,13 +15,12 @@ from .._envs.source import Env, spaces_of
 from .._errors import BufferFull, SchemaError
 from .._spec.schema import Schema
 from .._store import Store
-from .._util.checks import as_array
-from .._util.tree import map_leaves
-from .._write import VectorWriter, Writer
-from .infos import BatchedInfos, SeparateEnvs, info_value
+from .._write import VectorWriter
+from .infos import BatchedInfos, SeparateEnvs
 from .job import Job, Tally, Task, Unsuitable
 from .masks import has_mask
-from .policy import Act, Policy, copied, with_info
+from .outlets import BLOCK_ROWS, Direct, Stage, Staged
+from .single_steps import Actor, take_turns
 from .uniform import UniformPolicy, unsupported
 from .vector_steps import VectorSteps, deciding_by, deciding_uniformly
 
@@ -97,24 +94,30 @@ def _one_by_one(
     rngs: list[np.random.Generator],
     cleanup: ExitStack,
 ) -> Run:
-    schema, actors = store.spec.schema, []
+    spec, schema, actors = store.spec, store.spec.schema, []
+    # A Collector's rows are wanted at once, and one at a time by a rate limit.
+    stage = Stage(spec) if task.quota is not None and Stage.suits(spec) else None
     envs = zip(_make_envs(job, schema, cleanup), rngs, strict=True)
     for index, (env, rng) in enumerate(envs, task.index * job.num_envs):
         env.action_space.seed(_seed(rng))  # for a policy that samples from it
         act = (
             job.policy(env, index, rng)
             if job.policy
-            else _uniform_policy(env.action_space, job, schema, rng)
+            else _uniform_policy(env.action_space, job, schema, rng).act
         )
-        actors.append(
-            partial(_steps, env, index, act, Writer(store, limited=task.is_limited), job, tally)
+        outlet = (
+            Staged(
+                store, tally, stage, job.policy is not None and spec.options.priority is not None
+            )
+            if stage
+            else Direct(store, tally, task.is_limited)
         )
+        actors.append(Actor(env, index, act, outlet, job))
 
     def run(rng: np.random.Generator) -> None:
         left = None if task.quota is None else task.quota - tally.transitions
-        turns = itertools.cycle([actor(_seed(rng)) for actor in actors])
-        for steps in itertools.islice(turns, left):
-            next(steps)
+        turn = BLOCK_ROWS if stage or len(actors) == 1 else 1
+        take_turns(actors, [_seed(rng) for _ in actors], left, turn)
 
     return run
 
@@ -151,35 +154,3 @@ def _uniform_policy(
     if error := unsupported(space, schema, extras):
         raise Unsuitable from error
     return UniformPolicy(space, extras, rng)
-
-
-def _steps(
-    env: Env, index: int, act: Policy, writer: Writer, job: Job, tally: Tally, seed: int | None
-) -> Iterator[None]:
-    from_info, reports = job.from_info, job.reports
-    while True:
-        obs, info = env.reset(seed=seed)
-        writer.reset(obs)
-        seed, total, length, ended = None, 0.0, 0, False
-        while not ended:
-            action, extras = act(obs, info), {}
-            if isinstance(action, Act):
-                action, extras = action.action, map_leaves(copied, action.extras)
-            sent = action if type(action) is int else map_leaves(copied, action)
-            obs, reward, terminated, truncated, info = env.step(sent)
-            if from_info:
-                extras = with_info(extras, {name: info_value(info, name) for name in from_info})
-            tally.transitions += 1
-            try:
-                writer.step(action, obs, reward, terminated, truncated, **extras)
-            except BaseException:
-                tally.transitions -= 1
-                raise
-            total += reward if type(reward) is float else float(as_array(reward).sum(dtype=float))
-            length += 1
-            if ended := terminated or truncated:
-                tally.total_return += total
-                tally.episodes += 1
-                if reports:
-                    reports.send([index], [total], [length], [bool(terminated)], [info])
-            yield

@@ -5,18 +5,20 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
 from .._errors import FormatError
 from .._spec.encoding import MAX_JSON_BYTES, decode_spec, decoding, encode_spec
-from .._store import Store
+from .._store import Counts, Store
 from .._util.interrupts import allowed, deferred
 from . import npz
-from .atomic import replacing
-from .chunks import in_step
+from .atomic import check_target, replacing
+from .chunks import Rows, in_step, rows_per_chunk
+from .npz_writer import Writer, writing
 from .restore import SavedBuffer
 from .truth import (
     FRAME_IDS,
@@ -25,7 +27,6 @@ from .truth import (
     VERSION,
     RingRows,
     frame_arrays,
-    renumbering,
     row_arrays,
 )
 
@@ -33,33 +34,63 @@ FORMAT_VERSION = 2
 
 
 def save(store: Store, path: str | os.PathLike[str], compress: bool, timeout: float | None) -> None:
-    # Ctrl-C comes at a checkpoint, except that it ends the wait for the pause at once.
-    with deferred(), replacing(path) as file:  # noqa: SIM117
-        with allowed(), _core.Pause(store.core, timeout), deferred():
-            _write(store, file, compress)
+    spool_folder = os.path.dirname(check_target(path)) if compress else None
+    pin = _core.Pin(store.core, timeout, True)
+    # Ctrl-C comes at a checkpoint, except that it ends the wait for a pause at once.
+    with deferred(), replacing(path) as file, allowed(), pin as counts, deferred():
+        _write(store, Counts(*counts), pin, file, spool_folder)
 
 
-def _write(store: Store, file: BinaryIO, compress: bool) -> None:
-    spec, counts, arrays = store.spec, store.counts(), store.arrays()
+def _write(
+    store: Store, counts: Counts, pin: _core.Pin, file: BinaryIO, spool_folder: str | None
+) -> None:
+    """Oldest rows first, so that the pin soon leaves those that writers need to evict."""
+    spec, arrays = store.spec, store.arrays()
     first = (counts.tail - counts.origin) % spec.capacity
     rows = {name: RingRows(name, x, first, counts.size) for name, x in row_arrays(arrays).items()}
-    pools = [RingRows(name, x, 0, len(x)) for name, x in frame_arrays(arrays).items()]
-    used = np.zeros(spec.pool_size, bool)
-    for _, (ids,) in in_step([rows[FRAME_IDS]]) if pools else ():
-        used[ids] = True
-    n_frames, numbers = int(np.count_nonzero(used)), renumbering(used)
-    total = sum(x.nbytes for x in rows.values()) + n_frames * sum(x.row_bytes for x in pools)
+    frames = _Frames(frame_arrays(arrays), rows.get(FRAME_IDS), spec.pool_size)
     metadata = {"spec": encode_spec(spec), "next_key": counts.head, "episodes": counts.episodes}
+    whole = {
+        VERSION: np.array(FORMAT_VERSION, np.int64),
+        METADATA: np.array(json.dumps(metadata).encode()),
+    }
+    forms = {name: (x.shape, x.dtype) for name, x in whole.items()}
+    forms |= {name: (x.shape, x.dtype) for name, x in rows.items()}
+    forms |= {name: ((frames.count, *x.shape[1:]), x.dtype) for name, x in frames.pools.items()}
 
-    with npz.writing(file, compress, total) as archive:
-        archive.write_whole(VERSION, np.array(FORMAT_VERSION, np.int64))
-        archive.write_whole(METADATA, np.array(json.dumps(metadata).encode()))
-        for name, array in rows.items():
-            chunks = (numbers[x] if name == FRAME_IDS else x for _, (x,) in in_step([array]))
-            archive.write(name, array.shape, array.dtype, chunks)
-        for pool in pools:
-            chunks = (x[used[start : start + len(x)]] for start, (x,) in in_step([pool]))
-            archive.write(pool.label, (n_frames, *pool.shape[1:]), pool.dtype, chunks)
+    step = rows_per_chunk(sum(x.row_bytes for x in rows.values()) + frames.bytes_each)
+    with writing(file, forms, spool_folder) as archive:
+        for name, array in whole.items():
+            archive.append(name, array)
+        for start in range(0, counts.size, step):
+            stop = min(start + step, counts.size)
+            for name, column in rows.items():
+                chunk = column.read(start, stop)
+                archive.append(name, frames.write(chunk, archive) if name == FRAME_IDS else chunk)
+            pin.move_to(counts.tail + stop)
+
+
+class _Frames:
+    """The shared frames that some rows use, numbered in the order of their first use."""
+
+    UNSEEN = np.iinfo(np.uint32).max
+
+    def __init__(self, pools: dict[str, NDArray[Any]], ids: Rows | None, pool_size: int) -> None:
+        self.pools, self.bytes_each = pools, sum(pool[0].nbytes for pool in pools.values())
+        self._numbers, self._written = np.zeros(pool_size, np.uint32), 0
+        for _, (chunk,) in in_step([ids]) if ids else ():
+            self._numbers[chunk] = self.UNSEEN
+        self.count = int(np.count_nonzero(self._numbers))
+
+    def write(self, ids: NDArray[np.uint32], archive: Writer) -> NDArray[np.uint32]:
+        """Append those of these frames that are new, and return the numbers of all."""
+        new = np.unique(ids[self._numbers[ids] == self.UNSEEN])
+        self._numbers[new] = np.arange(self._written, self._written + len(new))
+        self._written += len(new)
+        for start in range(0, len(new), step := rows_per_chunk(self.bytes_each)):
+            for name, pool in self.pools.items():
+                archive.append(name, pool[new[start : start + step]])
+        return self._numbers[ids]
 
 
 def _read_arrays(archive: npz.Reader, version: int) -> SavedBuffer:

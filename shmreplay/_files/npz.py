@@ -1,4 +1,4 @@
-"""`.npz` archives, a run of rows at a time. Nothing in one is trusted, and nothing is unpickled."""
+"""Reading `.npz` archives, a run of rows at a time. Nothing is trusted, and nothing unpickled."""
 
 from __future__ import annotations
 
@@ -8,60 +8,21 @@ import os
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from .. import _core
 from .._errors import FormatError
 from .._util.interrupts import checkpoint
-from .._util.progress import Bar
-from .chunks import bar_if_slow, rows_per_chunk
+from .chunks import rows_per_chunk
 
-FLUSH_BYTES = 2**25
 MAX_HEADER_BYTES = 10_000  # NumPy's own limit, which it applies only after reading a header
 # The most bytes that one can unpack to. Deflate spends at least two bits on 258 bytes.
 MAX_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
-
-
-class Writer:
-    def __init__(self, archive: zipfile.ZipFile, file: BinaryIO, bar: Bar) -> None:
-        self._archive, self._file, self._bar = archive, file, bar
-        self._flushed = 0
-
-    def write(
-        self, name: str, shape: tuple[int, ...], dtype: DTypeLike, chunks: Iterable[NDArray[Any]]
-    ) -> None:
-        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
-        with self._archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-            npy.write_array_header_1_0(member, header)
-            for chunk in chunks:
-                checkpoint()
-                member.write(np.ascontiguousarray(chunk, dtype).reshape(-1).view(np.uint8).data)
-                self._bar.update(chunk.nbytes)
-                self._start_writeback()
-
-    def write_whole(self, name: str, array: NDArray[Any]) -> None:
-        with self._archive.open(f"{name}.npy", "w") as member:
-            np.save(member, array, allow_pickle=False)
-
-    def _start_writeback(self) -> None:
-        """Let the disk work while we copy, so that the closing fsync has little left to do."""
-        position = self._file.tell()
-        if position - self._flushed >= FLUSH_BYTES:
-            _core.start_writeback(self._file.fileno())
-            self._flushed = position
-
-
-@contextmanager
-def writing(file: BinaryIO, compress: bool, total_bytes: int) -> Iterator[Writer]:
-    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-    with zipfile.ZipFile(file, "w", method) as archive, bar_if_slow("save", total_bytes) as bar:
-        yield Writer(archive, file, bar)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,16 +37,17 @@ def all_episodes(reader: Reader, fields: Iterable[str] | None) -> Iterator[Trans
     return copies()
 
 
-def summarise_episodes(
-    reader: Reader,
-) -> tuple[NDArray[np.int64], NDArray[np.floating], NDArray[np.int64]]:
-    """The live keys, and the return and the length of each complete episode."""
-    rows, notes = reader.everything(("reward",), "completes", "episode", "step")
+def summarise(reader: Reader) -> tuple[int, dict[str, NDArray[Any]]]:
+    """The number of rows; the complete episodes' returns and lengths, and the priorities."""
+    rows, notes = reader.everything(("reward",), "completes", "episode", "step", "priority")
     starts, episode_of_row = np.unique(notes["episode"], return_inverse=True)
     rewards = rows.reward.sum(tuple(range(1, rows.reward.ndim)), float)
-    returns = np.bincount(episode_of_row, rewards, len(starts))
-    last_rows = notes["completes"]
-    return rows.key, returns[episode_of_row[last_rows]].astype(float), notes["step"][last_rows] + 1
+    returns, last_rows = np.bincount(episode_of_row, rewards, len(starts)), notes["completes"]
+    return len(rewards), {
+        "returns": returns[episode_of_row[last_rows]],
+        "lengths": notes["step"][last_rows] + 1,
+        "priorities": notes["priority"][~np.isnan(notes["priority"])],
+    }
 
 
 def _as_episode(window: TransitionBatch) -> TransitionBatch:

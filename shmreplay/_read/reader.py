@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -19,6 +20,8 @@ from .._util.warn import warn
 from .plan import Names, Notes, Plan
 from .rows import plan_rows
 from .waiting import check_timeout, patiently
+
+CHUNK_BYTES = 2**18  # of a long copy, between moves of its pin
 
 Reading = tuple[TransitionBatch, Notes]
 
@@ -63,16 +66,17 @@ class Reader:
         )
 
     def everything(self, fields: Names | None, *notes: str) -> Reading:
-        """The rows that are live at one moment, oldest first."""
-        plan = plan_rows(self.spec, "NEWEST", fields=fields).noting(*notes)
-        room = self.store.counts().size
-        while True:
-            rows, noted = self._read(plan, (room,), 0, 0, None)
-            if (size := self.store.counts().size) <= room:
-                break
-            room = min(2 * size, self.spec.capacity)  # it grew, so the oldest rows may be missing
-        count = np.count_nonzero(rows.key >= 0)
-        return rows[:count], {name: values[:count] for name, values in noted.items()}
+        """The rows that are live now, oldest first. A pin keeps each until it has been copied."""
+        plan, core = plan_rows(self.spec, "GIVEN", fields=fields).noting(*notes), self.store.core
+        no_rows = core.read(plan.compiled, np.zeros(0, np.int64), 0, 0, ())
+        step = CHUNK_BYTES // sum(math.prod(x.shape[1:]) * x.itemsize for x in no_rows) + 1
+        with (pin := _core.Pin(core, None, False)) as (tail, head, *_):
+            arrays = [np.empty((head - tail, *x.shape[1:]), x.dtype) for x in no_rows]
+            for start in range(0, head - tail, step):
+                keys = np.arange(tail + start, min(tail + start + step, head))
+                core.read(plan.compiled, keys, 0, 0, tuple(x[start : start + step] for x in arrays))
+                pin.move_to(tail + start + step)
+        return plan.assemble(arrays, None)
 
     def _read(
         self, plan: Plan, items: Any, beta: float, min_size: int, out: TransitionBatch | None

@@ -137,7 +137,7 @@ def _plan_rows(
         )
         plan.derive("key", prefix="future_")
         plan.derive("future_steps")
-    return plan.noting("to_next") if method in ("GIVEN", "NEWEST") else plan
+    return plan.noting("to_next") if method == "GIVEN" else plan
 
 
 @lru_cache(maxsize=64)

@@ -21,6 +21,8 @@ class Rank:
 
     Between sorts, a row's position in a binary heap stands in for its rank. A sample first sorts
     the heap if `rebalance_every` changes have built up: by default, a tenth of the current size.
+    With `exact`, ranks are true at every draw, nothing is ever sorted, and rows of equal priority
+    are equally likely.
     `beta` is the default exponent of the importance weights. Only steps whose number is a multiple
     of `stride` have a priority.
     """
@@ -29,12 +31,16 @@ class Rank:
     beta: float = 0.5
     rebalance_every: int | None = None
     _: KW_ONLY
+    exact: bool = False
     stride: int = 1
 
     def __post_init__(self) -> None:
         _set(self, alpha=real("alpha", self.alpha, 0, MAX_ALPHA), beta=real("beta", self.beta))
         _set(self, stride=whole("stride", self.stride))
+        _set(self, exact=bool(self.exact))
         if self.rebalance_every is not None:
+            if self.exact:
+                raise ValueError("exact=True never sorts; leave out rebalance_every")
             _set(self, rebalance_every=whole("rebalance_every", self.rebalance_every, 1, 2**62))
 
 

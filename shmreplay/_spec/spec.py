@@ -50,7 +50,8 @@ class Spec:
         schema, priority, limit = self.schema, self.options.priority, self.options.limit
         fields, index = [*(leaf.field for leaf in schema.leaves), PRIORITY], None
         if isinstance(priority, Rank):
-            index = ("heap", priority.alpha, 0.0, priority.rebalance_every or 0, priority.stride)
+            kind = "ranks" if priority.exact else "heap"
+            index = (kind, priority.alpha, 0.0, priority.rebalance_every or 0, priority.stride)
         elif priority is not None:
             index = ("sum tree", priority.alpha, priority.epsilon, 0, priority.stride)
         return _core.Core(

@@ -99,7 +99,8 @@ class Writer:
     def reset(self, obs: Any) -> None:
         """Start an episode at `obs`, cutting any that is open."""
         self._cut()
-        self._stream.reset(self._schema.flatten_field("obs", obs), None)
+        schema = self._schema
+        self._stream.reset((obs,) if schema.is_plain else schema.flatten_field("obs", obs), None)
 
     def step(
         self,

@@ -68,6 +68,20 @@ void frames_release(Buffer *b, const char *record) {
     }
 }
 
+/* Counts down as eviction would, and then back up. */
+bool frames_can_free(Buffer *b, const Ring *ring, int64_t wanted, int64_t key) {
+    int64_t free_frames = b->state->free_frames, end = ring->tail;
+    for (; free_frames < wanted && end < key; pulse(b, end++)) {
+        const uint32_t *ids = (const uint32_t *)record_at(b, slot_of(ring, end));
+        for (int i = 0; i < 2 * b->stack; i++) free_frames += --b->frame_refs[ids[i]] == 0;
+    }
+    for (key = ring->tail; key < end; pulse(b, key++)) {
+        const uint32_t *ids = (const uint32_t *)record_at(b, slot_of(ring, key));
+        for (int i = 0; i < 2 * b->stack; i++) b->frame_refs[ids[i]]++;
+    }
+    return free_frames >= wanted;
+}
+
 /* Add `amount` to a frame's count for each time that a live row names it. */
 static bool count_references(Buffer *b, const Ring *ring, uint32_t amount) {
     bool in_range = true;

@@ -21,5 +21,8 @@ void frames_store(Buffer *b, char *record, const char *before, const Column *col
                   const uint8_t *sources);
 void frames_release(Buffer *b, const char *record);
 
+/* Whether evicting only rows before `key` can leave this many frames free. */
+bool frames_can_free(Buffer *b, const Ring *ring, int64_t wanted, int64_t key);
+
 void frames_rebuild(Buffer *b, const Ring *ring);
 const char *frames_check(Buffer *b, const Ring *ring);

@@ -18,7 +18,11 @@ static inline double random_fraction(uint64_t *state) {
     return (double)(int64_t)(random_bits(state) >> 11) * 0x1p-53;
 }
 
-/* In [0, count), with a bias below count / 2^64. */
+/* In [0, count), with a bias below count / 2^64. It hardly depends on the low bits. */
+static inline int64_t scale_below(uint64_t bits, int64_t count) {
+    return (int64_t)(((__uint128_t)bits * (uint64_t)count) >> 64);
+}
+
 static inline int64_t random_below(uint64_t *state, int64_t count) {
-    return (int64_t)(((__uint128_t)random_bits(state) * (uint64_t)count) >> 64);
+    return scale_below(random_bits(state), count);
 }

@@ -51,5 +51,5 @@ def mutate(core, folder, file, old, new):
 
 def use(core, monkeypatch):
     """Make handles that are opened from now on use this core."""
-    for name in ("Core", "Plan", "Stream", "Pause"):
+    for name in ("Core", "Plan", "Stream", "Pause", "Pin"):
         monkeypatch.setattr(_core, name, getattr(core, name))

@@ -53,7 +53,7 @@ typedef struct {
     PyObject *names, *needs; /* for errors */
 } Plan;
 
-extern PyType_Spec core_spec, pause_spec, plan_spec, stream_spec;
+extern PyType_Spec core_spec, pause_spec, pin_spec, plan_spec, stream_spec;
 extern PyObject *core_type, *plan_type;
 
 /* A Call, and what the binding needs to release the GIL during it and to word its errors. */
@@ -95,6 +95,15 @@ typedef struct {
 } Keys;
 
 int parse_keys(PyObject *object, Keys *keys);
+
+/* The cursors and totals at one moment: see Counts in _store/store.py. */
+typedef struct {
+    long long tail, head, origin, sampled, episodes, stale_updates, recoveries, unrelated;
+    double total_mass;
+} Counts;
+
+Counts read_counts(const Buffer *b); /* needs the lock */
+PyObject *counts_as_tuple(const Counts *counts);
 
 PyObject *core_update(Core *self, PyObject *args);
 PyObject *core_update_priorities(Core *self, PyObject *args);

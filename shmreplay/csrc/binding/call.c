@@ -70,7 +70,9 @@ static void raise_status(const HostCall *host, Status status) {
                     detail);
         break;
     case PAUSED:
-        raise_error("LockTimeout", "process %lld kept writers paused past this call's timeout",
+        raise_error("LockTimeout",
+                    "process %lld held this call back past its timeout, with a pause, a save, a "
+                    "snapshot or a long write",
                     detail);
         break;
     case PAUSED_BY_CALLER:

@@ -43,7 +43,7 @@ static bool parse_priority(PyObject *entry, Buffer *b) {
     static const struct {
         const char *name;
         NewIndex *new_index;
-    } kinds[] = {{"heap", new_heap}, {"sum tree", new_sum_tree}};
+    } kinds[] = {{"heap", new_heap}, {"ranks", new_ranks}, {"sum tree", new_sum_tree}};
     const char *kind;
     IndexOptions options;
     if (entry == Py_None) return true;
@@ -132,23 +132,31 @@ static PyObject *core_open(Core *self, PyObject *args) {
         initialize(b, tail, head);
         b->state->episodes = episodes;
     }
-    if (!mutex_is_intact(&b->state->lock) || !mutex_is_intact(&b->state->pause.mutex))
-        return raise_error("FormatError", "its locks are damaged");
+    bool intact = mutex_is_intact(&b->state->lock);
+    for (int i = 0; i < N_HOLDS; i++) intact &= mutex_is_intact(&b->state->holds[i].mutex);
+    if (!intact) return raise_error("FormatError", "its locks are damaged");
     self->memory = Py_NewRef((PyObject *)memory);
     Py_RETURN_NONE;
 }
 
+Counts read_counts(const Buffer *b) {
+    const State *s = b->state;
+    return (Counts){s->tail,       s->head,      s->origin,
+                    s->sampled,    s->episodes,  s->stale_updates,
+                    s->recoveries, s->unrelated, b->index ? b->index->total_mass(b) : 0};
+}
+
+PyObject *counts_as_tuple(const Counts *c) {
+    return Py_BuildValue("(LLLLLLLLd)", c->tail, c->head, c->origin, c->sampled, c->episodes,
+                         c->stale_updates, c->recoveries, c->unrelated, c->total_mass);
+}
+
 static PyObject *core_counts(Core *self, PyObject *Py_UNUSED(ignored)) {
-    const Buffer *b = &self->buffer;
     HostCall host;
     if (!begin_locked(&host, self)) return NULL;
-    const State *s = b->state;
-    long long values[] = {s->tail,     s->head,          s->origin,     s->sampled,
-                          s->episodes, s->stale_updates, s->recoveries, s->unrelated};
-    double total_mass = b->index ? b->index->total_mass(b) : 0;
+    Counts counts = read_counts(&self->buffer);
     finish_locked(&host);
-    return Py_BuildValue("(LLLLLLLLd)", values[0], values[1], values[2], values[3], values[4],
-                         values[5], values[6], values[7], total_mass);
+    return counts_as_tuple(&counts);
 }
 
 static PyObject *core_check(Core *self, PyObject *Py_UNUSED(ignored)) {

@@ -69,6 +69,7 @@ static bool populate(PyObject *module) {
     plan_type = PyType_FromSpec(&plan_spec);
     if (PyModule_AddObjectRef(module, "Plan", plan_type) < 0) return false;
     return PyModule_AddObject(module, "Pause", PyType_FromSpec(&pause_spec)) == 0 &&
+           PyModule_AddObject(module, "Pin", PyType_FromSpec(&pin_spec)) == 0 &&
            PyModule_AddObject(module, "Stream", PyType_FromSpec(&stream_spec)) == 0;
 }
 

@@ -108,6 +108,7 @@ static PyObject *find_arrays(Core *core, const Plan *plan, Read *r, const Form *
         PyObject *array = i < given ? given_array(out, i, &form, PyTuple_GetItem(plan->names, i))
                                     : new_array(&core->spares, &form);
         if (array) {
+            r->item_sizes[i] = r->count ? form.size / (size_t)r->count : 0;
             r->data[i] = PyArray_DATA((PyArrayObject *)array);
             PyTuple_SetItem(arrays, i, array);
         } else {
@@ -146,7 +147,8 @@ static bool parse_items(PyObject *object, Read *r, Form *items) {
 
 PyObject *core_read(Core *self, PyObject *args) {
     char *data[MAX_OUTPUTS];
-    Read r = {.data = data};
+    size_t item_sizes[MAX_OUTPUTS];
+    Read r = {.data = data, .item_sizes = item_sizes};
     Form items;
     Plan *plan;
     PyObject *shape_or_keys, *out;

@@ -113,7 +113,7 @@ static bool store(Stream *self, Write *w, Input *input, int64_t rows, PyObject *
     Core *core = self->core;
     const Buffer *b = &core->buffer;
     for (int i = 0; i < b->n_leaves; i++) {
-        if (w->joining == PARALLEL && i < b->n_obs) input->columns[i] = self->last_obs[i];
+        if (w->skip && i < b->n_obs) input->columns[i] = self->last_obs[i];
         else if (!input_take(input, core, i, values[i], rows)) return false;
     }
     float one, *priorities = &one;
@@ -150,8 +150,15 @@ static bool warn_of_frames(void) {
     return result;
 }
 
+/* How a call's first rows relate to their lanes' last ones. */
+typedef enum {
+    COMPARE, /* they follow if their obs is the last next_obs */
+    FRESH,   /* they start an episode */
+    STEP,    /* they have no obs, and take the last next_obs */
+} Continuing;
+
 /* `args` is priority, timeout and a value for each leaf. Returns a key, or an array of them. */
-static PyObject *write_values(Stream *self, Joining joining, bool fresh, int64_t rows,
+static PyObject *write_values(Stream *self, Joining joining, Continuing how, int64_t rows,
                               PyObject *const *args) {
     int64_t key;
     PyObject *keys = NULL;
@@ -162,11 +169,11 @@ static PyObject *write_values(Stream *self, Joining joining, bool fresh, int64_t
     Write w = {
         .count = keys ? rows : 1,
         .columns = input.columns,
-        .skip = joining == PARALLEL ? self->idle : NULL,
+        .skip = how == STEP ? self->idle : NULL,
         .limited = self->limited,
         .overwrite = self->overwrite,
         .joining = joining,
-        .fresh = fresh,
+        .fresh = how == FRESH,
         .lanes = self->lanes,
         .last_obs = self->last_obs,
         .keys = keys ? PyArray_DATA((PyArrayObject *)keys) : &key,
@@ -186,9 +193,11 @@ static PyObject *write_values(Stream *self, Joining joining, bool fresh, int64_t
     return NULL;
 }
 
+/* A row for each lane. */
 static PyObject *stream_add(Stream *self, PyObject *const *args, Py_ssize_t count) {
     return has_arguments(count, 2 + self->core->buffer.n_leaves)
-               ? write_values(self, CONSECUTIVE, false, ONE_ROW, args)
+               ? write_values(self, self->rows == ONE_ROW ? CONSECUTIVE : PARALLEL, COMPARE,
+                              self->rows, args)
                : NULL;
 }
 
@@ -197,14 +206,15 @@ static PyObject *stream_extend(Stream *self, PyObject *const *args, Py_ssize_t c
     size_t rows = PyLong_AsSize_t(args[0]);
     if (PyErr_Occurred()) return NULL;
     Joining joining = args[1] == Py_True ? CONSECUTIVE : UNRELATED;
-    return write_values(self, joining, args[2] == Py_True, (int64_t)rows, args + 3);
+    return write_values(self, joining, args[2] == Py_True ? FRESH : COMPARE, (int64_t)rows,
+                        args + 3);
 }
 
 /* An idle lane of a vector stream stores nothing, and takes next_obs as its first observation. */
 static PyObject *stream_step(Stream *self, PyObject *const *args, Py_ssize_t count) {
     if (!has_arguments(count, 2 + self->core->buffer.n_leaves)) return NULL;
     if (self->rows != ONE_ROW || !self->idle[0])
-        return write_values(self, PARALLEL, false, self->rows, args);
+        return write_values(self, PARALLEL, STEP, self->rows, args);
     PyErr_SetString(PyExc_ValueError, "call writer.reset(obs) before step: at first, after an "
                                       "episode ends, and after an error");
     return NULL;

@@ -67,6 +67,7 @@ static void remove_slot(Buffer *b, int64_t slot) {
 
 static void change(Buffer *b, const int64_t *slots, const float *priorities, int count) {
     Heap *h = heap_of(b);
+    for (int i = 0; i < count; i++) store_priority(b, slots[i], priorities[i]);
     for (int i = 0; i < count; i++) __builtin_prefetch(&h->entries[h->positions[slots[i]]]);
     for (int i = 0; i < count; i++)
         settle(h, h->positions[slots[i]], (HeapEntry){priorities[i], (uint32_t)slots[i]});

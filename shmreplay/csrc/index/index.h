@@ -17,6 +17,7 @@ typedef struct Index {
 
     void (*insert)(Buffer *b, int64_t slot, float priority);
     void (*remove)(Buffer *b, int64_t slot);
+    /* This one also stores them, in order, with `store_priority`. */
     void (*change)(Buffer *b, const int64_t *slots, const float *priorities, int count);
     void (*rebuild)(Buffer *b);
     const char *(*check)(const Buffer *b);
@@ -37,8 +38,13 @@ static inline bool is_prioritized(const Buffer *b, int64_t slot) {
     return b->links[slot].key != NO_KEY && has_priority(b, &b->links[slot]);
 }
 
+static inline void store_priority(Buffer *b, int64_t slot, float priority) {
+    b->priorities[slot] = priority;
+    CRASH_POINT("priorities:stored");
+}
+
 #define MAX_CHANGES 256 /* in one call to `change` */
 
 /* Each gives an index for `free`, or NULL, and the `size` of the shared memory that it needs. */
 typedef Index *NewIndex(int64_t capacity, IndexOptions options, size_t *size);
-NewIndex new_heap, new_sum_tree;
+NewIndex new_heap, new_ranks, new_sum_tree;

@@ -9,13 +9,27 @@ void rank_law_init(RankLaw *law, double alpha) {
     *law = (RankLaw){.alpha = alpha, .edge_scale = pow(TABLE_EDGE, alpha - 1)};
     for (int rank = 1; rank <= TABLED_RANKS; rank++)
         law->sums[rank] = law->sums[rank - 1] + pow(rank, -alpha);
+    for (int rank = TABLED_RANKS; rank; rank--)
+        law->rests[rank - 1] = law->rests[rank] + pow(rank, -alpha);
+}
+
+/* Of x^-alpha, over the positions [first, first + count). */
+static double integral(const RankLaw *law, int64_t first, int64_t count) {
+    double from = (double)first + 0.5, power = 1 - law->alpha, span = log1p((double)count / from);
+    return pow(from, power) * (power ? expm1(power * span) / power : span);
 }
 
 double rank_law_total(const RankLaw *law, int64_t size) {
     if (size <= TABLED_RANKS) return law->sums[size];
-    double power = 1 - law->alpha, span = log(((double)size + 0.5) / TABLE_EDGE);
-    double integral = pow(TABLE_EDGE, power) * (power ? expm1(power * span) / power : span);
-    return law->sums[TABLED_RANKS] + integral;
+    return law->sums[TABLED_RANKS] + integral(law, TABLED_RANKS, size - TABLED_RANKS);
+}
+
+/* Not as a difference of totals, which would round a light run's mass away. */
+double rank_law_mass_of_run(const RankLaw *law, int64_t first, int64_t count) {
+    if (count == 1) return rank_law_mass(law, first);
+    if (first >= TABLED_RANKS) return integral(law, first, count);
+    int64_t end = first + count, beyond = end > TABLED_RANKS ? end - TABLED_RANKS : 0;
+    return law->rests[first] - law->rests[end - beyond] + integral(law, TABLED_RANKS, beyond);
 }
 
 int64_t rank_law_position(const RankLaw *law, double point, int64_t size) {

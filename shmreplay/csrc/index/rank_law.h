@@ -8,11 +8,12 @@
 
 typedef struct {
     double alpha, edge_scale;
-    double sums[TABLED_RANKS + 1];
+    double sums[TABLED_RANKS + 1], rests[TABLED_RANKS + 1]; /* of the table, before and from each */
 } RankLaw;
 
 void rank_law_init(RankLaw *law, double alpha);
 double rank_law_total(const RankLaw *law, int64_t size);
+double rank_law_mass_of_run(const RankLaw *law, int64_t first, int64_t count);
 int64_t rank_law_position(const RankLaw *law, double point, int64_t size);
 
 static inline double rank_law_mass(const RankLaw *law, int64_t position) {

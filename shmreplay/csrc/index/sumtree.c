@@ -56,6 +56,7 @@ static void recompute_ancestors(Tree *t, const int64_t *slots, int count) {
 
 static void change(Buffer *b, const int64_t *slots, const float *priorities, int count) {
     Tree *t = tree_of(b);
+    for (int i = 0; i < count; i++) store_priority(b, slots[i], priorities[i]);
     for (int i = 0; i < count; i++) __builtin_prefetch(&t->sums[0][slots[i]]);
     for (int i = 0; i < count; i++) t->sums[0][slots[i]] = mass_of(t, priorities[i]);
     recompute_ancestors(t, slots, count);

@@ -9,7 +9,7 @@
 #include "ops/bootstrap.h"
 #include "ops/starts.h"
 
-#define QUEUE 32 /* proposals that are made together, so that their cache misses overlap */
+#define QUEUE 64 /* proposals that are made together, so that their cache misses overlap */
 
 typedef struct {
     const Buffer *b;
@@ -100,20 +100,35 @@ static bool scan_next(const Draw *d, Scan *scan) {
     return true;
 }
 
+/* Keep each proposal in proportion to its copies. Most are dropped, so this loop has no branches.
+ */
+static void propose_from_resample(Draw *d) {
+    uint64_t random = d->random;
+    int queued = 0;
+    for (int i = 0; i < QUEUE; i++) {
+        uint64_t bits = random_bits(&random);
+        int64_t key = d->queue[queued] = d->floor + scale_below(bits, d->candidates);
+        queued += holds_more_than(d->member_salt, key, bits % MAX_COPIES);
+    }
+    d->random = random;
+    d->queued = queued;
+}
+
+static void propose_by_mass(Draw *d) {
+    for (int i = 0; i < QUEUE; i++)
+        d->queued_masses[i] = random_fraction(&d->random) * d->r->total_mass;
+    d->index->locate(d->b, d->queued_masses, d->queue, QUEUE);
+    for (int i = 0; i < QUEUE; i++) d->queue[i] = key_at(&d->r->ring, d->queue[i]);
+}
+
 /* Always from the whole distribution: a redraw within a stratum would falsify the weights. */
 static void refill_queue(Draw *d) {
     const Read *r = d->r;
-    if (d->index) {
-        for (int i = 0; i < QUEUE; i++)
-            d->queued_masses[i] = random_fraction(&d->random) * r->total_mass;
-        d->index->locate(d->b, d->queued_masses, d->queue, QUEUE);
-    }
-    for (int i = 0; i < QUEUE; i++) {
-        int64_t key = d->index ? key_at(&r->ring, d->queue[i]) : any_candidate(d);
-        d->queue[d->queued] = key;
-        d->queued += r->query->method != BOOTSTRAP ||
-                     holds_more_than(d->member_salt, key, random_bits(&d->random) % MAX_COPIES);
-    }
+    d->queued = QUEUE;
+    if (r->query->method == BOOTSTRAP) propose_from_resample(d);
+    else if (d->index) propose_by_mass(d);
+    else
+        for (int i = 0; i < QUEUE; i++) d->queue[i] = any_candidate(d);
     for (int i = 0; i < d->queued && !every_candidate_suits(d); i++)
         __builtin_prefetch(link_of(d->b, &r->ring, d->queue[i]));
     d->tries_left -= QUEUE;

@@ -2,11 +2,23 @@
 #include "index/index.h"
 #include "ops/write.h"
 #include "segment/journal.h"
-#include "sync/pause.h"
+#include "sync/hold.h"
 
 static bool can_update(Buffer *b, const Ring *ring, int64_t key) {
     if (is_live(ring, key)) return true;
     b->state->stale_updates += key != NO_KEY;
+    return false;
+}
+
+typedef struct {
+    const int64_t *keys;
+    int64_t count;
+} Edit;
+
+static bool has_key_within(Buffer *b, const void *write, int64_t from, int64_t to) {
+    const Edit *edit = write;
+    for (int64_t i = 0; i < edit->count; pulse(b, i++))
+        if (from <= edit->keys[i] && edit->keys[i] < to) return true;
     return false;
 }
 
@@ -15,7 +27,7 @@ Status edit_rows(Call *call, const int64_t *keys, int64_t count, const Column *c
                  int64_t *applied) {
     Buffer *b = call->buffer;
     if ((size_t)count * b->editable_size >= LONG_COPY) host_release(call);
-    Status status = lock_for_writing(call);
+    Status status = lock_for_writing(call, has_key_within, &(Edit){keys, count});
     if (status) return status;
     Ring ring = ring_now(b);
     for (int64_t row = 0; row < count; row++, heartbeat(b)) {
@@ -43,9 +55,7 @@ Status set_priorities(Call *call, const int64_t *keys, int64_t count, const floa
             int64_t key = keys[row];
             if (!can_update(b, &ring, key) || !has_priority(b, link_of(b, &ring, key))) continue;
             slots[changes] = slot_of(&ring, key);
-            b->priorities[slots[changes]] = values[changes] = priorities[row];
-            changes++;
-            CRASH_POINT("priorities:stored");
+            values[changes++] = priorities[row];
         }
         b->index->change(b, slots, values, changes);
         heartbeat(b);

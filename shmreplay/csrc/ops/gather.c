@@ -1,5 +1,7 @@
 /* Filling a read's outputs. Writers may be at work, so nothing read from the segment here is
  * trusted to be in range, and the caller verifies the copy afterwards. */
+#include <math.h>
+
 #include "frames.h"
 #include "ops/read.h"
 
@@ -44,14 +46,13 @@ static void copy_track(const Buffer *b, const int64_t *track, int64_t count, con
 }
 
 /* Turn a track's cells into slots, in place. */
-static void find_slots(const Buffer *b, const Read *r, int64_t *track, int64_t count) {
+static void find_slots(const Read *r, int64_t *track, int64_t count) {
     const Ring ring = r->ring;
     const int64_t *paths = r->paths;
     for (int64_t i = 0; i < count; i++) {
         int64_t key = track[i] == ZEROS ? NO_KEY : paths[track[i] >> 1];
         track[i] = key == NO_KEY ? ZEROS : track_entry(slot_of(&ring, key), track[i] & 1);
     }
-    if (r->locked) heartbeat(b);
 }
 
 static bool follows_in_episode(const Buffer *b, const Read *r, int64_t cell) {
@@ -63,7 +64,7 @@ static bool follows_in_episode(const Buffer *b, const Read *r, int64_t cell) {
 static void stack_track(const Buffer *b, const Read *r, const Output *output, const int64_t *track,
                         int64_t count, int64_t *stack) {
     bool into_next_obs = output->leaf >= b->n_obs;
-    for (int64_t i = 0; i < count; pulse_if_locked(b, r, i++), stack += output->frames) {
+    for (int64_t i = 0; i < count; i++, stack += output->frames) {
         int64_t frame = output->frames - 1, cell = track[i] >> 1;
         if (track[i] == ZEROS || r->paths[cell] == NO_KEY) {
             while (frame >= 0) stack[frame--] = ZEROS;
@@ -79,6 +80,10 @@ static void stack_track(const Buffer *b, const Read *r, const Output *output, co
     }
 }
 
+static char *data_at(const Read *r, int output, int64_t item) {
+    return r->data[output] + (size_t)item * r->item_sizes[output];
+}
+
 static bool share_a_track(const Buffer *b, const Output *one, const Output *other) {
     return one->source == other->source && one->of_future == other->of_future &&
            one->frames == other->frames &&
@@ -86,7 +91,7 @@ static bool share_a_track(const Buffer *b, const Output *one, const Output *othe
 }
 
 /* Copy every output that shares a track with `first`, a record at a time, and mark it done. */
-static void gather_track(const Buffer *b, const Read *r, int first, bool *done) {
+static void gather_track(const Buffer *b, const Read *r, int first, int64_t item, bool *done) {
     const Output *output = &r->outputs[first];
     Move moves[MAX_LEAVES];
     int n_moves = 0;
@@ -95,7 +100,7 @@ static void gather_track(const Buffer *b, const Read *r, int first, bool *done) 
         const Leaf *leaf = &b->leaves[r->outputs[i].leaf];
         done[i] = true;
         moves[n_moves++] = (Move){
-            .to = r->data[i],
+            .to = data_at(r, i, item),
             .size = leaf->size,
             .offsets = {leaf->offset, b->leaves[leaf->twin].offset},
             .packed = leaf->packed,
@@ -111,17 +116,33 @@ static void gather_track(const Buffer *b, const Read *r, int first, bool *done) 
         track += count;
         count *= output->frames;
     }
-    find_slots(b, from, track, count);
+    find_slots(from, track, count);
     copy_track(b, track, count, moves, n_moves, r->locked);
 }
 
-void gather(const Buffer *b, const Read *r) {
+/* `item` is the block's first, in the whole read. */
+static void gather_block(const Buffer *b, const Read *block, int64_t item) {
     bool done[MAX_OUTPUTS];
-    memset(done, false, (size_t)r->n_outputs);
-    for (int i = 0; i < r->n_outputs; i++) {
-        const Output *output = &r->outputs[i];
-        if (!output->source->is_track)
-            output->source->fill(b, output->of_future ? r->future : r, r->data[i]);
-        else if (!done[i]) gather_track(b, r, i, done);
+    memset(done, false, (size_t)block->n_outputs);
+    for (int i = 0; i < block->n_outputs; i++) {
+        const Output *output = &block->outputs[i];
+        const Read *from = output->of_future ? block->future : block;
+        if (!output->source->is_track) output->source->fill(b, from, data_at(block, i, item));
+        else if (!done[i]) gather_track(b, block, i, item, done);
+        if (block->locked) heartbeat(b);
+    }
+}
+
+void gather(const Buffer *b, Read *r) {
+    r->least_mass = INFINITY;
+    for (int64_t i = 0; r->total_mass && i < r->count; i++)
+        if (r->masses[i] < r->least_mass) r->least_mass = r->masses[i];
+    for (int64_t item = 0, count = items_a_block(r); item < r->count; item += count) {
+        Read block = block_of(r, item, count), future;
+        if (r->future) {
+            future = block_of(r->future, item, count);
+            block.future = &future;
+        }
+        gather_block(b, &block, item);
     }
 }

@@ -1,18 +1,23 @@
 /* Following links from each item's start. Under the lock. */
 #include "ops/starts.h"
 
+#define BLOCK 512 /* items whose links stay in the cache from one column to the next */
+#define LONG_PATH 8
+
 /* Fill one column of the paths from its neighbour. The items' cache misses overlap this way. */
 static inline void follow_links(const Buffer *b, Read *r, int64_t column, int direction) {
     const Ring ring = r->ring;
     int64_t width = path_width(r->query);
     bool across = r->query->across;
-    for (int64_t *at = r->paths + column, i = 0; i < r->count; pulse(b, i++), at += width) {
+    for (int64_t *at = r->paths + column, i = 0; i < r->count; i++, at += width) {
         int64_t key = at[-direction];
         if (key != NO_KEY)
             key = direction > 0 ? key_after(b, &ring, key, across)
                                 : key_before(b, &ring, key, across);
         *at = key;
-        if (key == NO_KEY) continue;
+        if (key == NO_KEY || column == 0 || column == width - 1) continue;
+        __builtin_prefetch(link_of(b, &ring, key));
+        if (width < LONG_PATH) continue;
         /* With one writer, later steps lie just ahead. The hardware prefetcher cannot follow so
          * many items at once. */
         __builtin_prefetch(
@@ -41,17 +46,17 @@ static void show_windows(const Buffer *b, Read *r) {
             *shown++ = column < r->firsts[i] ? NO_KEY : r->paths[i * width + column];
 }
 
-int64_t trace_paths(const Buffer *b, Read *r) {
+static int64_t trace_block(const Buffer *b, Read *r) {
     const Query *q = r->query;
     int64_t width = path_width(q), start = start_column(q), rows = 0;
-    for (int64_t i = 0; i < r->count; pulse(b, i++)) {
+    for (int64_t i = 0; i < r->count; i++) {
         r->paths[i * width + start] = r->starts[i];
         if (width > 1) __builtin_prefetch(link_of(b, &r->ring, r->starts[i]));
     }
     for (int64_t column = start - 1; column >= 0; column--) follow_links(b, r, column, -1);
     for (int64_t column = start + 1; column < width; column++) follow_links(b, r, column, 1);
 
-    for (int64_t i = 0; i < r->count; pulse(b, i++)) {
+    for (int64_t i = 0; i < r->count; i++) {
         const int64_t *path = &r->paths[i * width];
         int64_t steps = q->span;
         while (steps > 1 && path[start + steps - 1] == NO_KEY) pulse(b, steps--);
@@ -62,4 +67,13 @@ int64_t trace_paths(const Buffer *b, Read *r) {
     }
     if (q->window && q->history) show_windows(b, r);
     return q->window ? rows : r->count;
+}
+
+int64_t trace_paths(const Buffer *b, Read *r) {
+    int64_t rows = 0;
+    for (int64_t item = 0; item < r->count; item += BLOCK, heartbeat(b)) {
+        Read block = block_of(r, item, BLOCK);
+        rows += trace_block(b, &block);
+    }
+    return rows;
 }

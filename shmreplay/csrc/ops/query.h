@@ -5,8 +5,7 @@
 #include <stdint.h>
 
 #define METHODS(X) \
-    X(GIVEN)  /* the caller's keys */ \
-    X(NEWEST) /* as many of the newest rows as there are items, oldest first; then NO_KEY */ \
+    X(GIVEN) /* the caller's keys */ \
     X(UNIFORM) \
     X(STRATIFIED) \
     X(DISTINCT) /* uniform, without replacement */ \
@@ -57,4 +56,4 @@ static inline int64_t path_width(const Query *q) {
 }
 static inline int64_t steps_shown(const Query *q) { return q->window ? q->burn_in + q->span : 1; }
 
-static inline bool is_sample(const Query *q) { return q->method != GIVEN && q->method != NEWEST; }
+static inline bool is_sample(const Query *q) { return q->method != GIVEN; }

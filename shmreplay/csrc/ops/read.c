@@ -23,12 +23,6 @@ static Status take_given_starts(Call *call, Read *r) {
 static Status choose_starts(Call *call, Read *r, bool again) {
     const Ring *ring = &r->ring;
     if (r->query->method == GIVEN) return take_given_starts(call, r);
-    if (r->query->method == NEWEST) {
-        int64_t first = ring_size(ring) > r->count ? ring->head - r->count : ring->tail;
-        for (int64_t i = 0; i < r->count; pulse(call->buffer, i++))
-            r->starts[i] = first + i < ring->head ? first + i : NO_KEY;
-        return OK;
-    }
     if (again ? replace_lost_starts(call, r)
               : ring_size(ring) >= r->min_size && draw_starts(call, r))
         return OK;
@@ -89,20 +83,16 @@ static bool copy_is_whole(const Buffer *b, const Read *r) {
 
 static Status plan_and_gather(Call *call, Read *r) {
     const Buffer *b = call->buffer;
-    /* NEWEST takes the very row that the next write evicts, so an unlocked copy would be wasted. */
-    bool optimistic = r->query->method != NEWEST;
-    Status status;
-    if (optimistic) {
-        if ((status = lock_and_plan(call, r, false))) return status;
-        unlock(call);
-        CRASH_POINT("read:planned");
-        gather(b, r);
-        if (copy_is_whole(b, r) && (!r->future || copy_is_whole(b, r->future))) return OK;
-    }
+    Status status = lock_and_plan(call, r, false);
+    if (status) return status;
+    unlock(call);
+    CRASH_POINT("read:planned");
+    gather(b, r);
+    if (copy_is_whole(b, r) && (!r->future || copy_is_whole(b, r->future))) return OK;
+
     /* A writer got in the way. Copy again, and this time keep writers out until the end. */
-    if ((status = lock_and_plan(call, r, optimistic))) return status;
+    if ((status = lock_and_plan(call, r, true))) return status;
     r->locked = true;
-    if (r->future) r->future->locked = true;
     gather(b, r);
     unlock(call);
     return OK;
@@ -112,7 +102,7 @@ static size_t scratch_length(const Read *r) {
     int64_t frames = 0;
     for (int i = 0; i < r->n_outputs; i++)
         if (r->outputs[i].frames > frames) frames = r->outputs[i].frames;
-    size_t tracks = (size_t)(r->count * steps_shown(r->query)) * (size_t)(1 + frames);
+    size_t tracks = (size_t)(items_a_block(r) * steps_shown(r->query)) * (size_t)(1 + frames);
     return tracks > distinct_set_size(r->count) ? tracks : distinct_set_size(r->count);
 }
 

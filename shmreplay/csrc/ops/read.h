@@ -47,7 +47,8 @@ struct Read {
     double beta;
     const int64_t *given;
     const Output *outputs;
-    char **data; /* for each output */
+    char **data;        /* for each output */
+    size_t *item_sizes; /* likewise */
     int n_outputs;
     size_t footprint; /* bytes of outputs and working space */
 
@@ -55,6 +56,7 @@ struct Read {
     Ring ring;
     int64_t edits;
     double total_mass; /* 0 if every row was as likely as any other */
+    double least_mass;
     int64_t *starts, *paths;
     int64_t *firsts; /* each window's first column that is not padding */
     int64_t *steps;  /* of each span */
@@ -80,7 +82,7 @@ void draw_futures(Buffer *b, Read *read);
 /* Fill `paths`, `firsts`, `steps` and `shown`. Returns how many sampled rows the read counts as. */
 int64_t trace_paths(const Buffer *b, Read *read);
 
-void gather(const Buffer *b, const Read *read);
+void gather(const Buffer *b, Read *read);
 
 static inline int64_t values_an_item(const Query *q, Extent extent) {
     return extent == EACH_STEP ? steps_shown(q) : 1;
@@ -90,7 +92,23 @@ static inline double probability_of(const Read *r, int64_t item) {
     return r->total_mass ? r->masses[item] / r->total_mass : 1 / (double)ring_size(&r->ring);
 }
 
-/* A heartbeat for loops that run with or without the lock, whose holder alone may beat. */
-static inline void pulse_if_locked(const Buffer *b, const Read *r, int64_t turn) {
-    if (r->locked) pulse(b, turn);
+#define BLOCK_VALUES 1024
+
+/* Outputs are filled a block at a time, so that each finds the rows that the last left in cache. */
+static inline int64_t items_a_block(const Read *r) {
+    int64_t items = (BLOCK_VALUES - 1) / path_width(r->query) + 1;
+    return items < r->count ? items : r->count;
+}
+
+/* The same read, narrowed to at most `count` items from `first` on. */
+static inline Read block_of(const Read *r, int64_t first, int64_t count) {
+    Read block = *r;
+    block.count = count < r->count - first ? count : r->count - first;
+    block.starts += first;
+    block.firsts += first;
+    block.steps += first;
+    block.masses += first;
+    block.paths += first * path_width(r->query);
+    block.shown += first * steps_shown(r->query);
+    return block;
 }

@@ -26,9 +26,9 @@ static bool ends_terminated(const Buffer *b, const Read *r, int64_t item) {
 /* Define a source whose i-th value is an expression. */
 #define VALUES(name, type, extent, expression) \
     static void name(const Buffer *b, const Read *restrict r, void *restrict data) { \
+        (void)b; \
         int64_t count = r->count * values_an_item(r->query, extent); \
         for (int64_t i = 0; i < count; i++) ((type *)data)[i] = (expression); \
-        if (r->locked) heartbeat(b); \
     }
 
 /* Tracks */
@@ -38,8 +38,9 @@ VALUES(last_row, int64_t, EACH_ITEM, track_entry(last_cell(r, i), false))
 VALUES(following_row, int64_t, EACH_ITEM, track_entry(last_cell(r, i) + 1, false))
 
 static void each_row(const Buffer *b, const Read *restrict r, void *restrict data) {
+    (void)b;
     int64_t *track = data, steps = steps_shown(r->query), history = r->query->history;
-    for (int64_t item = 0, i = 0; item < r->count; pulse_if_locked(b, r, item++))
+    for (int64_t item = 0, i = 0; item < r->count; item++)
         for (int64_t t = 0; t < steps; t++, i++)
             track[i] =
                 r->shown[i] == NO_KEY ? ZEROS : track_entry(cell_at(r, item, history + t), false);
@@ -49,7 +50,7 @@ static void each_row(const Buffer *b, const Read *restrict r, void *restrict dat
 static void absorb(const Buffer *b, const Read *r, int64_t *track, bool twin) {
     each_row(b, r, track);
     int64_t steps = steps_shown(r->query);
-    for (int64_t i = 0; i < r->count; pulse_if_locked(b, r, i++), track += steps) {
+    for (int64_t i = 0; i < r->count; i++, track += steps) {
         if (!ends_terminated(b, r, i)) continue;
         for (int64_t t = r->query->burn_in + r->steps[i]; t < steps; t++)
             track[t] = track_entry(last_cell(r, i), twin);
@@ -62,23 +63,15 @@ static void absorbed_obs(const Buffer *b, const Read *r, void *data) { absorb(b,
 /* Derived values */
 
 /* (N P)^-beta over the batch's largest: N and the total mass cancel. */
-static void weight(const Buffer *b, const Read *r, void *data) {
-    float *weights = data;
-    if (!r->total_mass) {
-        for (int64_t i = 0; i < r->count; i++) weights[i] = 1;
-        return;
-    }
-    double least = INFINITY;
-    for (int64_t i = 0; i < r->count; i++) least = r->masses[i] < least ? r->masses[i] : least;
-    for (int64_t i = 0; i < r->count; pulse_if_locked(b, r, i++))
-        weights[i] = (float)pow(least / r->masses[i], r->beta);
+static float weight_of(const Read *r, int64_t item) {
+    return r->total_mass ? (float)pow(r->least_mass / r->masses[item], r->beta) : 1;
 }
 
 static void summed_reward(const Buffer *b, const Read *r, void *data) {
     const Leaf *reward = &b->leaves[b->reward];
     const int64_t *path = r->paths + start_column(r->query), width = path_width(r->query);
     float *sums = data;
-    for (int64_t i = 0; i < r->count; pulse_if_locked(b, r, i++), path += width) {
+    for (int64_t i = 0; i < r->count; i++, path += width) {
         for (int64_t t = 1; i + LOOKAHEAD < r->count && t < r->steps[i + LOOKAHEAD] - 1; t++)
             __builtin_prefetch(record_of(b, r, path[LOOKAHEAD * width + t]) + reward->offset);
         for (size_t at = reward->offset; at < reward->offset + reward->size; at += sizeof(float)) {
@@ -93,14 +86,17 @@ static void summed_reward(const Buffer *b, const Read *r, void *data) {
 static float discount_of(const Buffer *b, const Read *r, int64_t item) {
     double discount = ends_terminated(b, r, item) ? 0 : 1;
     for (int64_t t = 0; t < r->steps[item]; t++) discount *= r->query->gamma;
-    pulse_if_locked(b, r, item);
     return (float)discount;
 }
 
 static const Link *shown_link(const Buffer *b, const Read *r, int64_t i) {
     static const Link none = {.episode = NO_KEY};
-    pulse_if_locked(b, r, i);
     return r->shown[i] == NO_KEY ? &none : link_of(b, &r->ring, r->shown[i]);
+}
+
+static float priority_of(const Buffer *b, const Read *r, int64_t i) {
+    bool has_one = r->shown[i] != NO_KEY && has_priority(b, shown_link(b, r, i));
+    return has_one ? b->priorities[slot_of(&r->ring, r->shown[i])] : NAN;
 }
 
 VALUES(key, int64_t, EACH_STEP, r->shown[i])
@@ -112,6 +108,8 @@ VALUES(to_next, int64_t, EACH_STEP, shown_link(b, r, i)->next)
 VALUES(completes, bool, EACH_STEP,
        shown_link(b, r, i)->episode != NO_KEY && completes_episode(b, &r->ring, r->shown[i]))
 VALUES(start_key, int64_t, EACH_ITEM, r->starts[i])
+VALUES(weight, float, EACH_ITEM, weight_of(r, i))
+VALUES(priority, float, EACH_STEP, priority_of(b, r, i))
 VALUES(probability, double, EACH_ITEM, probability_of(r, i))
 VALUES(discount, float, EACH_ITEM, discount_of(b, r, i))
 VALUES(n_steps, int64_t, EACH_ITEM, r->steps[i])
@@ -140,6 +138,7 @@ const Source sources[] = {
     DERIVED(completes, "bool", EACH_STEP),
     DERIVED(start_key, "int64", EACH_ITEM),
     DERIVED(weight, "float32", EACH_ITEM),
+    DERIVED(priority, "float32", EACH_STEP),
     DERIVED(probability, "float64", EACH_ITEM),
     DERIVED(summed_reward, NULL, EACH_ITEM),
     DERIVED(discount, "float32", EACH_ITEM),

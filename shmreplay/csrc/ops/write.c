@@ -7,9 +7,10 @@
 #include "index/episodes.h"
 #include "index/index.h"
 #include "sync/limit.h"
-#include "sync/pause.h"
+#include "sync/hold.h"
 #include "sync/recover.h"
 
+#define LONG_WRITE_BYTES ((size_t)4 << 20)
 #define LOOKAHEAD 8 /* slots to prefetch ahead of the one being written */
 
 /* What comparing a row's bytes found. That is slow, so it is done before taking the lock. */
@@ -68,6 +69,29 @@ static bool all_rows_fit(const Buffer *b, const Write *w, char *notes) {
         frames += frames_needed(b, note->sources, inherits);
     }
     return ring_size(&ring) + rows <= b->capacity && frames <= b->state->free_frames;
+}
+
+typedef struct {
+    const Write *write;
+    char *notes;
+} Noted;
+
+/* Whether a write could evict the row `from`. With shared frames it may say so too soon. */
+static bool may_evict(Buffer *b, const void *noted, int64_t from, int64_t to) {
+    const Write *w = ((const Noted *)noted)->write;
+    Ring ring = ring_now(b);
+    int64_t rows = 0, frames = 0;
+    (void)to;
+    for (int64_t row = 0; row < w->count; pulse(b, row++)) {
+        if (is_skipped(w, row)) continue;
+        rows++;
+        if (!b->pool_size) continue;
+        const Note *note = note_at(b, ((const Noted *)noted)->notes, row);
+        bool follows_own_row = w->joining == CONSECUTIVE && row > 0 && note->continues;
+        frames += (follows_own_row ? 0 : b->stack) + frames_needed(b, note->sources, true);
+    }
+    if (b->reject && !w->overwrite) return false;
+    return ring.head + rows - b->capacity > from || !frames_can_free(b, &ring, frames, from);
 }
 
 /* The row is gone once the tail has moved. What a death leaves after that is all derived. */
@@ -165,7 +189,7 @@ static inline int64_t append(Buffer *b, Ring *ring, Write *w, int64_t row, const
 static Status admit(Call *call, const Write *w, char *notes) {
     Buffer *b = call->buffer;
     for (;;) {
-        Status status = lock_for_writing(call);
+        Status status = lock_for_writing(call, may_evict, &(Noted){w, notes});
         if (status) return status;
         bool has_room = !b->reject || w->overwrite || all_rows_fit(b, w, notes);
         if (b->reject) limit_note_room(b, has_room);
@@ -177,10 +201,30 @@ static Status admit(Call *call, const Write *w, char *notes) {
     }
 }
 
+/* Starts with the lock, and ends without it. A long write lets readers in as it goes. */
+static Status append_all(Call *call, Write *w, char *notes, bool is_long) {
+    Buffer *b = call->buffer;
+    Ring ring = ring_now(b);
+    Status status = OK;
+    is_long = is_long && take_hold(b, LONG_WRITE);
+    for (int64_t row = 0; row < w->count && !status; row++) {
+        w->keys[row] =
+            is_skipped(w, row) ? NO_KEY : append(b, &ring, w, row, note_at(b, notes, row));
+        heartbeat(b);
+        if (is_long && lock_is_wanted(b) && row + 1 < w->count) status = share_lock(call);
+    }
+    if (is_long) end_hold(b, LONG_WRITE);
+    if (!status) unlock(call);
+    /* The writer's record of its last observations is now out of date, so nothing may join them. */
+    for (int64_t row = 0; status && row < w->count; row++) lane_of(w, row)->episode = NO_KEY;
+    return status;
+}
+
 Status write_rows(Call *call, Write *w) {
     Buffer *b = call->buffer;
     size_t row_size = b->record_size + (b->pool_size ? 2 * (size_t)b->stack * b->frame_size : 0);
-    if ((size_t)w->count * row_size >= LONG_COPY) host_release(call);
+    size_t bytes = (size_t)w->count * (row_size + CACHE_LINE); /* with its link and entries */
+    if (bytes >= LONG_COPY) host_release(call);
 
     char few[1024];
     size_t size = (size_t)w->count * note_size(b);
@@ -192,17 +236,14 @@ Status write_rows(Call *call, Write *w) {
         if (b->pool_size) frames_find_repeats(b, w->columns, row, note->sources);
     }
     Status status = admit(call, w, notes);
-    if (!status) {
-        Ring ring = ring_now(b);
-        for (int64_t row = 0; row < w->count; row++) {
-            const Note *note = note_at(b, notes, row);
-            w->keys[row] = is_skipped(w, row) ? NO_KEY : append(b, &ring, w, row, note);
-            heartbeat(b);
-        }
-        unlock(call);
-    }
+    if (!status) status = append_all(call, w, notes, bytes >= LONG_WRITE_BYTES);
     if (notes != few) free(notes);
     return status;
+}
+
+static bool touches_all(Buffer *b, const void *write, int64_t from, int64_t to) {
+    (void)b, (void)write, (void)from, (void)to;
+    return true;
 }
 
 /* The rows are gone once the tail has moved. A death before the origin follows only means that
@@ -210,7 +251,7 @@ Status write_rows(Call *call, Write *w) {
 Status clear_rows(Call *call) {
     Buffer *b = call->buffer;
     host_release(call);
-    Status status = lock_for_writing(call);
+    Status status = lock_for_writing(call, touches_all, NULL);
     if (status) return status;
     limit_restart(b);
     limit_note_room(b, true);

@@ -47,17 +47,22 @@ typedef struct {
     int64_t head, sampled;
 } LimitState;
 
+/* See sync/hold.h. */
 typedef struct {
-    Mutex mutex;          /* held for a pause, so that a death ends it */
-    int32_t pid, thread;  /* 0 once the pause is known to be over */
-    int64_t held_back_at; /* when a writer last found it paused, or 0 */
-} PauseState;
+    Mutex mutex; /* taken for as long as the hold lasts, so that a death ends it */
+    int32_t pid, thread;
+    _Atomic int64_t from; /* a pin's keys are [from, to) */
+    int64_t to;
+} Hold;
+
+enum { PAUSE, LONG_WRITE, FIRST_PIN, N_HOLDS = FIRST_PIN + 16 };
 
 typedef struct {
     _Alignas(CACHE_LINE) Mutex lock; /* guards everything but reading records */
     _Atomic int32_t holder;          /* a pid, or 0; only a hint */
     _Atomic uint32_t turns; /* how often it was taken, which tells a waiter how busy it is */
     _Atomic bool starving;  /* a long waiter asks the others to stand back */
+    _Atomic bool wanted;    /* a waiter asks a long write to share it */
 
     /* The live keys are exactly [tail, head). A key's slot is (key - origin) mod capacity. */
     _Alignas(CACHE_LINE) _Atomic int64_t tail;
@@ -72,7 +77,9 @@ typedef struct {
     int64_t sampled, episodes, stale_updates, recoveries;
 
     LimitState limit;
-    _Alignas(CACHE_LINE) PauseState pause;
+    uint32_t holding;     /* a bit for each hold that is not known to be over */
+    int64_t held_back_at; /* when a hold last kept a writer out, or 0 */
+    _Alignas(CACHE_LINE) Hold holds[N_HOLDS];
 } State;
 
 /* One array in a row. The order is obs..., action..., next_obs..., reward, the flags, extras... */

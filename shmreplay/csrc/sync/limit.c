@@ -1,13 +1,13 @@
 #include "sync/limit.h"
 
-#include "sync/pause.h"
+#include "sync/hold.h"
 
 /* Whether writers can only go on after a clear, or after the end of the caller's own pause. */
 static bool writers_need_caller(Call *call) {
     const Buffer *b = call->buffer;
     const State *s = b->state;
     bool is_full = b->reject && (s->limit.refusing || s->head - s->tail == b->capacity);
-    return is_full || pause_status(call) == PAUSED_BY_CALLER;
+    return is_full || hold_status(call, PAUSE) == PAUSED_BY_CALLER;
 }
 
 bool limit_holds_draw(Call *call) {

@@ -22,7 +22,10 @@ static Taking try_lock(State *s) { return someone_starves(s) ? BUSY : mutex_try(
 static Taking spin(State *s) {
     int64_t start = os_now(), now = start, delay = SHORTEST_DELAY;
     for (uint32_t seen = s->turns; now - start < SPIN_TIME;) {
-        if (now - start > USUAL_HOLD) os_yield();
+        if (now - start > USUAL_HOLD) {
+            atomic_store_explicit(&s->wanted, true, memory_order_relaxed);
+            os_yield();
+        }
         for (int64_t until = now + delay; (now = os_now()) < until;) cpu_relax();
         Taking result = s->holder ? BUSY : try_lock(s);
         if (result != BUSY) return result;
@@ -40,10 +43,11 @@ static Status wait_for_lock(Call *call, Taking *result) {
     int64_t then = os_now(), stalled = 0;
     host_release(call);
     for (;;) {
-        s->starving = true;
+        s->starving = s->wanted = true;
         *result = mutex_take_within(&s->lock, LOCK_SLICE);
         if (*result != BUSY) break;
-        if (host_interrupted(call)) return INTERRUPTED;
+        if ((!call->half_done || stalled > SECOND / 10) && host_interrupted(call))
+            return INTERRUPTED;
         /* If we were stopped too, as when a whole job is suspended, the holder is not to blame. */
         int64_t now = os_now(), slice = now - then < LONGEST_SLICE ? now - then : LONGEST_SLICE;
         stalled = s->heartbeat == beats ? stalled + slice : 0;
@@ -91,6 +95,18 @@ void unlock(Call *call) {
     State *s = call->buffer->state;
     atomic_store_explicit(&s->holder, 0, memory_order_relaxed);
     mutex_release(&s->lock);
+}
+
+Status share_lock(Call *call) {
+    State *s = call->buffer->state;
+    uint32_t turns = s->turns;
+    s->wanted = false;
+    unlock(call);
+    CRASH_POINT("lock:shared");
+    for (int64_t until = os_now() + 2 * USUAL_HOLD; s->turns == turns && os_now() < until;)
+        os_yield();
+    call->half_done = true;
+    return lock(call);
 }
 
 bool has_time_left(Call *call) {

@@ -10,7 +10,7 @@ typedef enum {
     OK,
     INTERRUPTED,      /* the host ended a wait, and knows why */
     LOCK_STUCK,       /* detail: the holder's pid */
-    PAUSED,           /* detail: the pauser's pid */
+    PAUSED,           /* detail: the pid of a hold's holder */
     PAUSED_BY_CALLER, /* waiting would never end */
     RATE_LIMITED,
     TOO_FEW_ROWS, /* detail: the size */
@@ -29,6 +29,7 @@ typedef struct {
     double timeout;  /* seconds that `nap` may use in all */
     int64_t started; /* when the first nap began, or 0 */
     int64_t detail;
+    bool half_done; /* so only a holder that is stuck may make it give up */
 } Call;
 
 /* The host (Python) provides these two. */
@@ -38,6 +39,13 @@ bool host_interrupted(Call *call); /* never called with the lock held */
 /* Take the lock, first repairing the buffer if its last holder died. */
 Status lock(Call *call);
 void unlock(Call *call);
+
+/* Let in whoever has been waiting, and take the lock again. On failure it is not held. */
+Status share_lock(Call *call);
+
+static inline bool lock_is_wanted(const Buffer *b) {
+    return atomic_load_explicit(&b->state->wanted, memory_order_relaxed);
+}
 
 /* Sleep a little before another try. Returns OK, or `reason` once the call's time is up. */
 Status nap(Call *call, Status reason);

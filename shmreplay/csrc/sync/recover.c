@@ -10,7 +10,7 @@
 void initialize(Buffer *b, int64_t tail, int64_t head) {
     State *s = b->state;
     mutex_init(&s->lock);
-    mutex_init(&s->pause.mutex);
+    for (int i = 0; i < N_HOLDS; i++) mutex_init(&s->holds[i].mutex);
     s->origin = s->tail = tail;
     s->head = head;
     s->journal_key = NO_KEY;

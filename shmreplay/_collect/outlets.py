@@ -1,0 +1,119 @@
+"""Where one environment's steps go: straight into the buffer, or first into a private block."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._read.plan import Plan
+from .._spec.convert import convert
+from .._spec.options import Options
+from .._spec.schema import PRIORITY
+from .._spec.spec import Spec
+from .._store import Store
+from .._write import Writer
+from .job import Tally
+
+BLOCK_ROWS = 256
+BLOCK_SECONDS = 0.02
+LARGEST_ROW = 4096  # bytes; above this, copying a row twice more costs more than the lock
+
+
+class Direct:
+    """Stores each step at once."""
+
+    room, seconds = BLOCK_ROWS, math.inf
+
+    def __init__(self, store: Store, tally: Tally, limited: bool) -> None:
+        self._writer, self._tally = Writer(store, limited=limited), tally
+        self.reset = self._writer.reset
+
+    def step(self, *step: Any, **extras: Any) -> None:
+        self._tally.transitions += 1
+        try:
+            self._writer.step(*step, **extras)
+        except BaseException:
+            self._tally.transitions -= 1
+            raise
+
+    def end_episode(self, total_reward: float) -> None:
+        self._tally.total_return += total_reward
+        self._tally.episodes += 1
+
+    def commit(self) -> None:
+        pass
+
+
+class Stage:
+    """A private buffer that checks and holds one block, for each environment in turn."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.store = Store.private(Spec(BLOCK_ROWS, spec.schema, Options(), 0), Store.start)
+        self._plan, self._taken = Plan(self.store.spec, method="GIVEN"), 0
+        self._plan.gather(spec.schema.positions, "each_row", {})
+
+    @staticmethod
+    def suits(spec: Spec) -> bool:
+        """A block is all or nothing, so it could miss the last slots of a buffer that rejects."""
+        size = sum(math.prod(f.shape) * f.dtype.itemsize for *_, f in spec.schema.leaves)
+        return size <= LARGEST_ROW and spec.options.on_full != "reject"
+
+    @property
+    def room(self) -> int:
+        """Blocks start small, so that a kill loses at most an eighth of a worker's steps."""
+        return min(max(self._taken // 8, 1), BLOCK_ROWS)
+
+    def take(self) -> tuple[Any, ...]:
+        """Each leaf of the rows that were written since the last call."""
+        first, self._taken = self._taken, self.store.counts().head
+        return self.store.core.read(self._plan.compiled, np.arange(first, self._taken), 0, 0, ())
+
+
+class Staged:
+    """Stores steps at `commit`, so that the buffer's lock is taken once for all of them."""
+
+    seconds = BLOCK_SECONDS
+
+    def __init__(self, store: Store, tally: Tally, stage: Stage, may_give_priorities: bool) -> None:
+        self._stream, self._tally, self._stage = (
+            _core.Stream(store.core, limited=False),
+            tally,
+            stage,
+        )
+        self._writer = Writer(stage.store)
+        self._returns: list[float] = []
+        self._priorities: list[Any] = []
+        self.reset, self.end_episode = self._writer.reset, self._returns.append
+        self.step: Callable[..., Any] = (
+            self._step_with_priority if may_give_priorities else self._writer.step
+        )
+
+    @property
+    def room(self) -> int:
+        return self._stage.room
+
+    def _step_with_priority(self, *step: Any, priority: Any = None, **extras: Any) -> None:
+        if (priority is None) == bool(self._priorities):  # a block's rows all have one, or none has
+            self.commit()
+        given = [] if priority is None else [convert("priority", PRIORITY, priority)]
+        self._writer.step(*step, **extras)
+        self._priorities += given
+
+    def commit(self) -> None:
+        leaves, tally = self._stage.take(), self._tally
+        priorities, self._priorities = self._priorities or None, []
+        if not (count := len(leaves[0])):
+            return
+        tally.transitions += count
+        try:
+            self._stream.extend(count, True, False, priorities, None, *leaves)
+        except BaseException:
+            tally.transitions -= count
+            raise
+        tally.total_return += sum(self._returns)
+        tally.episodes += len(self._returns)
+        self._returns.clear()

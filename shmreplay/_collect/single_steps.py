@@ -1,0 +1,79 @@
+"""Stepping environments one at a time, each with a policy of its own."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Generator
+from dataclasses import dataclass
+
+from .._envs.source import Env
+from .._util.checks import as_array
+from .._util.tree import map_leaves
+from .infos import info_value
+from .job import Job
+from .outlets import Direct, Staged
+from .policy import Act, Policy, copied, with_info
+
+
+@dataclass
+class Actor:
+    env: Env
+    index: int  # over all workers
+    act: Policy
+    outlet: Direct | Staged
+    job: Job
+
+    def steps(self, seed: int | None) -> Generator[int, int, None]:
+        """Send it a number of steps to take. It gives back how many it had no time for."""
+        env, act, outlet, clock = self.env, self.act, self.outlet, time.monotonic
+        store, from_info, reports = outlet.step, self.job.from_info, self.job.reports
+        left, due = (yield 0), clock() + outlet.seconds
+        while True:
+            obs, info = env.reset(seed=seed)
+            outlet.reset(obs)
+            seed, total, length, ended = None, 0.0, 0, False
+            while not ended:
+                action, extras = act(obs, info), None
+                if type(sent := action) is not int:
+                    if isinstance(action, Act):
+                        action, extras = action.action, map_leaves(copied, action.extras)
+                    sent = map_leaves(copied, action)
+                obs, reward, terminated, truncated, info = env.step(sent)
+                if from_info:
+                    extras = with_info(extras or {}, {x: info_value(info, x) for x in from_info})
+                if extras:
+                    store(action, obs, reward, terminated, truncated, **extras)
+                else:
+                    store(action, obs, reward, terminated, truncated)
+                total += (
+                    reward if type(reward) is float else float(as_array(reward).sum(dtype=float))
+                )
+                length += 1
+                if ended := terminated or truncated:
+                    outlet.end_episode(total)
+                    if reports:
+                        reports.send([self.index], [total], [length], [bool(terminated)], [info])
+                if not (left := left - 1) or clock() > due:
+                    left, due = (yield left), clock() + outlet.seconds
+
+
+def take_turns(actors: list[Actor], seeds: list[int], quota: int | None, turn: int) -> None:
+    """Each takes an equal share of the quota, `turn` steps at a time, whatever their timing."""
+    runs = [actor.steps(seed) for actor, seed in zip(actors, seeds, strict=True)]
+    count = len(runs)
+    shares = [
+        math.inf if quota is None else quota // count + (i < quota % count) for i in range(count)
+    ]
+    for run in runs:
+        next(run)
+    while any(shares):
+        for i, run in enumerate(runs):
+            left, outlet = int(min(shares[i], turn)), actors[i].outlet
+            shares[i] -= left
+            while left:
+                try:
+                    wanted = min(left, outlet.room)
+                    left -= wanted - run.send(wanted)
+                finally:  # steps before an error are kept
+                    outlet.commit()

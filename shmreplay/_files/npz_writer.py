@@ -1,0 +1,123 @@
+"""Writing an `.npz` archive whose arrays all grow at once.
+
+zipfile writes one member after another, but a save must finish with its oldest rows first. So each
+member's bytes go straight to their place, or if they are compressed and that is not yet known, to
+a spool. zipfile still writes the headers and the directory.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+import tempfile
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import IO, Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from .. import _core
+from .._util.interrupts import checkpoint
+from .._util.progress import Bar
+from .chunks import bar_if_slow
+
+FLUSH_BYTES = 2**25
+
+Form = tuple[tuple[int, ...], np.dtype[Any]]  # an array's shape and dtype
+
+
+class _Member:
+    def __init__(self, name: str, form: Form, compress: bool) -> None:
+        shape, dtype = form
+        npy.write_array_header_1_0(
+            header := io.BytesIO(), {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        )
+        self.npy_header = header.getvalue()
+        self.info = zipfile.ZipInfo(f"{name}.npy", max(time.localtime()[:6], (1980, 1, 1, 0, 0, 0)))
+        self.info.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+        self.info.external_attr, self.info.CRC = 0o600 << 16, 0
+        self.info.file_size = len(self.npy_header) + math.prod(shape) * dtype.itemsize
+        self.position = 0  # in the file, of its next byte
+        self.pieces: list[tuple[int, int]] = []  # the offsets and lengths of its bytes in the spool
+
+    def place(self, offset: int, size: int) -> int:
+        """Returns where the next member starts."""
+        self.info.header_offset, self.info.compress_size = offset, size
+        self.position = offset + len(self.info.FileHeader(zip64=True))
+        return self.position + size
+
+
+class Writer:
+    def __init__(
+        self, file: BinaryIO, forms: Mapping[str, Form], spool: IO[bytes] | None, bar: Bar
+    ) -> None:
+        self._file, self._spool, self._bar = file, spool, bar
+        self._members = {name: _Member(name, x, spool is not None) for name, x in forms.items()}
+        self._end = self._unflushed = 0
+        for member in self._members.values():
+            if spool is None:
+                self._end = member.place(self._end, member.info.file_size)
+            self._add(member, member.npy_header)
+
+    def append(self, name: str, rows: NDArray[Any]) -> None:
+        checkpoint()
+        self._add(self._members[name], np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data)
+        self._bar.update(rows.nbytes)
+
+    def _add(self, member: _Member, data: bytes | memoryview) -> None:
+        member.info.CRC = zlib.crc32(data, member.info.CRC)
+        if self._spool is None:
+            self._put(member, data)
+        else:
+            self._pack(member, data, zlib.Z_SYNC_FLUSH)
+
+    def _pack(self, member: _Member, data: bytes | memoryview, ending: int) -> None:
+        """Raw deflate streams that end in a flush can be joined into one."""
+        assert self._spool
+        deflate = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+        packed = deflate.compress(data) + deflate.flush(ending)
+        member.pieces.append((self._spool.tell(), self._spool.write(packed)))
+
+    def _put(self, member: _Member, data: bytes | memoryview) -> None:
+        self._file.seek(member.position)
+        member.position += self._file.write(data)
+        self._unflushed += len(data)
+        if self._unflushed >= FLUSH_BYTES:  # so that the closing fsync has little left to do
+            _core.start_writeback(self._file.fileno())
+            self._unflushed = 0
+
+    def _unspool(self, member: _Member, spool: IO[bytes]) -> None:
+        self._pack(member, b"", zlib.Z_FINISH)
+        spool.flush()
+        self._end = member.place(self._end, sum(length for _, length in member.pieces))
+        for offset, length in member.pieces:
+            checkpoint()
+            self._put(member, os.pread(spool.fileno(), length, offset))
+
+    def finish(self) -> None:
+        for member in self._members.values():
+            if self._spool is not None:
+                self._unspool(member, self._spool)
+            self._file.seek(member.info.header_offset)
+            self._file.write(member.info.FileHeader(zip64=True))
+        self._file.seek(self._end)
+        with zipfile.ZipFile(self._file, "w") as archive:
+            archive.infolist().extend(member.info for member in self._members.values())
+
+
+@contextmanager
+def writing(
+    file: BinaryIO, forms: Mapping[str, Form], spool_folder: str | None
+) -> Iterator[Writer]:
+    """Append every row of every array in the block. With a folder for the spool, it compresses."""
+    total = sum(math.prod(shape) * dtype.itemsize for shape, dtype in forms.values())
+    spooling = nullcontext() if spool_folder is None else tempfile.TemporaryFile(dir=spool_folder)  # noqa: SIM115
+    with spooling as spool, bar_if_slow("save", total) as bar:
+        yield (writer := Writer(file, forms, spool, bar))
+        writer.finish()
