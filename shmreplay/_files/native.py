@@ -66,6 +66,8 @@ def _write(
             stop = min(start + step, counts.size)
             for name, column in rows.items():
                 chunk = column.read(start, stop)
+                if name == PRIORITY:  # no pin keeps these still between the checksum and the write
+                    chunk = chunk.copy()
                 archive.append(name, frames.write(chunk, archive) if name == FRAME_IDS else chunk)
             pin.move_to(counts.tail + stop)
 
