@@ -11,7 +11,8 @@
 #include "sync/recover.h"
 
 #define LONG_WRITE_BYTES ((size_t)4 << 20)
-#define LOOKAHEAD 8 /* slots to prefetch ahead of the one being written */
+#define SHORTEST_TURN (200 * MICROSECOND) /* of a long write, or busy readers would starve it */
+#define LOOKAHEAD 8                       /* slots to prefetch ahead of the one being written */
 
 /* What comparing a row's bytes found. That is slow, so it is done before taking the lock. */
 typedef struct {
@@ -207,11 +208,14 @@ static Status append_all(Call *call, Write *w, char *notes, bool is_long) {
     Ring ring = ring_now(b);
     Status status = OK;
     is_long = is_long && take_hold(b, LONG_WRITE);
-    for (int64_t row = 0; row < w->count && !status; row++) {
+    for (int64_t row = 0, turn_ends = 0; row < w->count && !status; row++) {
         w->keys[row] =
             is_skipped(w, row) ? NO_KEY : append(b, &ring, w, row, note_at(b, notes, row));
         heartbeat(b);
-        if (is_long && lock_is_wanted(b) && row + 1 < w->count) status = share_lock(call);
+        if (is_long && lock_is_wanted(b) && row + 1 < w->count && os_now() > turn_ends) {
+            status = share_lock(call);
+            turn_ends = os_now() + SHORTEST_TURN;
+        }
     }
     if (is_long) end_hold(b, LONG_WRITE);
     if (!status) unlock(call);

@@ -51,17 +51,30 @@ static Status obstacle_to_write(Call *call, Touches *touches, const void *write)
     return OK;
 }
 
+typedef struct {
+    int64_t head, seen_at, stalled;
+} Watch;
+
+/* Unlock, and nap. A long write that stands still is as stuck as if it had kept the lock. */
+static Status stand_by(Call *call, Status reason, Watch *watch) {
+    int64_t head = call->buffer->state->head, now = os_now(), slice = now - watch->seen_at;
+    bool stands_still = hold_status(call, LONG_WRITE) && head == watch->head;
+    unlock(call);
+    if (slice > LONGEST_NAP) slice = LONGEST_NAP; /* we may have been stopped too */
+    *watch = (Watch){head, now, stands_still ? watch->stalled + slice : 0};
+    if ((double)watch->stalled > call->buffer->lock_timeout * SECOND) return LOCK_STUCK;
+    return reason == PAUSED_BY_CALLER || reason == DAMAGED ? reason : nap(call, reason);
+}
+
 Status lock_for_writing(Call *call, Touches *touches, const void *write) {
     State *s = call->buffer->state;
-    for (;;) {
+    for (Watch watch = {.head = NO_KEY};;) {
         Status status = lock(call);
         if (status) return status;
         if (s->holding) status = obstacle_to_write(call, touches, write);
         if (status == PAUSED) s->held_back_at = os_now();
         if (!status && s->held_back_at) s->held_back_at = 0;
-        if (!status) return OK;
-        unlock(call);
-        if (status == PAUSED_BY_CALLER || (status = nap(call, status))) return status;
+        if (!status || (status = stand_by(call, status, &watch))) return status;
     }
 }
 
@@ -85,6 +98,7 @@ static bool gives_way(Call *call, int64_t *since) {
 }
 
 Status lock_and_hold(Call *call, bool pin, bool after_pause, int *hold) {
+    Watch watch = {.head = NO_KEY};
     for (int64_t free_since = 0;;) {
         Status status = lock(call);
         if (status) return status;
@@ -93,7 +107,6 @@ Status lock_and_hold(Call *call, bool pin, bool after_pause, int *hold) {
             if (*hold < 0 || take_hold(call->buffer, *hold)) return OK;
             status = DAMAGED;
         }
-        unlock(call);
-        if (status == DAMAGED || (status = nap(call, status))) return status;
+        if ((status = stand_by(call, status, &watch))) return status;
     }
 }
