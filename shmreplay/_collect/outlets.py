@@ -20,6 +20,7 @@ from .job import Tally
 
 BLOCK_ROWS = 256
 BLOCK_SECONDS = 0.02
+MAX_PRIORITY = float(np.finfo(np.float32).max)
 LARGEST_ROW = 4096  # bytes; above this, copying a row twice more costs more than the lock
 
 
@@ -86,7 +87,7 @@ class Staged:
         )
         self._writer = Writer(stage.store)
         self._returns: list[float] = []
-        self._priorities: list[Any] = []
+        self._priorities: list[float] = []
         self.reset, self.end_episode = self._writer.reset, self._returns.append
         self.step: Callable[..., Any] = (
             self._step_with_priority if may_give_priorities else self._writer.step
@@ -97,16 +98,18 @@ class Staged:
         return self._stage.room
 
     def _step_with_priority(self, *step: Any, priority: Any = None, **extras: Any) -> None:
-        if (priority is None) == bool(self._priorities):  # a block's rows all have one, or none has
+        given = [] if priority is None else [float(convert("priority", PRIORITY, priority))]
+        # A block's rows all have one, or none has. One that will be refused takes no earlier along.
+        if bool(given) != bool(self._priorities) or (given and not abs(given[0]) <= MAX_PRIORITY):
             self.commit()
-        given = [] if priority is None else [convert("priority", PRIORITY, priority)]
+        self._priorities += given  # first, so that Ctrl-C cannot leave a row without its own
         self._writer.step(*step, **extras)
-        self._priorities += given
 
     def commit(self) -> None:
         leaves, tally = self._stage.take(), self._tally
-        priorities, self._priorities = self._priorities or None, []
-        if not (count := len(leaves[0])):
+        count = len(leaves[0])
+        priorities, self._priorities = self._priorities[:count] or None, []
+        if not count:
             return
         tally.transitions += count
         try:
