@@ -174,7 +174,7 @@ class VectorWriter:
 def _final_obs(info: Any, ended: NDArray[np.bool_]) -> Tree:
     """A native environment's batch for all, or a list with one for each environment that ended."""
     if isinstance(info, (list, tuple)):  # from DictInfoToList
-        final: Any = [each.get("final_obs") for each in info]
+        final: Any = [x.get("final_obs") if isinstance(x, Mapping) else None for x in info]
     else:
         final = info.get("final_obs") if isinstance(info, Mapping) else None
         if final is not None and "_final_obs" in info:
