@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from shmreplay._util.tree import walk
 
 ROOT = Path(__file__).parent.parent
 START_METHODS = ["fork", "spawn", "forkserver"]
-PRIORITIES = [None, sr.Rank(), sr.Proportional()]
+PRIORITIES = [None, sr.Rank(), sr.Proportional(), sr.Rank(exact=True)]
 PATIENCE = 60  # seconds for something that should happen at once
 
 
@@ -73,6 +74,14 @@ def assert_distributed(draws, probabilities, level=1e-4):
     possible = probabilities > 0
     assert not counts[~possible].any()
     assert stats.chisquare(counts[possible], probabilities[possible] * counts.sum()).pvalue > level
+
+
+def lock_state(buffer):
+    """A live view of what follows the lock's mutex in shared memory."""
+    is_wide = platform.machine() == "aarch64" and platform.libc_ver()[0] == "glibc"
+    fields = np.dtype([("holder", "i4"), ("turns", "u4"), ("starving", "?"), ("wanted", "?")])
+    start = buffer._store.header.size + (48 if is_wide else 40)
+    return np.memmap(f"/dev/shm/{buffer.name}", fields, "r+", start, 1)
 
 
 def heartbeats(buffer, work):

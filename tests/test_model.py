@@ -141,6 +141,12 @@ class Machine(RuleBasedStateMachine):
         writer=writers, length=st.integers(1, 20), terminated=st.booleans(), tempting=st.booleans()
     )
     def add_episode(self, writer, length, terminated, tempting):
+        if length > self.buffer.capacity:
+            with pytest.raises(sr.BufferFull, match="no room for an episode"):
+                self.writers[writer].add_episode(
+                    range(length + 1), [0] * length, [0] * length, terminated, note=[0] * length
+                )
+            length = self.buffer.capacity
         last, self.last[writer] = self.last[writer], None
         flags = [(0, 0)] * (length - 1) + [(terminated, not terminated)]
         rows = [self.model_add(writer, True, each) for each in flags]

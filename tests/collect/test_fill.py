@@ -12,6 +12,7 @@ import pytest
 from gymnasium import spaces
 
 import shmreplay as sr
+from shmreplay import _core
 
 from ..envs import Counter
 from ..support import (
@@ -206,10 +207,24 @@ def test_killed_workers_are_replaced_a_bounded_number_of_times(make):
         fill(make(1000, sr.Field(1)), Counter(on_step=die_at_ten))
 
 
-def test_a_kill_between_counting_and_storing_is_made_good(monkeypatch):
-    step, calls = sr.Writer.step, iter(range(1, 999))
-    monkeypatch.setattr(sr.Writer, "step", lambda *args: die_at_ten(next(calls)) or step(*args))
-    assert filled(Counter, 25, start_method="fork")[1].restarts == 2  # which keeps the patch
+@pytest.mark.parametrize("on_full", ["overwrite", "reject"], ids=["in blocks", "step by step"])
+def test_a_kill_between_counting_and_storing_is_made_good(monkeypatch, on_full):
+    stream, calls = _core.Stream, iter(range(1, 999))
+
+    class Doomed:
+        """It dies at its tenth write to the buffer that is being filled."""
+
+        def __init__(self, *args, **options):
+            self.stream = stream(*args, **options)
+
+        def __getattr__(self, name):
+            if name == ("step" if on_full == "reject" else "extend"):
+                die_at_ten(next(calls))
+            return getattr(self.stream, name)
+
+    monkeypatch.setattr(_core, "Stream", Doomed)
+    options = {"buffer_options": {"on_full": on_full}, "start_method": "fork"}  # with the patch
+    assert filled(Counter, 25, **options)[1].restarts == 2
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL])

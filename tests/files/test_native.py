@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 import shmreplay as sr
-from shmreplay._files import npz
+from shmreplay._files import npz_writer
 
 from ..support import (
     PRIORITIES,
@@ -213,7 +213,7 @@ def save_to_full_disk(buffer, path):
 
 
 def save_and_die(buffer, path):
-    npz.Writer._start_writeback = lambda self: os.kill(os.getpid(), signal.SIGKILL)
+    npz_writer.Writer.finish = lambda self: os.kill(os.getpid(), signal.SIGKILL)
     buffer.save(path)
 
 
@@ -225,6 +225,7 @@ def test_a_failed_save_leaves_the_previous_file_and_nothing_else(make, path):
     run(save_to_full_disk, buffer, path)
     with running(save_and_die, buffer, path) as saver:
         saver.join()
+        assert saver.exitcode == -signal.SIGKILL
     assert (os.listdir(path.parent), path.read_bytes()) == ([path.name], before)
     buffer.add(0, 0, 0, 0, False, timeout=0)
 

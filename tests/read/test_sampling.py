@@ -277,7 +277,7 @@ def test_a_pause_holds_back_writes_only(make):
             for write in writes:
                 with pytest.raises(RuntimeError, match="paused"):
                     write()
-                with pytest.raises(sr.LockTimeout, match="paused"):
+                with pytest.raises(sr.LockTimeout, match="with a pause"):
                     pool.submit(write, timeout=0.01).result()
             assert pool.submit(buffer.update_priorities, buffer.sample(2).key, [1, 2]).result() == 2
             waiting = pool.submit(writes[0])

@@ -21,9 +21,9 @@ def _victim(operation, visit, signal_number, name=""):
             yield process, names.readline().strip()
 
 
-def die_at(visit, operation):
+def die_at(visit, operation, name=""):
     """The name of the point where the child died, or "" if the operation finished first."""
-    with _victim(operation, visit, signal.SIGKILL) as (process, point):
+    with _victim(operation, visit, signal.SIGKILL, name) as (process, point):
         process.join(PATIENCE)
         assert process.exitcode == (-signal.SIGKILL if point else 0)
         return point

@@ -10,13 +10,15 @@ import pytest
 
 import shmreplay as sr
 
+from ..read.test_exact_ranks import assert_exact
 from ..read.test_priorities import (
     test_an_update_for_an_overwritten_row_is_dropped_and_counted as stale_keys,
 )
-from ..support import assert_same, everything, run
+from ..support import add_steps, assert_same, everything, run
 from . import builds
 from .deaths import die_at, stopped_at
 from .stamps import add_stamped, assert_whole, extend_stamped, stamped_buffer, write_back
+from .test_long_writes import die_while_sharing
 
 pytestmark = pytest.mark.filterwarnings("ignore:the shared frames")
 
@@ -27,6 +29,7 @@ CONFIGURATIONS = [
     {"priority": sr.Proportional(), "limit": sr.RateLimit(1, 1e9)},
     {"priority": sr.Rank(stride=2)},
 ]
+EXACT = {"priority": sr.Rank(exact=True)}
 
 
 def pause_then_add(buffer):
@@ -43,6 +46,7 @@ OPERATIONS = {
     "sample": lambda buffer: buffer.sample(4),
     "clear": lambda buffer: buffer.clear(),
     "paused": pause_then_add,
+    "snapshot, add": lambda buffer: (buffer.snapshot(), add_stamped(buffer, ADDED)),
     "evict an episode": lambda buffer: extend_stamped(buffer, ADDED, 8),
 }
 
@@ -114,10 +118,30 @@ def die_at_each_step_of_recovery(make, options, operation, first_point):
     return points
 
 
+def die_at_each_step_of_reshaping_ranks(make):
+    """The tree has leaves of 16 and 32 rows, so these changes move rows between them."""
+    points, keys, values = set(), [16, 0, 1], [0.5, 0.25, 0.125]
+    for visit in itertools.count(1):
+        buffer, priorities = make(48, priority=sr.Rank(exact=True)), np.arange(48.0, 0, -1)
+        add_steps(buffer, 48, priority=priorities)
+        point = die_at(visit, partial(buffer.update_priorities, keys, values))
+        done = int((buffer.priorities(keys) < 1).sum())
+        priorities[keys[:done]] = values[:done]
+        assert_exact(buffer, priorities)
+        if not point:
+            break
+        points.add(point)
+    return points
+
+
 def test_death_at_every_crash_point_leaves_a_whole_buffer(make, crash_points, report):
     reached = die_at_each_step(make, CONFIGURATIONS[2], "evict an episode")  # long, so only once
+    reached |= {die_while_sharing(make), *die_at_each_step_of_reshaping_ranks(make)}
+    for operation in ("snapshot, add", "update_priorities", "clear"):
+        reached |= die_at_each_step(make, EXACT, operation)
+    reached |= die_at_each_step_of_recovery(make, EXACT, "update_priorities", "ranks:erasing")
     for options in CONFIGURATIONS:
-        for operation in OPERATIONS.keys() - {"evict an episode"}:
+        for operation in OPERATIONS.keys() - {"evict an episode", "snapshot, add"}:
             reached |= die_at_each_step(make, options, operation)
         for first_death in [
             ("update", "edit:half_copied"),

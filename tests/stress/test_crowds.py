@@ -118,7 +118,7 @@ def assert_nothing_lost(buffer, acknowledged):
 
 
 @pytest.mark.parametrize("frames", [None, sr.SharedFrames(spare=1)], ids=["plain", "shared"])
-@pytest.mark.parametrize("priority", PRIORITIES, ids=["uniform", "rank", "proportional"])
+@pytest.mark.parametrize("priority", PRIORITIES, ids=["uniform", "rank", "proportional", "exact"])
 @pytest.mark.parametrize(
     ("width", "capacity"), [(SMALL, 2000), (LARGE, 48)], ids=["small", "large"]
 )

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import shmreplay as sr
-from shmreplay._files import chunks, npz
+from shmreplay._files import chunks, npz_writer
 
 from ..support import add_steps, assert_same, everything, exists, running
 from .interrupts import interrupt, moments
@@ -64,7 +64,7 @@ def call(request, source, tmp_path, name, monkeypatch):
         assert sorted(os.listdir(tmp_path)) == ["foreign.npz", "rows.npz"]
         with np.load(path) as file:
             assert_same(file["obs"], rows.obs)
-        source.update([], reward=[], timeout=0)  # the pause has ended
+        source.update([299], reward=[0], timeout=0)  # the pin has ended
 
     call.undo, call.unharmed = undo, unharmed
     return call
@@ -127,10 +127,13 @@ def test_ctrl_c_ends_a_saves_wait_for_a_pause(source, tmp_path):
 
 
 def test_ctrl_c_ends_a_save_at_the_next_chunk(source, tmp_path, monkeypatch):
-    written = []
-    monkeypatch.setattr(
-        npz.Writer, "_start_writeback", lambda _: written.append(signal.raise_signal(signal.SIGINT))
-    )
+    written, append = [], npz_writer.Writer.append
+
+    def append_and_interrupt(*args):
+        append(*args)
+        written.append(signal.raise_signal(signal.SIGINT))
+
+    monkeypatch.setattr(npz_writer.Writer, "append", append_and_interrupt)
     with pytest.raises(KeyboardInterrupt):
         source.save(tmp_path / "rows.npz")
     assert (len(written), os.listdir(tmp_path)) == (1, [])

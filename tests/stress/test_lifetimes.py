@@ -156,7 +156,7 @@ def test_a_small_dev_shm_is_an_error_and_not_a_sigbus(look_first):
         buffer.extend(*np.zeros((5, 100_000)))
     """
     output = run_script(code, with_private_shm("16m"))
-    assert output.startswith("[] the buffer needs 56,")
+    assert output.startswith("[] the buffer needs 78,")
     assert "--shm-size" in output
 
 

@@ -61,7 +61,7 @@ def test_close_during_calls_ends_them_cleanly(make, scaled):
         buffer = stamped_buffer(make, 64, LARGE)
         extend_stamped(buffer, 0, 64)
         calls = [
-            lambda n, buffer=buffer: extend_stamped(buffer, first_stamp(n), 16),
+            lambda n, buffer=buffer: extend_stamped(buffer, 16 * n, 16),
             lambda n, buffer=buffer: learn_once(buffer, n, 32),
             lambda n, buffer=buffer: buffer.sample(1, min_size=99, timeout=PATIENCE),
             lambda n, buffer=buffer: buffer.view().obs.sum(),
@@ -106,7 +106,7 @@ def test_a_fork_while_other_threads_are_inside_calls(make, scaled, width):
 
     with ThreadPoolExecutor(2) as pool, buffer:
         users = [
-            pool.submit(until_closed, lambda n: extend_stamped(buffer, first_stamp(n), 16)),
+            pool.submit(until_closed, lambda n: extend_stamped(buffer, 16 * n, 16)),
             pool.submit(until_closed, lambda n: learn_once(buffer, n, 32)),
         ]
         for _ in range(scaled(10)):
