@@ -69,6 +69,7 @@ class Stream:
     def __new__(
         cls, core: Core, lanes: int = 0, limited: bool = True, overwrite: bool = False
     ) -> Stream: ...
+    # With lanes, `add` takes a row for each, and returns an array of keys.
     def add(self, priority: Any, timeout: float | None, /, *leaves: Any) -> int: ...
     def extend(
         self,

@@ -90,6 +90,7 @@ class Mix:
         if len(given) != len(self._members) or not sum(given):
             raise ValueError(f"shares must be {len(self._members)} numbers, not all 0: {given}")
         self._shares = tuple(share / sum(given) for share in given)
+        self._drawn = {i: share for i, share in enumerate(self._shares) if share}
 
     def sample(self, batch_size: int, **options: Unpack[SampleOptions]) -> TransitionBatch:
         """As `ReplayBuffer.sample`, by each buffer's own default method, without `copy=False`.
@@ -169,13 +170,11 @@ class Mix:
     ) -> TransitionBatch:
         if not copy:
             raise ValueError("a mix joins its buffers' rows, so it cannot take copy=False")
-        shares = {i: share for i, share in enumerate(self._shares) if share}
-        readers, options = (
-            {i: reader_of(self._members[i]) for i in shares},
-            with_names_fixed(options),
-        )
-        plans = {i: planner(reader.spec, **options) for i, reader in readers.items()}
-        plan = next(iter(plans.values()))
+        options = options and with_names_fixed(options)
+        readers, plans = {}, {}
+        for i in (shares := self._drawn):
+            reader = readers[i] = reader_of(self._members[i])
+            plan = plans[i] = planner(reader.spec, **options)
         if plan.has("source"):
             raise ValueError(
                 "a mix adds 'source' to its batch; leave that extra out with fields=..."
@@ -197,9 +196,8 @@ class Mix:
                 try:
                     if i in counts and i not in parts:
                         own_beta = None if plans[i].beta is None else beta
-                        parts[i] = reader.draw(
-                            plans[i], (*ensemble, counts[i]), own_beta, min_size, 0
-                        )
+                        shape = (*ensemble, counts[i])
+                        parts[i] = reader.attempt(plans[i], shape, own_beta, min_size)
                     elif i not in counts and (size := reader.store.counts().size) < min_size:
                         raise NotEnoughData(
                             f"it holds {size:,} rows, and this call needs {min_size:,}"
@@ -219,12 +217,13 @@ class Mix:
         counts: dict[int, int],
         ensemble: tuple[int, ...],
     ) -> TransitionBatch:
-        sources = np.repeat(list(counts), list(counts.values()))
+        sources = np.array([*counts]).repeat([*counts.values()])
         order = self._rng.permutation(len(sources))
-        batch, notes = merge([parts[i] for i in counts], order, len(ensemble))
-        batch.source = np.tile(sources[order], (*ensemble, 1)) if ensemble else sources[order]
+        batch, notes = merge([*map(parts.__getitem__, counts)], order, len(ensemble))
+        sources = sources[order]
+        batch.source = np.tile(sources, (*ensemble, 1)) if ensemble else sources
 
-        offsets = self._offsets[batch.source]
+        offsets = self._offsets[sources]
         if batch.mask is None:
             batch.key += offsets
         else:

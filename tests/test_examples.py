@@ -46,6 +46,8 @@ def test_priorities_cross_the_blind_cliffwalk_sooner():
         ("apex_dqn", "--goal 200", r"mean return (\d+)", 150),  # untrained, it gets 92
         ("pets_ensemble", "--epochs 4", r"(\d+)-fold", 10),
         ("acer", "--updates 500", r"mean return (\d+)", 40),
+        ("her_bitflip", "--cycles 40", r"cycle +40: (\d+)", 90),
+        ("r2d2", "--updates 1000", r"mean return (\d+)", 120),  # without memory, it gets 67
     ],
 )
 def test_an_agent_trains(example, arguments, result, least):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -32,14 +31,14 @@ def split(count: int, masses: Mapping[int, float], offset: float) -> dict[int, i
 
     With an `offset` that is uniform in [0, 1), each is rounded up or down without bias.
     """
-    counts, total, reached, taken = {}, sum(masses.values()), 0.0, 0
-    for i, mass in masses.items():
-        reached += mass
-        edge = min(math.floor(reached / total * count + offset), count)
-        if i == next(reversed(masses)):
-            edge = count
-        if edge > taken:
+    counts, scale, reached, taken = {}, count / sum(masses.values()), offset, 0
+    *others, last = masses
+    for i in others:
+        reached += masses[i] * scale
+        if (edge := min(int(reached), count)) > taken:
             counts[i], taken = edge - taken, edge
+    if taken < count:
+        counts[last] = count - taken
     return counts
 
 
@@ -49,14 +48,14 @@ def merge(parts: Sequence[Reading], order: NDArray[np.intp], axis: int) -> Readi
     def join(*arrays: Any) -> Any:
         if type(arrays[0]) is np.ndarray:
             return np.concatenate(arrays, axis).take(order, axis)
-        return map_leaves(join, *arrays)
+        return None if arrays[0] is None else map_leaves(join, *arrays)
 
-    (first, notes), others = parts[0], parts[1:]
-    fields = {
-        name: None if value is None else join(value, *[vars(part)[name] for part, _ in others])
-        for name, value in vars(first).items()
-    }
-    return batch_of(fields), {name: join(*[its[name] for _, its in parts]) for name in notes}
+    def join_each(dicts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        """Plans from the same options name their outputs in the same order."""
+        return dict(zip(dicts[0], map(join, *map(dict.values, dicts)), strict=True))
+
+    batches, notes = zip(*parts, strict=True)
+    return batch_of(join_each([vars(batch) for batch in batches])), notes[0] and join_each(notes)
 
 
 def deliver(batch: TransitionBatch, out: TransitionBatch | None) -> TransitionBatch:

@@ -47,16 +47,31 @@ class Reader:
         timeout: float | None = None,
         out: TransitionBatch | None = None,
     ) -> Reading:
-        beta, min_size = plan.check_beta(beta), plan.check_min_size(min_size, shape)
         if timeout is not None:
-            timeout = check_timeout(timeout, max(min_size, plan.least_rows), self.spec.capacity)
+            needed = max(plan.check_min_size(min_size, shape), plan.least_rows)
+            timeout = check_timeout(timeout, needed, self.spec.capacity)
+        return patiently(partial(self.attempt, plan, shape, beta, min_size, out), timeout)
+
+    def attempt(
+        self,
+        plan: Plan,
+        shape: tuple[int, ...],
+        beta: float | None,
+        min_size: int,
+        out: TransitionBatch | None = None,
+    ) -> Reading:
+        """A draw that does not wait."""
+        beta, min_size = plan.check_beta(beta), plan.check_min_size(min_size, shape)
         if plan.warning and not self._has_warned:
             self._has_warned = True
             warn(plan.warning)
         if plan.joins_steps and not self._has_joined_steps:
             self._warn_if_unrelated()
-        attempt = self._draw_to_ends if plan.at_starts else self._draw_once
-        return patiently(partial(attempt, plan, shape, beta, min_size, out), timeout)
+        if self.failure is not None:
+            self.store.check_open()
+            raise WorkerError(self.failure)
+        read = self._draw_to_ends if plan.at_starts else self._read
+        return read(plan, shape, beta, min_size, out)
 
     def get(self, plan: Plan, keys: ArrayLike, out: TransitionBatch | None = None) -> Reading:
         if plan.joins_steps and not self._has_joined_steps:
@@ -103,17 +118,7 @@ class Reader:
         _fill_padding(batch, plan)
         return batch, notes
 
-    def _check_workers(self) -> None:
-        if self.failure is not None:
-            self.store.check_open()
-            raise WorkerError(self.failure)
-
-    def _draw_once(self, *read: Any) -> Reading:
-        self._check_workers()
-        return self._read(*read)
-
     def _draw_to_ends(self, *read: Any) -> Reading:
-        self._check_workers()
         while True:
             with suppress(StaleKeyError):
                 return self._read_to_ends(*read)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import tempfile
 from collections.abc import Callable
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +25,8 @@ from ..._buffer import ReplayBuffer, store_of
 from ..._read.views import view_slots
 from ..._spec.field import Field
 from ..._util.checks import real, whole
-from ..._util.tree import Tree, map_leaves
+from ..._util.tree import map_leaves
+from ._steps import Steps
 
 # A model that both writes and draws would wait for itself under a rate limit.
 _OPTIONS = ("frames", "name", "persist", "seed", "lock_timeout")
@@ -93,11 +94,11 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
 
     def _start_writing(self, n_envs: int) -> None:
         self.n_envs, self.buffer_size = n_envs, max(self.buffer.capacity // n_envs, 1)
-        self._writers = [self.buffer.writer() for _ in range(n_envs)]
+        self._steps = Steps(store_of(self.buffer), n_envs)
         self._first_key = store_of(self.buffer).counts().head  # that environment 0 will be given
 
     def __getstate__(self) -> dict[str, Any]:
-        remade = ("buffer", "_writers", "_first_key")
+        remade = ("buffer", "_steps", "_first_key")
         state = {name: x for name, x in vars(self).items() if name not in remade}
         with tempfile.TemporaryDirectory() as folder:
             self.buffer.save(path := Path(folder, "buffer.npz"))
@@ -169,21 +170,16 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         infos: list[dict[str, Any]],
     ) -> None:
         """Store a step of each environment, given as `(n_envs, ...)`."""
-        fields, n_envs = store_of(self.buffer).spec.schema.fields, len(done)
-
-        def by_env(name: str, value: Tree) -> Tree:
-            return map_leaves(lambda f, x: np.reshape(x, (n_envs, *f.shape)), fields[name], value)
-
-        steps = (by_env("obs", obs), by_env("action", action), by_env("obs", next_obs))
-        if n_envs != self.n_envs:  # a loaded buffer is not told of its new model's environments
-            self._start_writing(n_envs)
-        for i, writer in enumerate(self._writers):
-            timed_out = self.handle_timeout_termination and infos[i].get(
-                "TimeLimit.truncated", False
-            )
-            flags = (bool(done[i] and not timed_out), bool(done[i] and timed_out))
-            step = (*map_leaves(itemgetter(i), steps), reward[i], *flags)
-            writer.add(*step)
+        if len(done) != self.n_envs:  # a loaded buffer is not told of its new model's environments
+            self._start_writing(len(done))
+        terminated = truncated = self._steps.no_ends
+        if np.count_nonzero(done):
+            terminated = np.array(done, bool)
+            if self.handle_timeout_termination:
+                timed_out = [info.get("TimeLimit.truncated", False) for info in infos]
+                truncated = terminated & np.array(timed_out, bool)
+                terminated &= ~truncated
+        self._steps.add(obs, action, next_obs, reward, terminated, truncated)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """A uniform batch, in the shapes and dtypes of Stable-Baselines3's own buffers."""

@@ -24,7 +24,7 @@ _FUTURES: dict[GoalSelectionStrategy, Future] = {
 
 
 # A model gives its environment only to a `HerReplayBuffer`, whose `set_env` is all that is used.
-class SharedHerReplayBuffer(SharedReplayBuffer, HerReplayBuffer):  # type: ignore[misc]
+class SharedHerReplayBuffer(SharedReplayBuffer, HerReplayBuffer):
     """Pass as `replay_buffer_class` in place of `HerReplayBuffer`.
 
     `replay_buffer_kwargs` may have its `n_sampled_goal` and `goal_selection_strategy`, and the
