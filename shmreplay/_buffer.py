@@ -168,23 +168,31 @@ class ReplayBuffer:
         *,
         capacity: int | None = None,
         fields: Mapping[str, str] | None = None,
+        max_episode_steps: int | None = None,
         **options: Any,
     ) -> Self:
-        """A new buffer from a file that `save` wrote, or from another tool's `.npz`.
+        """A new buffer from a file that `save` wrote, or from another tool's data set.
+
+        That is an `.npz` or HDF5 file with an array for each field, or a folder with an `.npz` for
+        each episode.
 
         Args:
             capacity: The default is the saved one, or the number of rows. A smaller one keeps the
                 newest rows, with a warning.
             fields: For another tool's file, our names and its own: `{"terminated": "done"}`.
                 Names that are not standard become extras.
+            max_episode_steps: Its time limit, if it does not say why episodes ended. An end at
+                this length is truncated, and an earlier one is terminated.
             options: Those of the constructor, except `extras` and `reward`. They override the
                 saved ones.
 
         Raises `FormatError` or `OutOfSharedMemory`, and leaves no segment. Nothing is unpickled.
         """
-        from ._files.load import load
+        from ._files.foreign.data_set import Hints
+        from ._files.load import load, opened
 
-        return cls.__new__(cls)._create(load, path, capacity, fields, options)
+        source = opened(path, Hints.checked(fields, max_episode_steps))
+        return cls.__new__(cls)._create(load, source, capacity, options)
 
     def save(
         self, path: str | os.PathLike[str], *, compress: bool = False, timeout: float | None = None
@@ -778,3 +786,7 @@ def reader_of(buffer: ReplayBuffer) -> Reader:
 
 def buffer_on(store: Store) -> ReplayBuffer:
     return ReplayBuffer._on(store)
+
+
+def buffer_from(create: Callable[..., Store], *args: Any) -> ReplayBuffer:
+    return ReplayBuffer.__new__(ReplayBuffer)._create(create, *args)

@@ -15,6 +15,7 @@ import bulk
 import calls
 import contention
 import floors
+import loading
 import psutil
 import scaling
 import stalls
@@ -30,6 +31,7 @@ BENCHMARKS = {
         actors.actors,
         *(floors.floors, stalls.stalls),
         *(calls.size, contention.latency, contention.writers, calls.other, bulk.files),
+        loading.hdf5,
     )
 }
 ON_REQUEST = {"scaling": scaling.scaling}  # it needs more cores than the rest were measured on

@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except WorkerError as error:
         print("shmreplay:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
         return 1
-    except (ShmReplayError, OSError, ValueError) as error:
+    except (ShmReplayError, OSError, ValueError, ImportError) as error:
         complain(explain(error))
         return 1
     return status or 0

@@ -48,6 +48,31 @@ def name_or_path(text: str) -> str:
     return text if os.sep in text else name(text)
 
 
+def name_pair(text: str) -> tuple[str, str]:
+    ours, _, theirs = text.partition("=")
+    if not (ours and theirs):
+        raise argparse.ArgumentTypeError(f"{text!r} is not OURS=THEIRS, like terminated=done")
+    return ours, theirs
+
+
+def add_layout_options(add: Callable[..., Any]) -> None:
+    add(
+        "--fields",
+        type=name_pair,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="OURS=THEIRS",
+        help="which array of another tool's file is which, as in terminated=done",
+    )
+    add(
+        "--max-episode-steps",
+        type=count,
+        metavar="N",
+        help="its time limit, if it does not say why episodes ended",
+    )
+
+
 def json_object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
@@ -101,21 +126,23 @@ def build_parser() -> Parser:
     add("--env-kwargs", type=json_object, metavar="JSON", help="arguments for gymnasium.make")
     add("--priority", choices=("rank", "proportional"), help="give the buffer priorities")
     add("--name", type=name, help="attach to this buffer, or create it and leave it in memory")
-    add("--out", metavar="FILE", help="save the buffer here, also after Ctrl-C")
+    add("--out", metavar="FILE", help="save the buffer here, or as minari:ID; also after Ctrl-C")
     add("--quiet", action="store_true", help="print no progress and no summary")
 
     command("ls", inspect.run_ls, "list the buffers in shared memory", json=True)
     add = command("info", inspect.run_info, "describe a buffer or a file", json=True)
-    add("target", metavar="NAME_OR_FILE")
+    add("target", metavar="NAME_OR_FILE", help="also a folder of episodes, or minari:ID")
+    add_layout_options(add)
     add = command("watch", inspect.run_watch, "show a buffer's rates until Ctrl-C")
     add("name", type=name, metavar="NAME")
 
     add = command("save", manage.run_save, "save a buffer to a file")
     add("name", type=name_or_path, metavar="NAME_OR_PATH")
-    add("file", metavar="FILE")
+    add("file", metavar="FILE", help="or minari:ID")
     add = command("load", manage.run_load, "load a file into a buffer that stays in memory")
-    add("file", metavar="FILE")
+    add("file", metavar="FILE", help="also a folder of episodes, or minari:ID")
     add("--name", type=name, required=True)
+    add_layout_options(add)
     add = command("rm", manage.run_rm, "remove buffers; processes that are attached keep working")
     add("names", type=name, metavar="NAME", nargs="+")
     command("clean", manage.run_clean, "remove unused buffers, except persistent ones")

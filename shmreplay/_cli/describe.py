@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._buffer import ReplayBuffer, store_of
+from .._files.foreign.data_set import DataSet, Hints
 from .._files.load import outline
 from .._read.episodes import summarise
 from .._read.reader import Reader
@@ -18,6 +19,7 @@ from .._spec.encoding import encode_options
 from .._spec.spec import Spec
 from .._store import Store
 from .._store.discovery import attached_processes
+from .places import source_at
 
 HISTOGRAM_BINS = 6
 
@@ -34,11 +36,11 @@ def describe_buffer(buffer: ReplayBuffer) -> dict[str, Any]:
     }
 
 
-def describe_file(path: str) -> dict[str, Any]:
-    file, store = outline(path)
+def describe_file(place: str, hints: Hints) -> dict[str, Any]:
+    file, store = outline(source_at(place, hints))
     return {
-        "file": path,
-        "nbytes": os.path.getsize(path),
+        "file": place,
+        "nbytes": file.nbytes if isinstance(file, DataSet) else os.path.getsize(place),
         "kind": file.kind,
         "format_version": file.format_version,
         "episodes": store.counts().episodes,

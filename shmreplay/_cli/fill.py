@@ -15,9 +15,9 @@ from typing import Any
 
 from .._buffer import ReplayBuffer, store_of
 from .._collect.api import FillResult, fill
-from .._errors import BufferNotFound
-from .._files.atomic import check_target
+from .._errors import BufferNotFound, NotEnoughData
 from .._spec.options import Proportional, Rank
+from .places import check_can_save, save_at
 from .text import UsageError, complain, explain, printable
 
 DEFAULT_SIZE = 100_000
@@ -27,8 +27,8 @@ PRIORITIES: dict[str, type[Rank | Proportional]] = {"rank": Rank, "proportional"
 def run_fill(args: Namespace) -> None:
     if args.out is not None:
         try:
-            check_target(args.out)
-        except OSError as error:
+            check_can_save(args.out)
+        except (OSError, ValueError) as error:
             raise UsageError(f"--out: {explain(error)}") from None
     with _stdout_to_stderr(), _buffer_for(args) as buffer:
         try:
@@ -45,13 +45,19 @@ def run_fill(args: Namespace) -> None:
             )
         except KeyboardInterrupt:
             if args.out is not None and len(buffer):  # an empty buffer is not worth an old file
-                buffer.save(args.out)
-                complain(f"interrupted; saved {len(buffer):,} rows to {args.out}")
+                with suppress(NotEnoughData):
+                    complain(f"interrupted; saved {_save(buffer, args):,} rows to {args.out}")
             raise
-        if args.out is not None:
-            buffer.save(args.out)
+        saved = 0 if args.out is None else _save(buffer, args)
         size, capacity = len(buffer), buffer.capacity
-    _report(args, result, size, capacity)
+    _report(args, result, size, capacity, saved)
+
+
+def _save(buffer: ReplayBuffer, args: Namespace) -> int:
+    from .._envs.source import EnvSource
+
+    env = EnvSource(args.env, args.env_kwargs, args.max_episode_steps)
+    return save_at(args.out, buffer, env.make)
 
 
 @contextmanager
@@ -122,7 +128,7 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(original)
 
 
-def _report(args: Namespace, result: FillResult, size: int, capacity: int) -> None:
+def _report(args: Namespace, result: FillResult, size: int, capacity: int, saved: int) -> None:
     if args.json:
         report = {"env": args.env, "name": args.name, "file": args.out, "size": size}
         report |= {"capacity": capacity, **asdict(result)}
@@ -137,6 +143,6 @@ def _report(args: Namespace, result: FillResult, size: int, capacity: int) -> No
         if args.name:
             print(f"{args.name} holds {size:,} rows, until `shmreplay rm {args.name}`.")
         if args.out is not None:
-            print(f"Saved {size:,} rows to {printable(args.out)}.")
+            print(f"Saved {saved:,} rows to {printable(args.out)}.")
         elif not args.name:
             print("Nothing was kept: use --name or --out to keep the rows.")

@@ -17,7 +17,8 @@ from .._store.discovery import attached_processes, our_segments
 from .._store.header import PERSIST, READY
 from .._store.shared_memory import FOLDER
 from .describe import describe_buffer, describe_file
-from .text import draw_histogram, explain, in_bytes, print_table
+from .places import MINARI, hints_of
+from .text import UsageError, draw_histogram, explain, in_bytes, print_table
 
 LOCK_TIMEOUT = 2.0  # someone at a terminal would rather hear soon that a holder is stopped
 WATCH_SECONDS = 1.0
@@ -64,10 +65,12 @@ def _ls_row(entry: dict[str, Any]) -> tuple[object, ...]:
 
 def run_info(args: Namespace) -> None:
     if args.target in os.listdir(FOLDER):
+        if args.fields or args.max_episode_steps:
+            raise UsageError("--fields and --max-episode-steps are for other tools' files")
         with ReplayBuffer.attach(args.target, lock_timeout=LOCK_TIMEOUT) as buffer:
             about = describe_buffer(buffer)
-    elif os.path.exists(args.target):
-        about = describe_file(args.target)
+    elif os.path.exists(args.target) or args.target.startswith(MINARI):
+        about = describe_file(args.target, hints_of(args))
     else:
         raise BufferNotFound(
             f"no buffer or file is named {args.target!r}; `shmreplay ls` lists buffers"

@@ -5,21 +5,24 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 
-from .._buffer import ReplayBuffer
+from .._buffer import ReplayBuffer, buffer_from
 from .._errors import FormatError
+from .._files.load import load
 from .._store import discovery
+from .places import hints_of, save_at, source_at
 from .text import complain, explain, printable
 
 
 def run_save(args: Namespace) -> None:
     opener = ReplayBuffer.load if os.sep in args.name else ReplayBuffer.attach
     with opener(args.name) as buffer:
-        buffer.save(args.file)
+        save_at(args.file, buffer)
     print(f"Saved {printable(args.name)} to {printable(args.file)}.")
 
 
 def run_load(args: Namespace) -> None:
-    with ReplayBuffer.load(args.file, name=args.name, persist=True) as buffer:
+    source, options = source_at(args.file, hints_of(args)), {"name": args.name, "persist": True}
+    with buffer_from(load, source, None, options) as buffer:
         print(f"{args.name} holds {len(buffer):,} rows, until `shmreplay rm {args.name}`.")
 
 

@@ -8,7 +8,15 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
+from .._errors import FormatError
+
 BAR_WIDTH = 24
+# Messages about files suggest options of `load`.
+SPELLINGS = {
+    r' fields=\{"(\w+)": "([\w/]+)"\}': r" --fields \1=\2",
+    r" max_episode_steps=": " --max-episode-steps ",
+    r"leave out max_episode_steps": "leave out --max-episode-steps",
+}
 
 
 class UsageError(Exception):
@@ -29,7 +37,12 @@ def explain(error: object) -> str:
     """An exception or a warning as one line."""
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}"
-    return " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split())  # Gymnasium adds colours
+    text = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split())  # Gymnasium adds colours
+    for python, command_line in (
+        SPELLINGS.items() if isinstance(error, (FormatError, Warning)) else ()
+    ):
+        text = re.sub(python, command_line, text)
+    return text
 
 
 def in_bytes(count: float) -> str:

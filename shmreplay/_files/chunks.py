@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any, Protocol
 
@@ -32,19 +32,24 @@ def rows_per_chunk(row_bytes: int) -> int:
     return max(CHUNK_BYTES // max(row_bytes, 1), 1)
 
 
-def bar_if_slow(label: str, total_bytes: int) -> Bar:
-    return progress_bar(label, total_bytes, "B", show=True, delay=2)
+def bar_if_slow(label: str, total: int | None, unit: str = "B") -> Bar:
+    return progress_bar(label, total, unit, show=True, delay=2)
+
+
+def pieces(arrays: Iterable[Rows], start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """Ranges of rows that take about a chunk, in all of the arrays together."""
+    rows = rows_per_chunk(sum(array.row_bytes for array in arrays))
+    for first in range(start, stop, rows):
+        checkpoint()
+        yield first, min(first + rows, stop)
 
 
 def in_step(
     arrays: Sequence[Rows], bar: Bar | None = None, start: int = 0, stop: int | None = None
 ) -> Iterator[tuple[int, list[NDArray[Any]]]]:
     """Chunks of arrays of one length, each with the number of its first row."""
-    rows = rows_per_chunk(sum(array.row_bytes for array in arrays))
-    stop = arrays[0].shape[0] if stop is None else stop
-    for first in range(start, stop, rows):
-        checkpoint()
-        chunks = [array.read(first, min(first + rows, stop)) for array in arrays]
+    for first, last in pieces(arrays, start, arrays[0].shape[0] if stop is None else stop):
+        chunks = [array.read(first, last) for array in arrays]
         yield first, chunks
         if bar is not None:
             bar.update(sum(chunk.nbytes for chunk in chunks))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 from .._errors import FormatError
 from .._spec.field import Field
@@ -19,76 +19,91 @@ from .._store.header import MAGIC
 from .._store.room import explaining_limits
 from .._util.warn import warn
 from . import native, npz, segment
-from .foreign import ForeignFile
+from .archive import listed
+from .foreign import folder, table
+from .foreign.data_set import DataSet, Hints
 from .restore import SavedBuffer
 from .truth import METADATA
 
 BUFFER_OPTIONS = tuple(field.name for field in dataclasses.fields(Options))
 HANDLE_OPTIONS = ("name", "persist", "seed", "lock_timeout")
+HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+
+Contents = SavedBuffer | DataSet
+Source = AbstractContextManager[Contents]
 
 
 def _without_waiting(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK)  # a named pipe would wait for a writer
 
 
+def _is_hdf5(file: BinaryIO, size: int) -> bool:
+    """Its signature may follow a block of the user's, whose size is a power of two."""
+    places = [0, *(2**power for power in range(9, size.bit_length()))] if size else []
+    return any(os.pread(file.fileno(), len(HDF5_MAGIC), at) == HDF5_MAGIC for at in places)
+
+
 @contextmanager
-def _opened(
-    path: str | os.PathLike[str], fields: Mapping[str, str] | None = None, seed: int | None = None
-) -> Iterator[SavedBuffer | ForeignFile]:
-    label = repr(os.fsdecode(path))
+def opened(given: str | os.PathLike[str], hints: Hints) -> Iterator[Contents]:
+    """By what a file holds, whatever its extension."""
+    label = repr(path := os.fsdecode(given))
+    if os.path.isdir(path):
+        yield folder.read(path, hints)
+        return
     with explaining_limits(label), open(path, "rb", opener=_without_waiting) as file:
-        magic = file.read(len(MAGIC)) or b""
+        magic, size = file.read(len(MAGIC)) or b"", os.fstat(file.fileno()).st_size
         if magic == MAGIC:
-            yield segment.read(file, os.fsdecode(path))
+            yield _own(segment.read(file, path), hints)
         elif magic.startswith(b"PK"):
             with npz.Reader(file, label) as archive:
-                is_ours = METADATA in archive.names
-                yield (
-                    native.read(archive)
-                    if is_ours
-                    else ForeignFile(archive, fields or {}, entropy(seed)[1])
-                )
+                if METADATA in archive.names:
+                    yield _own(native.read(archive), hints)
+                else:
+                    yield table.read(archive, "another tool's", size, hints)
+        elif _is_hdf5(file, size):
+            from . import hdf5
+
+            with hdf5.Reader(path, label) as groups:
+                yield table.read(groups, "HDF5", size, hints)
         else:
-            raise FormatError(f"{label} is not an .npz file, such as numpy.savez writes")
+            raise FormatError(f"{label} is not an .npz file, such as numpy.savez writes, or HDF5")
 
 
-def outline(path: str) -> tuple[SavedBuffer | ForeignFile, Store]:
-    """A file, and a private buffer with at least its rewards, flags, episodes and priorities."""
-    with _opened(path) as file:
-        if isinstance(file, ForeignFile):  # its episodes follow from its observations
-            return file, Store.private(file.spec, file.populate)
-        options = Options(file.spec.options.priority)
-        spec = Spec(
-            max(file.count, 1),
-            Schema(Field(0), Field(0), reward=file.spec.schema.fields["reward"]),
-            options,
-            0,
+def _own(saved: SavedBuffer, hints: Hints) -> SavedBuffer:
+    if given := [name for name, hint in vars(hints).items() if hint]:
+        raise ValueError(
+            f"{given[0]} is for other tools' files, and {saved.label} is shmreplay's own"
         )
-        return file, Store.private(
-            spec, partial(file.populate, leave_out=("obs", "action", "next_obs"))
-        )
+    return saved
 
 
-def load(
-    path: str | os.PathLike[str],
-    capacity: int | None,
-    fields: Mapping[str, str] | None,
-    options: dict[str, Any],
-) -> Store:
+def outline(source: Source) -> tuple[Contents, Store]:
+    """Also a private buffer with at least the rewards, flags, episodes and priorities."""
+    with source as file:
+        if isinstance(file, DataSet):  # its episodes follow from its observations
+            store = Store.private(file.spec, file.populate)
+            _warn_of_losses(file)
+            return file, store
+        schema = Schema(Field(0), Field(0), reward=file.spec.schema.fields["reward"])
+        spec = Spec(max(file.count, 1), schema, Options(file.spec.options.priority), 0)
+        populate = partial(file.populate, leave_out=("obs", "action", "next_obs"))
+        return file, Store.private(spec, populate)
+
+
+def load(source: Source, capacity: int | None, options: dict[str, Any]) -> Store:
     if unknown := [name for name in options if name not in BUFFER_OPTIONS + HANDLE_OPTIONS]:
         raise TypeError(
             f"load has no option {unknown[0]!r}; it has {BUFFER_OPTIONS + HANDLE_OPTIONS}"
         )
-    if not isinstance(fields, (Mapping, type(None))):
-        raise TypeError(f"fields must map our names to the file's, not be {fields!r}")
     overrides = {name: options.pop(name) for name in BUFFER_OPTIONS if name in options}
 
-    with _opened(path, fields, options.get("seed")) as file:
-        old = file.spec
+    with source as file:
+        old, salt = file.spec, entropy(options.get("seed"))[1]
         chosen = dataclasses.replace(old.options, **overrides)
         if isinstance(file, SavedBuffer):
-            _check_native_options(file.label, fields, old.options, chosen)
-        spec = Spec(old.capacity if capacity is None else capacity, old.schema, chosen, old.salt)
+            _check_frames(file.label, old.options, chosen)
+            salt = old.salt
+        spec = Spec(old.capacity if capacity is None else capacity, old.schema, chosen, salt)
 
         def populate(store: Store) -> None:
             file.populate(store)
@@ -96,17 +111,19 @@ def load(
             if (kept := store.counts().size) < file.count:
                 which = f"{file.end} {kept:,} of the {file.count:,} rows in {file.label}"
                 warn(f"only the {which} fit in this capacity")
-            if file.unused:
-                warn(f"these arrays of {file.label} were not used: {file.unused}")
+            _warn_of_losses(file)
 
         return Store.create(spec, populate=populate, **options)
 
 
-def _check_native_options(
-    label: str, fields: Mapping[str, str] | None, old: Options, new: Options
-) -> None:
-    if fields:
-        raise ValueError(f"fields is for other tools' files, and {label} is shmreplay's own")
+def _warn_of_losses(file: Contents) -> None:
+    for remark in file.remarks if isinstance(file, DataSet) else ():
+        warn(remark)
+    if file.unused:
+        warn(f"these arrays of {file.label} were not used: {listed(file.unused)}")
+
+
+def _check_frames(label: str, old: Options, new: Options) -> None:
     if len({x.frames and (x.frames.stack, x.frames.only) for x in (old, new)}) > 1:
         raise ValueError(
             f"{label} was saved with frames={old.frames}, of which only spare can change; "

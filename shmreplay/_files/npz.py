@@ -8,8 +8,8 @@ import os
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection
+from contextlib import ExitStack
 from typing import IO, Any, BinaryIO
 
 import numpy as np
@@ -18,31 +18,18 @@ from numpy.typing import NDArray
 
 from .._errors import FormatError
 from .._util.interrupts import checkpoint
+from .archive import MAX_EXPANSION, listed, parsing
 from .chunks import rows_per_chunk
 
 MAX_HEADER_BYTES = 10_000  # NumPy's own limit, which it applies only after reading a header
-# The most bytes that one can unpack to. Deflate spends at least two bits on 258 bytes.
-MAX_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
-
-
-@contextmanager
-def _parsing(what: str) -> Iterator[None]:
-    """zipfile, its codecs and NumPy's header parser raise all sorts of things for bad input."""
-    try:
-        yield
-    except (FormatError, MemoryError):
-        raise
-    except Exception as error:
-        raise FormatError(
-            f"{what} is cut short or damaged ({type(error).__name__}: {error})"
-        ) from None
+EXPANSIONS = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: MAX_EXPANSION}
 
 
 class Reader(ExitStack):
     def __init__(self, file: BinaryIO, label: str) -> None:
         super().__init__()
         self.label, self._size = label, os.fstat(file.fileno()).st_size
-        with _parsing(label):
+        with parsing(label):
             self._archive = self.enter_context(zipfile.ZipFile(file))
         self._members = {
             info.filename.removesuffix(".npy"): info for info in self._archive.infolist()
@@ -51,16 +38,19 @@ class Reader(ExitStack):
 
     def open(self, name: str) -> Array:
         if name not in self._members:
-            raise FormatError(f"{self.label} has no array {name!r}; it has {self.names}")
+            raise FormatError(f"{self.label} has no array {name!r}; it has {listed(self.names)}")
         info, label = self._members[name], f"{name!r} in {self.label}"
         # Memory is reserved by what an array claims, so first see that the file could hold it.
         packed = max(min(info.compress_size, self._size - info.header_offset), 1)
-        if info.file_size > packed * MAX_EXPANSION.get(info.compress_type, math.inf):
+        if info.file_size > packed * EXPANSIONS.get(info.compress_type, math.inf):
             raise FormatError(
                 f"{label} is cut short or damaged: it claims {info.file_size:,} bytes, but has at "
                 f"most {packed:,} in the file"
             )
         return Array(self, self._archive, info, label)
+
+    def other_than(self, used: Collection[str]) -> list[str]:
+        return [name for name in self.names if name not in used]
 
 
 def _read_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -79,7 +69,7 @@ class Array:
         self, owner: ExitStack, archive: zipfile.ZipFile, info: zipfile.ZipInfo, label: str
     ) -> None:
         self._owner, self.label = owner, label
-        with _parsing(label), warnings.catch_warnings():
+        with parsing(label), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about headers from Python 2
             self._member = owner.enter_context(archive.open(info))
             self.shape, fortran_order, self.dtype = _read_header(self._member)
@@ -102,7 +92,7 @@ class Array:
 
     def _bytes(self, count: int) -> bytes:
         checkpoint()
-        with _parsing(self.label):
+        with parsing(self.label):
             data = self._member.read(count)
         if len(data) != count:
             raise FormatError(f"{self.label} is cut short")
@@ -116,7 +106,7 @@ class Array:
     def _seek(self, row: int) -> None:
         """By reading up to it, since a jump would turn off the checksum."""
         if row < self._position:
-            with _parsing(self.label):
+            with parsing(self.label):
                 self._member.seek(0)
                 self._member.read(self._header_size)
             self._position = 0

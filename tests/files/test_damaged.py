@@ -38,7 +38,7 @@ def assert_refused(path, name, message, error=sr.FormatError):
         ({"next_obs": np.zeros((30, 3))}, "next_obs"),
         ({"action": np.array(["left"] * 30)}, "action"),
         ({"obs": np.array([{}] * 30)}, "pickled"),
-        ({"next_obs": None}, "no array for.*next_obs"),
+        ({"action": None}, "no array for.*action.*add_episode"),
     ],
 )
 def test_an_unusable_foreign_file_is_refused(path, name, change, message):

@@ -13,56 +13,63 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._errors import FormatError
-from . import npz
-from .chunks import Rows, in_step
+from ..._errors import FormatError
+from ..archive import Archive
+from ..chunks import Rows, in_step
+from .ends import Marks
 
 TRAJECTORIES = "trajectory_indices"
 
 
-class Run(NamedTuple):
+class Span(NamedTuple):
     start: int
     stop: int
     consecutive: bool = True
 
 
-def runs_by_age(archive: npz.Reader, arrays: Mapping[str, Rows]) -> list[Run] | None:
+def spans_by_age(archive: Archive, arrays: Mapping[str, Rows], ends: Marks) -> list[Span] | None:
     """Every row once: leftovers, closed trajectories, the open one. `None` if it does not say."""
+    if TRAJECTORIES not in archive.names or any(type(x) is dict for x in arrays.values()):
+        return None
     count = arrays["obs"].shape[0]
     if not (closed := _closed_trajectories(archive, count)):
         return None
     by_slot = sorted(closed)
-    starts, stops = [0, *(run.stop for run in by_slot)], [*(run.start for run in by_slot), count]
+    starts, stops = (
+        [0, *(span.stop for span in by_slot)],
+        [*(span.start for span in by_slot), count],
+    )
     gaps = dict(zip(starts, stops, strict=True))  # most are empty
     oldest = by_slot.index(closed[0])
     if closed != by_slot[oldest:] + by_slot[:oldest] or any(np.greater(starts, stops)):
         return None  # not a ring
 
     head = 0 if gaps[0] else closed[-1].stop
-    still_open = Run(head, _end_of_open_trajectory(arrays, head, gaps[head]))
+    still_open = Span(head, _end_of_open_trajectory(arrays, ends, head, gaps[head]))
     gaps[still_open.stop] = gaps.pop(head)
-    leftovers = [Run(start, stop, consecutive=False) for start, stop in sorted(gaps.items())]
-    return [run for run in (*leftovers, *closed, still_open) if run.start < run.stop]
+    leftovers = [Span(start, stop, consecutive=False) for start, stop in sorted(gaps.items())]
+    return [span for span in (*leftovers, *closed, still_open) if span.start < span.stop]
 
 
-def _closed_trajectories(archive: npz.Reader, count: int) -> list[Run]:
+def _closed_trajectories(archive: Archive, count: int) -> list[Span]:
     with suppress(FormatError):
         array = archive.open(TRAJECTORIES)
-        if array.shape[1:] == (2,) and array.dtype.kind in "iu" and array.shape[0] <= 2 * count:
-            return [Run(a, b) for a, b in array.read(0, array.shape[0]).tolist() if a < b]
+        if (
+            type(array) is not dict
+            and array.shape[1:] == (2,)
+            and array.dtype.kind in "iu"
+            and array.shape[0] <= 2 * count
+        ):
+            return [Span(a, b) for a, b in array.read(0, array.shape[0]).tolist() if a < b]
     return []
 
 
-def _end_of_open_trajectory(arrays: Mapping[str, Rows], start: int, stop: int) -> int:
+def _end_of_open_trajectory(arrays: Mapping[str, Rows], ends: Marks, start: int, stop: int) -> int:
     """It has no flag yet, and a break parts it from the leftovers that it is overwriting."""
-    flags = [arrays[name] for name in ("terminated", "truncated") if name in arrays]
-    for first, chunks in in_step(flags, start=start, stop=stop):
-        if len(flagged := np.concatenate([chunk.nonzero()[0] for chunk in chunks])):
-            stop = first + int(flagged.min()) + 1
-            break
-    else:
-        if stop == arrays["obs"].shape[0]:  # the ring has not wrapped
-            return stop
+    if len(flagged := ends[(start <= ends) & (ends < stop)]):
+        stop = int(flagged[0]) + 1
+    elif stop == arrays["obs"].shape[0]:  # the ring has not wrapped
+        return stop
     pair, expected = [arrays["obs"], arrays["next_obs"]], None
     for first, chunks in in_step(pair, start=start, stop=stop):
         for row, (obs, next_obs) in enumerate(zip(*chunks, strict=True), first):

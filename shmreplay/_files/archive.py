@@ -1,0 +1,41 @@
+"""What `.npz` and HDF5 files have in common: arrays by name, none of which is trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from .._errors import FormatError, ShmReplayError
+from .._util.tree import Tree
+
+MAX_EXPANSION = 1032  # the most bytes that one can unpack to: deflate spends two bits on 258
+MAX_NAMES_SHOWN = 12
+
+
+class Archive(Protocol):
+    label: str
+    names: list[str]  # those at its top
+
+    def open(self, name: str) -> Tree:
+        """`Rows`, or a dict of them for a group."""
+
+    def other_than(self, used: Collection[str]) -> list[str]: ...
+
+
+@contextmanager
+def parsing(what: str) -> Iterator[None]:
+    """Parsers and their codecs raise all sorts of things for bad input."""
+    try:
+        yield
+    except (ShmReplayError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        raise FormatError(
+            f"{what} is cut short or damaged ({type(error).__name__}: {error})"
+        ) from None
+
+
+def listed(names: list[str]) -> str:
+    more = len(names) - MAX_NAMES_SHOWN
+    return f"{names[:MAX_NAMES_SHOWN]} and {more:,} more" if more > 0 else str(names)

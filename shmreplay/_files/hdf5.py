@@ -1,0 +1,149 @@
+"""Reading HDF5 files, a run of rows at a time. Nothing leads out of the file."""
+
+from __future__ import annotations
+
+import math
+import os
+import posixpath
+from collections.abc import Collection
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from .._errors import FormatError
+from .._spec.field import MAX_DEPTH
+from .._util.extras import needing
+from .._util.interrupts import checkpoint
+from .._util.tree import Tree
+from .archive import MAX_EXPANSION, listed, parsing
+
+with needing("hdf5", "h5py"):
+    import h5py
+
+MAX_BLOCK_BYTES = 2**25  # that one array reads ahead
+
+
+class Reader(ExitStack):
+    def __init__(self, path: str | os.PathLike[str], label: str) -> None:
+        super().__init__()
+        self.label, self._size = label, os.path.getsize(path)
+        self._first_names: dict[Any, str] = {}  # so that an array with two names has one label
+        with parsing(label):
+            self._file = self.enter_context(h5py.File(path, "r", rdcc_nbytes=0))
+            self.names = list(map(str, self._file))
+
+    def open(self, name: str) -> Tree:
+        opened = 0
+
+        def tree_at(path: str) -> Tree:
+            nonlocal opened
+            if (opened := opened + 1) > _core.MAX_LEAVES or path.count("/") > MAX_DEPTH:
+                raise FormatError(f"the group {name!r} in {self.label} is too large for a field")
+            node = self._find(path)
+            if isinstance(node, h5py.Group):
+                return {key: tree_at(f"{path}/{key}") for key in node}
+            label = f"{self._first_names.setdefault(node, path)!r} in {self.label}"
+            self._check(node, label)
+            return Array(node, label)
+
+        with parsing(f"{name!r} in {self.label}"):
+            return tree_at(name.strip("/"))
+
+    def other_than(self, used: Collection[str]) -> list[str]:
+        paths = {name.strip("/") for name in used}
+
+        def within(name: str) -> list[str]:
+            if not any(path.startswith(f"{name}/") for path in paths):
+                return [] if name in paths else [name]
+            return [other for key in self._find(name) for other in within(f"{name}/{key}")]
+
+        with parsing(self.label):
+            return [other for name in self.names for other in within(name)]
+
+    def check_all(self) -> None:
+        """For a file that another library is about to read, whole arrays at a time."""
+        with parsing(self.label):
+            names: list[str] = []
+            self._file.visit_links(names.append)
+            for name in names:
+                checkpoint()
+                if isinstance(node := self._find(name), h5py.Dataset):
+                    self._check(node, f"{name!r} in {self.label}")
+
+    def _find(self, path: str, links_left: int = 16) -> Any:
+        """One part at a time, since h5py would follow a link to anywhere."""
+        node = self._file
+        for part in filter(None, path.split("/")):
+            link = node.get(part, getlink=True) if isinstance(node, h5py.Group) else None
+            if isinstance(link, h5py.HardLink):
+                node = node[part]
+            elif isinstance(link, h5py.SoftLink) and links_left:
+                node = self._find(posixpath.join(node.name, link.path), links_left - 1)
+            elif isinstance(link, h5py.ExternalLink):
+                raise _elsewhere(f"{path!r} in {self.label}")
+            else:
+                raise FormatError(
+                    f"{self.label} has no array {path!r}; it has {listed(self.names)}"
+                )
+        return node
+
+    def _check(self, dataset: Any, label: str) -> None:
+        if dataset.is_virtual or dataset.external:
+            raise _elsewhere(label)
+        options = dataset.id.get_create_plist()
+        for code, _, _, name in map(options.get_filter, range(options.get_nfilters())):
+            if not h5py.h5z.filter_avail(code):
+                raise FormatError(
+                    f"{label} is compressed with {name.decode()!r}, which h5py lacks; "
+                    "pip install hdf5plugin, and import it first"
+                )
+        if not dataset.size or _is_written(dataset):
+            return
+        # HDF5 reads what was never written as zeros, and a column of flags may rely on that.
+        if dataset.size > len(dataset) or dataset.size > MAX_EXPANSION * self._size:
+            raise FormatError(
+                f"{label} is cut short or damaged: it claims shape {dataset.shape}, but not all "
+                "of that was written"
+            )
+
+
+def _elsewhere(label: str) -> FormatError:
+    return FormatError(f"{label} leads to another file, which is never followed; copy it in")
+
+
+def _is_written(dataset: Any) -> bool:
+    if dataset.chunks is None:
+        return bool(dataset.id.get_storage_size() >= dataset.size)
+    sizes = zip(dataset.shape, dataset.chunks, strict=True)
+    return bool(dataset.id.get_num_chunks() >= math.prod(-(-size // step) for size, step in sizes))
+
+
+class Array:
+    """It reads whole chunks ahead, so that each is unpacked once."""
+
+    def __init__(self, dataset: Any, label: str) -> None:
+        self._dataset, self.label = dataset, label
+        self.shape, self.dtype = dataset.shape or (), dataset.dtype
+        if self.dtype.kind not in "biuf":
+            raise FormatError(f"{label} holds {self.dtype}, and only numbers are loaded")
+        self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+        most = MAX_BLOCK_BYTES // max(self.row_bytes, 1) or 1
+        self._step = min(dataset.chunks[0], most) if dataset.chunks else 1
+        self._first, self._block = 0, self._no_rows()
+
+    def _no_rows(self) -> NDArray[Any]:
+        return np.empty((0, *self.shape[1:]), self.dtype)
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        held = self._block[start - self._first :] if start >= self._first else self._no_rows()
+        if len(held) >= stop - start:
+            return held[: stop - start]
+        held, self._block, self._first = held.copy(), self._no_rows(), start + len(held)
+        with parsing(self.label):
+            self._block = self._dataset[self._first : -(-stop // self._step) * self._step]
+        rest = self._block[: stop - self._first]
+        return np.concatenate([held, rest]) if len(held) else rest

@@ -1,0 +1,121 @@
+"""A Minari data set, as runs of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import reduce
+from operator import getitem, itemgetter
+from pathlib import Path
+from typing import Any
+
+import minari
+import minari.dataset._storages.hdf5_storage  # so that a missing h5py or Pillow is named at once
+import numpy as np
+from minari.storage import get_dataset_path
+
+from ..._buffer import ReplayBuffer, buffer_from
+from ..._errors import FormatError
+from ..._files import hdf5
+from ..._files.archive import MAX_EXPANSION, parsing
+from ..._files.foreign.columns import as_steps
+from ..._files.foreign.data_set import DataSet, Hints, Run, checking
+from ..._files.load import load as load_source
+from ..._spec.field import Field
+from ..._spec.schema import STANDARD
+from ..._util.interrupts import checkpoint
+from ..._util.tree import Tree, map_leaves, walk
+
+
+def load(
+    dataset: str | minari.MinariDataset,
+    *,
+    capacity: int | None = None,
+    fields: Mapping[str, str] | None = None,
+    **options: Any,
+) -> ReplayBuffer:
+    """A new buffer with a data set's episodes, spaces and dtypes.
+
+    Args:
+        dataset: The id of one that has been downloaded, or a `MinariDataset`.
+        fields: Extras to take from each step's infos: `{"success": "infos/success"}`.
+        capacity, options: As for `ReplayBuffer.load`.
+
+    Raises `FileNotFoundError` for an unknown id, and otherwise as `ReplayBuffer.load` does.
+    """
+    hints = Hints.checked(fields, options.pop("max_episode_steps", None))
+    return buffer_from(load_source, opened(dataset, hints), capacity, options)
+
+
+@contextmanager
+def opened(given: str | minari.MinariDataset, hints: Hints) -> Iterator[DataSet]:
+    dataset = _by_id(given) if isinstance(given, str) else given
+    if not isinstance(dataset, minari.MinariDataset):
+        raise TypeError(f"dataset must be an id or a MinariDataset, not {given!r}")
+    label, folder = _label(dataset.id), Path(dataset.storage.data_path)
+    hints.refuse_limit(label)
+    for ours, theirs in hints.fields.items():
+        if ours in STANDARD or not theirs.startswith("infos/"):
+            raise FormatError(
+                f'{label} has only its infos to map, as in fields={{"cost": "infos/cost"}}'
+            )
+    for file in folder.glob("*.hdf5"):
+        with hdf5.Reader(file, repr(str(file))) as reader:
+            reader.check_all()
+
+    nbytes = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    spaces: dict[str, Any] = {"obs": dataset.observation_space, "action": dataset.action_space}
+    unused = []
+    with parsing(label), checking(label):
+        if not 0 <= (count := dataset.total_steps) <= MAX_EXPANSION * nbytes:
+            raise FormatError(f"{label} is damaged: it claims {count:,} steps")
+        if len(dataset):
+            first = dataset[0]
+            spaces["reward"] = Field(np.squeeze(first.rewards[0]).shape)
+            extras = _extras(label, first, hints.fields)
+            spaces |= map_leaves(lambda array: Field(array.shape[1:], array.dtype), extras)
+            taken = {name.split("/")[1] for name in hints.fields.values()}
+            unused = [f"infos/{key}" for key in first.infos or () if key not in taken]
+    yield DataSet(label, "Minari", nbytes, spaces, count, _runs(dataset, hints.fields), unused)
+
+
+def _label(dataset_id: str) -> str:
+    return f"the Minari data set {dataset_id!r}"
+
+
+def _by_id(dataset_id: str) -> minari.MinariDataset:
+    if not (get_dataset_path(dataset_id) / "data").is_dir():
+        raise FileNotFoundError(
+            f"{_label(dataset_id)} is not in {get_dataset_path()}; get it with `minari download`, "
+            "or set MINARI_DATASETS_PATH"
+        )
+    with parsing(_label(dataset_id)):
+        dataset: minari.MinariDataset = minari.load_dataset(dataset_id)
+    return dataset
+
+
+def _extras(label: str, episode: Any, fields: Mapping[str, str]) -> dict[str, Tree]:
+    """Infos may have a row for the reset too, which belongs to no step."""
+    extras, steps = {}, len(episode.rewards)
+    for ours, theirs in fields.items():
+        try:
+            infos = map_leaves(np.asarray, reduce(getitem, theirs.split("/")[1:], episode.infos))
+        except (LookupError, TypeError):
+            has = [f"infos/{key}" for key in episode.infos or ()]
+            raise FormatError(f"{label} has no array {theirs!r}; it has {has}") from None
+        if any(array.shape[:1] not in [(steps,), (steps + 1,)] for _, array in walk(infos)):
+            raise FormatError(f"{theirs!r} in {label} does not have a row for each step")
+        extras[ours] = map_leaves(itemgetter(slice(-steps, None)), infos)
+    return extras
+
+
+def _runs(dataset: minari.MinariDataset, fields: Mapping[str, str]) -> Iterator[Run]:
+    episodes = dataset.iterate_episodes()
+    for index in dataset.episode_indices:
+        checkpoint()
+        with parsing(label := f"episode {index} of {_label(dataset.id)}"):
+            episode = next(episodes)
+            values = as_steps(episode.observations) | _extras(label, episode, fields)
+        values |= {"action": episode.actions, "reward": episode.rewards}
+        values |= {"terminated": episode.terminations, "truncated": episode.truncations}
+        yield Run(label, values, fresh=True)

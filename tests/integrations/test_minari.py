@@ -1,0 +1,202 @@
+import json
+import os
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import shmreplay as sr
+
+from ..cli.test_cli import as_json, shmreplay
+from ..support import add_episode, assert_same, everything, exists, run_script
+
+minari, h5py = pytest.importorskip("minari"), pytest.importorskip("h5py")
+ours = pytest.importorskip("shmreplay.integrations.minari")
+pytestmark = pytest.mark.extras
+
+OBS = spaces.Dict(
+    angle=spaces.Box(-1, 1, (2,), np.float64),
+    image=spaces.Box(0, 255, (32, 32, 3), np.uint8),
+    pair=spaces.Tuple((spaces.Discrete(3, start=1), spaces.MultiBinary(2))),
+)
+ACTION = spaces.MultiDiscrete([2, 5])
+
+
+@pytest.fixture(autouse=True)
+def root(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    return tmp_path
+
+
+def samples(space, count):
+    batched = gym.vector.utils.batch_space(space, count)
+    batched.seed(count)
+    return batched.sample()
+
+
+def episode(steps, terminated, **others):
+    last = np.arange(steps) == steps - 1
+    return minari.data_collector.EpisodeBuffer(
+        observations=samples(OBS, steps + 1),
+        actions=samples(ACTION, steps),
+        rewards=np.arange(steps, dtype="f4"),
+        terminations=last & terminated,
+        truncations=last & (not terminated),
+        **others,
+    )
+
+
+def create(episodes, **options):
+    options = {"observation_space": OBS, "action_space": ACTION, "jpeg_encoding": False} | options
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that it has no author, and so on
+        return minari.create_dataset_from_buffers("mine/test-v0", episodes, **options)
+
+
+def contents(episode):
+    names = ("observations", "actions", "rewards", "terminations", "truncations")
+    return {name: getattr(episode, name) for name in names}
+
+
+def test_a_data_set_goes_in_and_out_exactly():
+    episodes = [episode(4, True), episode(1, False), episode(6, False)]
+    create(episodes)
+    with ours.load("mine/test-v0", priority=sr.Rank()) as buffer:
+        assert (len(buffer), buffer.capacity) == (11, 11)
+        assert buffer.fields["obs"]["angle"] == sr.Field(2, "float64")
+        assert_same(everything(buffer).next_obs["image"][:4], episodes[0].observations["image"][1:])
+        row = buffer.get(0)
+        with pytest.raises(sr.SchemaError, match="values from"):
+            buffer.add(row.obs, [0, 5], row.obs, 0, False)
+        ours.save(buffer, "other/name/copy-v1")
+    copy = minari.load_dataset("other/name/copy-v1")
+    assert (copy.action_space, copy.observation_space["pair"]) == (ACTION, OBS["pair"])
+    for read, written in zip(copy, episodes, strict=True):
+        assert_same(contents(read), contents(written))
+    assert {*minari.list_local_datasets()} == {"mine/test-v0", "other/name/copy-v1"}
+
+
+def test_jpeg_images_and_filtered_data_sets_load_as_minari_reads_them():
+    dataset = create([episode(4, True), episode(2, False)], jpeg_encoding=True)
+    short = dataset.filter_episodes(lambda episode: len(episode) == 2)
+    assert_same(everything(ours.load(short)).obs["image"], dataset[1].observations["image"][:-1])
+
+
+def test_extras_and_vector_rewards_come_back(make):
+    buffer = make(extras={"cost": sr.Field(2)}, reward=sr.Field(3))
+    steps = np.arange(3)
+    costs, rewards = np.tile(steps[:, None] + 1, 2), np.tile(steps[:, None], 3)
+    buffer.add_episode(np.arange(4), steps, rewards, True, cost=costs)
+    ours.save(buffer, "costs-v0")
+    with pytest.warns(UserWarning, match=r"not used: \['infos/cost'\]"):
+        ours.load("costs-v0").close()
+    assert_same(
+        everything(ours.load("costs-v0", fields={"cost": "infos/cost"})), everything(buffer)
+    )
+    for fields in ({"cost": "infos/price"}, {"obs": "infos/cost"}, {"cost": "rewards"}):
+        with pytest.raises(sr.FormatError, match="infos/cost"):
+            ours.load("costs-v0", fields=fields)
+
+
+def test_a_save_that_cannot_work_leaves_nothing(make, root):
+    buffer = make()
+    add_episode(buffer, [0, 1, 2], end=None)
+    with pytest.raises(sr.NotEnoughData, match="complete"):
+        ours.save(buffer, "mine/open-v0")
+    add_episode(buffer, [5, 6])
+    with pytest.raises(sr.SchemaError, match="environment"):
+        ours.save(buffer, "mine/open-v0", "CartPole-v1")
+    with pytest.raises(sr.SchemaError, match="a/b"):
+        ours.save(make(obs={"a/b": sr.Field()}), "mine/open-v0")
+    for bad in ("unversioned", "../up-v0", "/top-v0"):
+        with pytest.raises(ValueError, match="not a Minari id"):
+            ours.save(buffer, bad)
+    assert not os.listdir(root)
+    assert ours.save(buffer, "mine/open-v0").total_steps == 1
+    with pytest.raises(FileExistsError):
+        ours.save(buffer, "mine/open-v0")
+
+
+def link_elsewhere(data):
+    with h5py.File(data / "main_data.hdf5", "a") as file:
+        file["episode_0/infos"] = h5py.ExternalLink("other.hdf5", "/")
+
+
+def lose_an_episode(data):
+    with h5py.File(data / "main_data.hdf5", "a") as file:
+        del file["episode_1"]
+
+
+def lose_an_action(data):
+    with h5py.File(data / "main_data.hdf5", "a") as file:
+        file["episode_1/actions"].resize(1, 0)
+
+
+def claim_too_much(data):
+    metadata = json.loads((data / "metadata.json").read_text())
+    (data / "metadata.json").write_text(json.dumps(metadata | {"total_steps": 10**12}))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (link_elsewhere, "another file"),
+        (lose_an_episode, "episode 1 of.*damaged"),
+        (lose_an_action, "episode 1 of.*action"),
+        (claim_too_much, "claims"),
+        (lambda data: os.truncate(data / "main_data.hdf5", 3000), "main_data.*damaged"),
+        (lambda data: os.truncate(data / "metadata.json", 30), "test-v0.*damaged"),
+    ],
+)
+def test_a_damaged_data_set_is_refused(root, name, spoil, message):
+    create([episode(4, True), episode(2, False)])
+    spoil(root / "mine/test-v0/data")
+    with pytest.raises(sr.FormatError, match=message):
+        ours.load("mine/test-v0", name=name, persist=True)
+    assert not exists(name)
+
+
+def test_the_commands_write_and_read_data_sets(name):
+    options = (
+        "--size",
+        250,
+        "--workers",
+        0,
+        "--max-episode-steps",
+        100,
+        "--env-kwargs",
+        '{"g": 2}',
+    )
+    done = shmreplay("fill", "Pendulum-v1", *options, "--out", "minari:mine/random-v0")
+    assert "Saved 200 rows" in done.stdout
+    dataset = minari.load_dataset("mine/random-v0")
+    assert [len(episode) for episode in dataset] == [100, 100]
+    assert dataset.action_space == gym.make("Pendulum-v1").action_space
+    assert (dataset.env_spec.max_episode_steps, dataset.recover_environment().unwrapped.g) == (
+        100,
+        2,
+    )
+
+    assert as_json("info", "minari:mine/random-v0")["lengths"]["count"] == 2
+    assert "200 rows" in shmreplay("load", "minari:mine/random-v0", "--name", name).stdout
+    shmreplay("save", name, "minari:mine/again-v0")
+    assert minari.load_dataset("mine/again-v0").total_steps == 200
+    assert (
+        "exists"
+        in shmreplay("fill", "CartPole-v1", "--out", "minari:mine/again-v0", status=2).stderr
+    )
+    assert "minari download" in shmreplay("info", "minari:mine/none-v0", status=1).stderr
+
+
+@pytest.mark.parametrize("missing", ["minari", "h5py", "PIL"])
+def test_without_a_library_the_error_says_what_to_install(missing):
+    code = f"""
+        sys.modules[{missing!r}] = None
+        try:
+            import shmreplay.integrations.minari
+        except ImportError as error:
+            print(error)
+    """
+    assert 'run: pip install "minari[hdf5]' in run_script(code)
