@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
@@ -35,7 +36,7 @@ from ._read.windows import plan_complete_episodes, plan_given_windows, plan_wind
 from ._spec.options import Options, Proportional, Rank, RateLimit, SharedFrames
 from ._spec.schema import Schema
 from ._spec.spec import Spec
-from ._store import SHARD_KEYS, Store, entropy
+from ._store import SHARD_KEYS, Store, entropy, home_at
 from ._util.checks import as_errors, whole
 from ._util.interrupts import deferred
 from ._util.tree import Tree, map_leaves
@@ -79,14 +80,17 @@ class ReplayBuffer:
         limit: A `RateLimit`, to keep writers and the learner in step.
         on_full: "overwrite" drops the oldest row; "reject" raises `BufferFull`.
         name: What `attach` finds it by. The default is a random one.
+        path: In place of `name`, a new file to live in. It may be larger than memory, and stays
+            until `unlink()`.
         persist: Keep the name, and so the data, after this handle is closed.
         seed: Makes this handle's draws reproducible, given the same contents.
         lock_timeout: Seconds to wait for a lock holder that makes no progress.
 
     Raises:
         SchemaError: A space or the name of an extra cannot be used.
-        BufferExists: The name is taken.
+        BufferExists: The name or the path is taken.
         OutOfSharedMemory: It does not fit. All its memory is reserved here.
+        OSError: With `path`, the disk has no room for it. All of that is reserved here too.
     """
 
     def __init__(
@@ -102,15 +106,15 @@ class ReplayBuffer:
         limit: RateLimit | None = None,
         on_full: Literal["overwrite", "reject"] = "overwrite",
         name: str | None = None,
+        path: str | os.PathLike[str] | None = None,
         persist: bool = False,
         seed: int | None = None,
         lock_timeout: float = 30.0,
     ) -> None:
         schema = Schema(observation_space, action_space, extras, reward)
         spec = Spec(capacity, schema, Options(priority, frames, limit, on_full), entropy(seed)[1])
-        self._create(
-            Store.create, spec, name=name, persist=persist, seed=seed, lock_timeout=lock_timeout
-        )
+        where = {"name": name, "path": path, "persist": persist}
+        self._create(Store.create, spec, **where, seed=seed, lock_timeout=lock_timeout)
 
     def _create(self: Self, create: Callable[..., Store], *args: Any, **options: Any) -> Self:
         """Hold a new store. After Ctrl-C at any moment, there is none."""
@@ -153,19 +157,33 @@ class ReplayBuffer:
 
     @classmethod
     def attach(
-        cls: type[Self], name: str, *, seed: int | None = None, lock_timeout: float = 30.0
+        cls: type[Self],
+        name: str | None = None,
+        *,
+        path: str | os.PathLike[str] | None = None,
+        force: bool = False,
+        seed: int | None = None,
+        lock_timeout: float = 30.0,
     ) -> Self:
-        """Another handle on a buffer, from any process of the same user.
+        """Another handle on a buffer, by its `name` or `path`, from any process of the same user.
+
+        A file that was last used in another boot and was not closed may hold wrong rows, so it
+        is refused unless `force` is set. That repairs it, and drops rows that are plainly lost.
 
         Raises `BufferNotFound`, or `FormatError` for a foreign or damaged segment.
         """
-        return cls._on(Store.attach(name, seed=seed, lock_timeout=lock_timeout))
+        if path is None and isinstance(name, str) and os.path.isabs(name) and os.path.isfile(name):
+            name, path = None, name  # as `name` gives for a file
+        home = home_at(name, path, force)
+        return cls._on(Store.attach(home, seed=seed, lock_timeout=lock_timeout))
 
     @classmethod
     def load(
         cls: type[Self],
-        path: str | os.PathLike[str],
+        source: str | os.PathLike[str] | None = None,
+        /,
         *,
+        path: str | os.PathLike[str] | None = None,
         capacity: int | None = None,
         fields: Mapping[str, str] | None = None,
         max_episode_steps: int | None = None,
@@ -177,6 +195,7 @@ class ReplayBuffer:
         each episode.
 
         Args:
+            path: A file for the new buffer to live in. Without a `source`, it is the source.
             capacity: The default is the saved one, or the number of rows. A smaller one keeps the
                 newest rows, with a warning.
             fields: For another tool's file, our names and its own: `{"terminated": "done"}`.
@@ -191,8 +210,12 @@ class ReplayBuffer:
         from ._files.foreign.data_set import Hints
         from ._files.load import load, opened
 
-        source = opened(path, Hints.checked(fields, max_episode_steps))
-        return cls.__new__(cls)._create(load, source, capacity, options)
+        if source is None:
+            source, path = path, None
+        if source is None:
+            raise TypeError("load needs a file to read")
+        contents = opened(source, Hints.checked(fields, max_episode_steps))
+        return cls.__new__(cls)._create(load, contents, capacity, options | {"path": path})
 
     def save(
         self, path: str | os.PathLike[str], *, compress: bool = False, timeout: float | None = None
@@ -227,13 +250,14 @@ class ReplayBuffer:
     def close(self) -> None:
         """Detach. The creating handle also removes the name, unless `persist` was set.
 
+        A file stays, and its last handle flushes it to the disk.
         Other handles keep working, and arrays stay readable. Later calls raise `BufferClosed`.
         """
         self._store.close()
 
     def unlink(self) -> None:
-        """Remove the name. The memory is freed once every handle and view is gone."""
-        self._store.unlink()
+        """Remove the name or the file. Its room is freed once every handle and view is gone."""
+        self._store.home.unlink()
 
     def __enter__(self: Self) -> Self:
         return self
@@ -254,8 +278,13 @@ class ReplayBuffer:
 
     @property
     def name(self) -> str:
-        """What `attach` finds it by."""
-        return self._store.give_out_name()
+        """What `attach` finds it by. For a buffer in a file, that is its absolute path."""
+        return self._store.home.give_out_name()
+
+    @property
+    def path(self) -> Path | None:
+        """The file that it lives in, or `None` if it is in shared memory."""
+        return self._store.home.path
 
     @property
     def nbytes(self) -> int:

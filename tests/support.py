@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import platform
 import shutil
 import subprocess
 import sys
@@ -78,10 +77,9 @@ def assert_distributed(draws, probabilities, level=1e-4):
 
 def lock_state(buffer):
     """A live view of what follows the lock's mutex in shared memory."""
-    is_wide = platform.machine() == "aarch64" and platform.libc_ver()[0] == "glibc"
     fields = np.dtype([("holder", "i4"), ("turns", "u4"), ("starving", "?"), ("wanted", "?")])
-    start = buffer._store.header.size + (48 if is_wide else 40)
-    return np.memmap(f"/dev/shm/{buffer.name}", fields, "r+", start, 1)
+    start = buffer._store.header.size + 48
+    return np.memmap(buffer.path or f"/dev/shm/{buffer.name}", fields, "r+", start, 1)
 
 
 def heartbeats(buffer, work):

@@ -14,6 +14,7 @@ import agents
 import bulk
 import calls
 import contention
+import disk
 import floors
 import loading
 import psutil
@@ -31,7 +32,7 @@ BENCHMARKS = {
         actors.actors,
         *(floors.floors, stalls.stalls),
         *(calls.size, contention.latency, contention.writers, calls.other, bulk.files),
-        loading.hdf5,
+        *(loading.hdf5, disk.disk),
     )
 }
 ON_REQUEST = {"scaling": scaling.scaling}  # it needs more cores than the rest were measured on

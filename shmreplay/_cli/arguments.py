@@ -16,6 +16,7 @@ from .._store.shared_memory import check_name
 from .._write import MAX_ENVS
 from . import inspect, manage
 from .fill import DEFAULT_SIZE, run_fill
+from .places import where
 from .text import UsageError
 
 
@@ -37,15 +38,22 @@ def count(text: str, low: int = 1, high: int = 2**31) -> int:
     )
 
 
-def name(text: str) -> str:
+def name_or_path(text: str) -> str:
     try:
-        return check_name(text)
+        return text if where(text)["path"] else check_name(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def name_or_path(text: str) -> str:
-    return text if os.sep in text else name(text)
+def as_path(text: str) -> str:
+    return text if os.sep in text else os.path.join(os.curdir, text)
+
+
+def add_home(parser: Parser, what: str, *, required: bool) -> None:
+    """Both set `name`, in which a path always has a separator."""
+    add = parser.add_mutually_exclusive_group(required=required).add_argument
+    add("--name", type=name_or_path, help=f"{what}, which stays in shared memory")
+    add("--path", type=as_path, dest="name", metavar="PATH", help="the same, in this file")
 
 
 def name_pair(text: str) -> tuple[str, str]:
@@ -125,7 +133,7 @@ def build_parser() -> Parser:
     add("--max-episode-steps", **number, help="truncate episodes here")
     add("--env-kwargs", type=json_object, metavar="JSON", help="arguments for gymnasium.make")
     add("--priority", choices=("rank", "proportional"), help="give the buffer priorities")
-    add("--name", type=name, help="attach to this buffer, or create it and leave it in memory")
+    add_home(commands.choices["fill"], "attach to or create this buffer", required=False)
     add("--out", metavar="FILE", help="save the buffer here, or as minari:ID; also after Ctrl-C")
     add("--quiet", action="store_true", help="print no progress and no summary")
 
@@ -134,16 +142,16 @@ def build_parser() -> Parser:
     add("target", metavar="NAME_OR_FILE", help="also a folder of episodes, or minari:ID")
     add_layout_options(add)
     add = command("watch", inspect.run_watch, "show a buffer's rates until Ctrl-C")
-    add("name", type=name, metavar="NAME")
+    add("name", type=name_or_path, metavar="NAME_OR_PATH")
 
     add = command("save", manage.run_save, "save a buffer to a file")
     add("name", type=name_or_path, metavar="NAME_OR_PATH")
     add("file", metavar="FILE", help="or minari:ID")
-    add = command("load", manage.run_load, "load a file into a buffer that stays in memory")
+    add = command("load", manage.run_load, "load a file into a buffer that stays")
     add("file", metavar="FILE", help="also a folder of episodes, or minari:ID")
-    add("--name", type=name, required=True)
+    add_home(commands.choices["load"], "the new buffer", required=True)
     add_layout_options(add)
     add = command("rm", manage.run_rm, "remove buffers; processes that are attached keep working")
-    add("names", type=name, metavar="NAME", nargs="+")
+    add("names", type=name_or_path, metavar="NAME_OR_PATH", nargs="+")
     command("clean", manage.run_clean, "remove unused buffers, except persistent ones")
     return parser

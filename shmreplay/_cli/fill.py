@@ -17,8 +17,8 @@ from .._buffer import ReplayBuffer, store_of
 from .._collect.api import FillResult, fill
 from .._errors import BufferNotFound, NotEnoughData
 from .._spec.options import Proportional, Rank
-from .places import check_can_save, save_at
-from .text import UsageError, complain, explain, printable
+from .places import check_can_save, save_at, where
+from .text import UsageError, complain, explain, printable, say_kept
 
 DEFAULT_SIZE = 100_000
 PRIORITIES: dict[str, type[Rank | Proportional]] = {"rank": Rank, "proportional": Proportional}
@@ -67,7 +67,7 @@ def _buffer_for(args: Namespace) -> Iterator[ReplayBuffer]:
     existing = None
     if args.name:
         with suppress(BufferNotFound):
-            existing = ReplayBuffer.attach(args.name)
+            existing = ReplayBuffer.attach(**where(args.name))
     if existing is not None:
         _check_matches(existing, args)
     capacity = args.capacity or args.size or DEFAULT_SIZE if existing is None else existing.capacity
@@ -76,15 +76,14 @@ def _buffer_for(args: Namespace) -> Iterator[ReplayBuffer]:
     spaces = _spaces_of(args)
     if existing is not None:
         with existing:
-            if error := mismatch(
-                spaces, store_of(existing).spec.schema
-            ):  # fill does not look if it is full
+            # `fill` does not look if the buffer is already full.
+            if error := mismatch(spaces, store_of(existing).spec.schema):
                 raise error
             yield existing
         return
 
     priority = PRIORITIES[args.priority]() if args.priority else None
-    keep = {"name": args.name, "persist": bool(args.name)}
+    keep: dict[str, Any] = where(args.name) | {"persist": True} if args.name else {}
     with ReplayBuffer(capacity, *spaces, priority=priority, seed=args.seed, **keep) as buffer:
         try:
             yield buffer
@@ -141,8 +140,8 @@ def _report(args: Namespace, result: FillResult, size: int, capacity: int, saved
         if result.episodes:
             print(f"{result.episodes:,} episodes ended; mean return {result.mean_return:.4g}.")
         if args.name:
-            print(f"{args.name} holds {size:,} rows, until `shmreplay rm {args.name}`.")
+            say_kept(args.name, size)
         if args.out is not None:
             print(f"Saved {saved:,} rows to {printable(args.out)}.")
         elif not args.name:
-            print("Nothing was kept: use --name or --out to keep the rows.")
+            print("Nothing was kept: use --name, --path or --out to keep the rows.")

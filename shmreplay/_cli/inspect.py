@@ -13,12 +13,12 @@ from typing import Any
 
 from .._buffer import ReplayBuffer, store_of
 from .._errors import BufferNotFound, ShmReplayError
-from .._store.discovery import attached_processes, our_segments
+from .._store.discovery import attached_processes, our_segments, real_path
 from .._store.header import PERSIST, READY
 from .._store.shared_memory import FOLDER
 from .describe import describe_buffer, describe_file
-from .places import MINARI, hints_of
-from .text import UsageError, draw_histogram, explain, in_bytes, print_table
+from .places import MINARI, attach_if_possible, hints_of, is_buffer_file, where
+from .text import UsageError, draw_histogram, explain, in_bytes, print_table, printable
 
 LOCK_TIMEOUT = 2.0  # someone at a terminal would rather hear soon that a holder is stopped
 WATCH_SECONDS = 1.0
@@ -36,7 +36,7 @@ def run_ls(args: Namespace) -> None:
         }
         entry |= {
             "persist": bool(flags & PERSIST),
-            "processes": users.get(name, []),
+            "processes": users.get(real_path(name), []),
             "problem": None,
         }
         try:
@@ -64,10 +64,12 @@ def _ls_row(entry: dict[str, Any]) -> tuple[object, ...]:
 
 
 def run_info(args: Namespace) -> None:
-    if args.target in os.listdir(FOLDER):
-        if args.fields or args.max_episode_steps:
-            raise UsageError("--fields and --max-episode-steps are for other tools' files")
-        with ReplayBuffer.attach(args.target, lock_timeout=LOCK_TIMEOUT) as buffer:
+    is_buffer = args.target in os.listdir(FOLDER) or is_buffer_file(args.target)
+    if is_buffer and (args.fields or args.max_episode_steps):
+        raise UsageError("--fields and --max-episode-steps are for other tools' files")
+    buffer = attach_if_possible(args.target, lock_timeout=LOCK_TIMEOUT) if is_buffer else None
+    if buffer is not None:
+        with buffer:
             about = describe_buffer(buffer)
     elif os.path.exists(args.target) or args.target.startswith(MINARI):
         about = describe_file(args.target, hints_of(args))
@@ -88,7 +90,7 @@ def _info_rows(about: dict[str, Any]) -> Iterator[tuple[str, str]]:
     else:
         yield "name", about["name"] + (" (persistent)" if about["persist"] else "")
     yield "size", f"{about['size']:,} of {about['capacity']:,} rows"
-    yield "on disk" if is_file else "memory", in_bytes(about["nbytes"])
+    yield "on disk" if is_file or about["path"] else "memory", in_bytes(about["nbytes"])
     width = max(map(len, about["fields"]))
     for i, (name, field) in enumerate(about["fields"].items()):
         yield "" if i else "fields", f"{name:{width}}  {field['dtype']} {field['shape']}"
@@ -120,10 +122,10 @@ def _info_rows(about: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def run_watch(args: Namespace) -> None:
     in_place = sys.stdout.isatty()
-    with ReplayBuffer.attach(args.name) as buffer:
+    with ReplayBuffer.attach(**where(args.name)) as buffer:
         before, then = buffer.stats(), time.monotonic()
         try:
-            while store_of(buffer).is_named():
+            while store_of(buffer).home.is_named():
                 time.sleep(WATCH_SECONDS)
                 stats, now = buffer.stats(), time.monotonic()
                 line = (
@@ -138,4 +140,4 @@ def run_watch(args: Namespace) -> None:
         finally:
             if in_place:
                 print()
-    print(f"{args.name} was removed.")
+    print(f"{printable(args.name)} was removed.")

@@ -2,35 +2,34 @@
 
 from __future__ import annotations
 
-import os
 from argparse import Namespace
 
 from .._buffer import ReplayBuffer, buffer_from
 from .._errors import FormatError
 from .._files.load import load
 from .._store import discovery
-from .places import hints_of, save_at, source_at
-from .text import complain, explain, printable
+from .places import attach_if_possible, hints_of, save_at, source_at, where
+from .text import complain, explain, printable, say_kept
 
 
 def run_save(args: Namespace) -> None:
-    opener = ReplayBuffer.load if os.sep in args.name else ReplayBuffer.attach
-    with opener(args.name) as buffer:
+    attached = attach_if_possible(args.name)
+    with ReplayBuffer.load(args.name) if attached is None else attached as buffer:
         save_at(args.file, buffer)
     print(f"Saved {printable(args.name)} to {printable(args.file)}.")
 
 
 def run_load(args: Namespace) -> None:
-    source, options = source_at(args.file, hints_of(args)), {"name": args.name, "persist": True}
+    source, options = source_at(args.file, hints_of(args)), where(args.name) | {"persist": True}
     with buffer_from(load, source, None, options) as buffer:
-        print(f"{args.name} holds {len(buffer):,} rows, until `shmreplay rm {args.name}`.")
+        say_kept(args.name, len(buffer))
 
 
 def run_rm(args: Namespace) -> int:
     status = 0
     for name in args.names:
         try:
-            discovery.remove(name)
+            discovery.remove(**where(name))
         except (OSError, FormatError) as error:
             complain(explain(error))
             status = 1

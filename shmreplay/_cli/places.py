@@ -1,16 +1,44 @@
-"""What the commands read and write: a path, or a Minari data set as `minari:ID`."""
+"""What the commands work on: a buffer's name, a path, or a Minari data set as `minari:ID`."""
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
+from contextlib import suppress
 from typing import Any
 
 from .._buffer import ReplayBuffer
+from .._errors import FormatError
 from .._files.atomic import check_target
 from .._files.foreign.data_set import Hints
 from .._files.load import Source, opened
+from .._store import in_file
+from .._store.header import IN_FILE, read_flags
+from .._store.shared_memory import FOLDER
 
 MINARI = "minari:"
+
+
+def where(text: str) -> dict[str, Any]:
+    """As the arguments `name` and `path`. A word is a name, unless only a buffer file has it."""
+    is_path = os.sep in text or (is_buffer_file(text) and not os.path.lexists(FOLDER / text))
+    return {"name": None, "path": text} if is_path else {"name": text, "path": None}
+
+
+def is_buffer_file(path: str) -> bool:
+    with suppress(OSError, FormatError), in_file.opened(path) as fd:
+        return bool((read_flags(fd) or 0) & IN_FILE)
+    return False
+
+
+def attach_if_possible(text: str, **options: Any) -> ReplayBuffer | None:
+    """`None` for what can only be loaded, such as a segment of an earlier layout."""
+    place = where(text)
+    if place["name"]:
+        return ReplayBuffer.attach(text, **options)
+    with suppress(FormatError):
+        return ReplayBuffer.attach(path=text, **options) if is_buffer_file(text) else None
+    return None
 
 
 def hints_of(args: Namespace) -> Hints:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -31,6 +32,10 @@ def printable(text: object) -> str:
 
 def complain(message: str) -> None:
     print(f"shmreplay: {printable(message)}", file=sys.stderr)
+
+
+def say_kept(name: str, size: int) -> None:
+    print(printable(f"{name} holds {size:,} rows, until `shmreplay rm {shlex.quote(name)}`."))
 
 
 def explain(error: object) -> str:

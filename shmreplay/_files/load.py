@@ -26,7 +26,7 @@ from .restore import SavedBuffer
 from .truth import METADATA
 
 BUFFER_OPTIONS = tuple(field.name for field in dataclasses.fields(Options))
-HANDLE_OPTIONS = ("name", "persist", "seed", "lock_timeout")
+HANDLE_OPTIONS = ("name", "path", "persist", "seed", "lock_timeout")
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 
 Contents = SavedBuffer | DataSet

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from .._errors import FormatError
 from .._spec.encoding import decoding
 from .._store.arrays import Arrays
 from .._store.header import read_header
+from .._store.last_use import LastUse
 from .._util.checks import whole
 from .restore import SavedBuffer
 from .truth import RingRows, frame_arrays, row_arrays
@@ -18,14 +19,18 @@ from .truth import RingRows, frame_arrays, row_arrays
 def read(file: BinaryIO, path: str) -> SavedBuffer:
     header, label = read_header(file.fileno(), path), repr(path)
     spec = header.spec
+    if header.in_file:
+        LastUse.read(file.fileno(), path).check_whole(file.fileno(), path)
+
+    def mapped(mode: Literal["r", "c"]) -> Arrays:
+        return Arrays(np.memmap(file, mode=mode)[header.size :], spec, header.places)
+
     with decoding(label):
-        live, own = (
-            Arrays(np.memmap(file, mode=mode)[header.size :], spec, header.places)
-            for mode in ("r", "c")  # "c" keeps our changes to ourselves
-        )
+        live = own = mapped("r")
         tail, edits, origin, head = map(live.number, ("tail", "edits", "origin", "head"))
         first = whole("the tail", tail - origin, 0, tail) % spec.capacity
         if tail <= (unfinished := live.number("journal_key")) < head:
+            own = mapped("c")  # which keeps our changes to ourselves
             own.replay_journal((unfinished - origin) % spec.capacity)
         arrays = {
             name: RingRows(label, x, first, head - tail) for name, x in row_arrays(own).items()
@@ -36,7 +41,7 @@ def read(file: BinaryIO, path: str) -> SavedBuffer:
             if (tail, edits) != (live.number("tail"), live.number("edits")):
                 raise FormatError(
                     f"rows of {label} changed while it was read; stop its writers first, or "
-                    "attach to it by name and save it"
+                    "attach to it and save it"
                 )
 
         verify()

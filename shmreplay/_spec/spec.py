@@ -46,7 +46,7 @@ class Spec:
                     "observation is one frame, or only=... to leave out keys that are not frames"
                 )
 
-    def new_core(self, seed: int, lock_timeout: float) -> _core.Core:
+    def new_core(self, seed: int, lock_timeout: float, in_file: bool) -> _core.Core:
         schema, priority, limit = self.schema, self.options.priority, self.options.limit
         fields, index = [*(leaf.field for leaf in schema.leaves), PRIORITY], None
         if isinstance(priority, Rank):
@@ -69,6 +69,7 @@ class Spec:
             frames=(self.pool_size, self.stack),
             priority=index,
             limit=(limit.samples_per_insert, limit.tolerance) if limit else (0.0, 0.0),
+            in_file=in_file,
         )
 
 

@@ -37,6 +37,9 @@ class Arrays:
         """One of the cursors or counts."""
         return int(self._view(self._places[name], 1, np.int64)[0])
 
+    def set_number(self, name: str, value: int) -> None:
+        self._view(self._places[name], 1, np.int64)[0] = value
+
     def by_slot(self, name: str) -> NDArray[Any]:
         """Every slot's priority, or one part of its link."""
         return self._view(self._places[name], self.spec.capacity, _BY_SLOT[name])

@@ -21,7 +21,7 @@ MAGIC = b"SHMREPLY"
 # Magic, flags, layout version, the JSON's length and its CRC-32. `shmreplay clean` relies on the
 # first two in segments of every version.
 PREFIX = struct.Struct("<8sIIII")
-READY, PERSIST = 1, 2
+READY, PERSIST, IN_FILE = 1, 2, 4
 ALIGNMENT = 4096
 
 
@@ -32,18 +32,25 @@ class Header:
     places: Places
     identity: str  # tells apart buffers that have had the same name
     persist: bool
+    in_file: bool
     version: int = _core.LAYOUT_VERSION
-    platform: dict[str, Any] = field(default_factory=lambda: _platform())
+    platform: dict[str, Any] = field(default_factory=lambda: this_platform())
 
     def __post_init__(self) -> None:
         content = {"spec": encode_spec(self.spec), "size": self.body_size, "places": self.places}
         content |= {"identity": self.identity, "platform": self.platform}
         self.text = json.dumps(content).encode()
-        self.size = _padded_size(len(self.text))
+        self.size = _padded(PREFIX.size + len(self.text))
+
+    @property
+    def nbytes(self) -> int:
+        """Of the whole segment. In a file, a page follows the body: see last_use.py."""
+        size = self.size + self.body_size
+        return _padded(size) + ALIGNMENT if self.in_file else size
 
     def write(self, fd: int, *, ready: bool) -> None:
         """Written twice: first to mark the segment as ours, and last to open it to others."""
-        flags = READY | (PERSIST if self.persist else 0) if ready else 0
+        flags = READY | PERSIST * self.persist | IN_FILE * self.in_file if ready else 0
         length, checksum = len(self.text), zlib.crc32(self.text)
         os.pwrite(fd, self.text, PREFIX.size)
         os.pwrite(fd, PREFIX.pack(MAGIC, flags, self.version, length, checksum), 0)
@@ -65,7 +72,7 @@ def read_header(fd: int, name: str) -> Header:
             f"{name!r} has layout {version}, and this shmreplay reads up to layout "
             f"{_core.LAYOUT_VERSION}; upgrade shmreplay"
         )
-    if flags & ~PERSIST != READY:
+    if flags & ~(PERSIST | IN_FILE) != READY:
         raise FormatError(f"{name!r} was never finished; remove it with `shmreplay rm {name}`")
     text = os.pread(fd, min(length, MAX_JSON_BYTES), PREFIX.size)
     if len(text) != length or zlib.crc32(text) != checksum:
@@ -76,43 +83,46 @@ def read_header(fd: int, name: str) -> Header:
         size, places = (
             layout1.layout_of(spec) if version == 1 else (content["size"], content["places"])
         )
-        about = (content["identity"], bool(flags & PERSIST), version, dict(content["platform"]))
-        header = Header(spec, size, places, *about)
-        if os.fstat(fd).st_size != _padded_size(length) + header.body_size:
+        about = (content["identity"], bool(flags & PERSIST), bool(flags & IN_FILE), version)
+        header = Header(spec, size, places, *about, dict(content["platform"]))
+        header.size = _padded(PREFIX.size + length)
+        if os.fstat(fd).st_size != header.nbytes:
             raise FormatError(
                 f"{name!r} is cut short or damaged: its size does not match its header"
             )
-    header.size = _padded_size(length)
     return header
 
 
-def _padded_size(json_length: int) -> int:
-    return -(-(PREFIX.size + json_length) // ALIGNMENT) * ALIGNMENT
+def _padded(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def _platform() -> dict[str, Any]:
+def this_platform() -> dict[str, Any]:
     namespace = None
     with suppress(OSError):
         namespace = os.readlink("/proc/self/ns/pid")
     return {"libc": _core.MUTEX_KIND, "pid_namespace": namespace}
 
 
-def check_attachable(header: Header, name: str, path: str) -> None:
-    """A robust mutex is laid out by the C library, and knows its owner by thread id."""
+def check_layout(header: Header, name: str, path: str) -> None:
     if header.version != _core.LAYOUT_VERSION:
         raise FormatError(
             f"{name!r} has layout {header.version}, from an earlier shmreplay, so it cannot be "
             f"attached; copy its rows with ReplayBuffer.load({path!r}), or `shmreplay save {path} "
             "FILE`"
         )
-    ours, theirs = _platform(), dict.fromkeys(_platform()) | header.platform
+
+
+def check_platform(users: dict[str, Any], name: str) -> None:
+    """A robust mutex is laid out by the C library, and knows its owner by thread id."""
+    ours, theirs = this_platform(), dict.fromkeys(this_platform()) | users
     if theirs["libc"] != ours["libc"]:
         raise FormatError(
-            f"{name!r} was made with {theirs['libc']!r}, and this process uses {ours['libc']!r}; "
+            f"{name!r} was opened with {theirs['libc']!r}, and this process uses {ours['libc']!r}; "
             "use the same C library in both"
         )
     if theirs["pid_namespace"] != ours["pid_namespace"]:
         raise FormatError(
-            f"{name!r} was made in another PID namespace, where its lock cannot be shared; "
+            f"{name!r} was opened in another PID namespace, where its lock cannot be shared; "
             "run both in one (Docker: --pid=host or --pid=container:NAME)"
         )

@@ -11,6 +11,7 @@ import fcntl
 import os
 import signal
 import sys
+import time
 from contextlib import ExitStack, suppress
 
 ANY = 0  # for an inode: whatever the name leads to
@@ -35,20 +36,34 @@ def remove(path: str, inode: int) -> None:
         with suppress(OSError):  # being out of descriptors is no reason to keep the name
             fd = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
             stack.callback(os.close, fd)
-            fcntl.lockf(fd, fcntl.LOCK_EX)
+            _wait_for_turn(fd)
         if leads_to(path, inode):
             os.unlink(path)
 
 
+def _wait_for_turn(fd: int) -> None:
+    """Not for long: another remover may be stopped, and on NFS every user's lock is in the way."""
+    for _ in range(200):
+        with suppress(BlockingIOError):
+            fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        time.sleep(0.005)
+
+
+def prepare() -> None:
+    """Start the janitor now, so that a `watch` takes no time."""
+    if not _tell("\n"):
+        _start()
+
+
 def watch(path: str, inode: int) -> None:
     """Have the name removed once this process and its forks have ended."""
-    if not _tell(f"watch {inode} {path}\n"):
-        _start()
-        _tell(f"watch {inode} {path}\n")
+    prepare()
+    _tell(f"watch {inode} {os.fsencode(path).hex()}\n")
 
 
 def forget(path: str, inode: int) -> None:
-    _tell(f"forget {inode} {path}\n")
+    _tell(f"forget {inode} {os.fsencode(path).hex()}\n")
 
 
 def _tell(line: str) -> bool:
@@ -90,9 +105,9 @@ def _serve() -> None:
     if os.fork():  # an orphan is no child for the creator's `os.wait` to find
         os._exit(0)
     watched: set[tuple[str, int]] = set()
-    for line in sys.stdin:
-        verb, number_text, name = line.split()
-        (watched.add if verb == "watch" else watched.discard)((name, int(number_text)))
+    for verb, number_text, encoded in filter(None, map(str.split, sys.stdin)):
+        entry = os.fsdecode(bytes.fromhex(encoded)), int(number_text)
+        (watched.add if verb == "watch" else watched.discard)(entry)
     for path, inode in watched:
         with suppress(OSError):
             remove(path, inode)

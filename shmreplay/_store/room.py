@@ -1,4 +1,4 @@
-"""How much memory a new segment may take. Going over would be a SIGBUS or a kill, not an error."""
+"""How much room a new segment may take. Going over would be a SIGBUS or a kill, not an error."""
 
 from __future__ import annotations
 
@@ -13,10 +13,28 @@ from .._util.cgroups import groups
 
 
 def check_room(size: int, folder: Path) -> None:
-    disk = os.statvfs(folder)
-    if disk.f_blocks and size > disk.f_bavail * disk.f_frsize:  # no blocks means no limit
+    if _lacks(size, folder):
         raise no_room_in(folder, size)
     check_memory(size)
+
+
+def check_disk(size: int, folder: str) -> None:
+    if _lacks(size, folder):
+        raise no_room_on_disk(size, folder)
+
+
+def _lacks(size: int, folder: str | Path) -> bool:
+    disk = os.statvfs(folder)
+    return bool(disk.f_blocks) and size > disk.f_bavail * disk.f_frsize  # no blocks means no limit
+
+
+def no_room_on_disk(size: int, folder: str, cause: int = errno.ENOSPC) -> OSError:
+    return OSError(
+        cause,
+        f"the buffer needs {size:,} bytes here ({os.strerror(cause)}); lower the capacity, make "
+        "room, or choose another path",
+        folder,
+    )
 
 
 def check_memory(size: int) -> None:
@@ -26,8 +44,8 @@ def check_memory(size: int) -> None:
     if size > available:
         raise OutOfSharedMemory(
             f"the buffer needs {size:,} bytes, but this machine or container has {available:,} "
-            "free; lower the capacity, use SharedFrames for pixels, or raise the limit "
-            "(Docker: --memory and --shm-size)"
+            "free; lower the capacity, use SharedFrames for pixels, keep it in a file with "
+            "path=, or raise the limit (Docker: --memory and --shm-size)"
         )
 
 
@@ -51,8 +69,8 @@ def no_room_in(folder: Path, size: int) -> OutOfSharedMemory:
     disk = os.statvfs(folder)
     return OutOfSharedMemory(
         f"the buffer needs {size:,} bytes, but {folder} has {disk.f_bavail * disk.f_frsize:,} "
-        f"free; lower the capacity, run `shmreplay clean`, or enlarge {folder} "
-        f"(Docker: --shm-size={size // 2**30 + 1}g)"
+        f"free; lower the capacity, keep it in a file with path=, run `shmreplay clean`, or "
+        f"enlarge {folder} (Docker: --shm-size={size // 2**30 + 1}g)"
     )
 
 

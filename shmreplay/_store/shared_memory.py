@@ -64,15 +64,6 @@ def opened(name: str) -> Iterator[int]:
         os.close(fd)
 
 
-def try_lock(fd: int, *, exclusive: bool) -> bool:
-    """An exclusive lock can be had only while no process has the segment mapped."""
-    try:
-        fcntl.flock(fd, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 @contextmanager
 def drafted(name: str, size: int) -> Iterator[tuple[str, int]]:
     """The temporary name and the descriptor of an empty segment, to `publish` as `name`.
@@ -101,7 +92,7 @@ def drafted(name: str, size: int) -> Iterator[tuple[str, int]]:
 
 
 def publish(draft: str, name: str, inode: int) -> None:
-    """Give a segment its name, which goes when this process ends, unless told to `persist`."""
+    """Give a segment its name, which goes when this process ends, unless the janitor forgets it."""
     janitor.watch(path_of(name), inode)
     try:
         os.link(FOLDER / draft, FOLDER / name)
@@ -140,18 +131,9 @@ def allocate(fd: int, offset: int, size: int) -> None:
         raise
 
 
-def names(name: str, inode: int) -> bool:
-    """Whether a name still leads to that segment."""
-    return janitor.leads_to(path_of(name), inode)
-
-
 def remove(name: str, inode: int) -> None:
     """Remove a name, unless it has since been given to another segment."""
     janitor.remove(path_of(name), inode)
-
-
-def persist(name: str, inode: int) -> None:
-    janitor.forget(path_of(name), inode)
 
 
 def give_up(name: str, inode: int) -> None:

@@ -159,7 +159,7 @@ def test_ctrl_c_saves_what_was_collected(name, tmp_path):
         ('fill CartPole-v1 --env-kwargs {"gravity":1}', 1, "gravity"),
         ("fill CartPole-v1 --size 2k --capacity 1k", 2, "above the capacity"),
         ("fill CartPole-v1 --out no/such/folder.npz", 2, "does not exist"),
-        ("fill CartPole-v1 --name ../x", 2, "cannot name"),
+        ("fill CartPole-v1 --name a*b", 2, "cannot name"),
         ("info no-such-thing", 1, "no buffer or file"),
         ("info README.md", 1, "not an .npz"),
         ("watch no-such-thing", 1, "no buffer"),

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import shmreplay as sr
+
 from .contents import interface
 
 HERE = Path(__file__).parent
@@ -55,8 +57,16 @@ def test_a_public_name_keeps_its_members_and_parameters(name, members):
     for member, parameters in members.items():
         if parameters is None:
             assert now[member] is None, member
+        elif (name, member) == ("ReplayBuffer", "load"):  # its first parameter is tested by calls
+            assert not list(breaks(parameters[1:], now[member]))
         elif member or name not in PRIVATE_CONSTRUCTORS:
             assert not list(breaks(parameters, now[member])), member
+
+
+def test_load_takes_its_source_by_position_or_as_path():
+    file = HERE / "0.1.0/rank.npz"
+    with sr.ReplayBuffer.load(file) as one, sr.ReplayBuffer.load(path=file) as other:
+        assert (len(one), len(other), other.path) == (13, 13, None)
 
 
 def test_each_kind_of_break_is_noticed():

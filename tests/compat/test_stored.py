@@ -11,6 +11,7 @@ import pytest
 
 import shmreplay as sr
 
+from ..support import assert_same, everything
 from .contents import buffer_contents, plain
 
 HERE = Path(__file__).parent
@@ -49,6 +50,17 @@ def test_a_segment(path):
     with sr.ReplayBuffer.load(path, seed=0) as buffer:
         buffer.check()
         assert_as_frozen(buffer_contents(buffer), path)
+
+
+def test_a_buffer_file_of_version_1(tmp_path):
+    """It holds what `freeze.varied` puts in a buffer, as the first release's samples do."""
+    path, frozen = shutil.copy(HERE / "version-1.buffer", tmp_path), HERE / "0.1.0/frames.npz"
+    with sr.ReplayBuffer.load(path, seed=0) as loaded, sr.ReplayBuffer.attach(path=path) as opened:
+        for buffer in (loaded, opened):
+            buffer.check()
+            assert_same(everything(buffer), everything(expected := sr.ReplayBuffer.load(frozen)))
+            assert_same(buffer.priorities(buffer.keys()), expected.priorities(expected.keys()))
+        assert opened.options == expected.options
 
 
 def test_a_persistent_buffer_survives_an_upgrade(name, tmp_path):

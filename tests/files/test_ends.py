@@ -24,7 +24,9 @@ def loaded(path, arrays, **options):
         rows, lengths = everything(buffer), [len(episode) for episode in buffer.episodes()]
     assert (rows.obs == rows.action[:, None]).all()
     assert (rows.reward == rows.action).all()
-    flags = ["T" * int(a) + "t" * int(b) for a, b in zip(*rows.astuple()[4:], strict=True)]
+    flags = [
+        "T" * int(a) + "t" * int(b) for a, b in zip(rows.terminated, rows.truncated, strict=True)
+    ]
     cells = zip(rows.action, rows.next_obs[:, 0], flags, strict=True)
     return " ".join(f"{a}>{b}{flag}" for a, b, flag in cells), lengths
 
@@ -35,7 +37,8 @@ def loaded(path, arrays, **options):
         ({"terminals": [1], "timeouts": [4]}, None, "0>1 1>1T 2>3 3>4t 5>6", [2, 2]),
         ({"terminations": [6], "truncations": [2]}, None, "0>1 1>2t 3>4 4>5 5>6 6>6T", [2, 4]),
         ({"terminals": [2], "timeouts": [0, 2, 3, 6]}, None, "1>2 2>2Tt 4>5 5>6t", [2, 2]),
-        ({"terminals": [1, 2], "episode_terminals": [2, 6]}, None, "0>1 1>2 2>2T 3>4 4>5 5>6t", [3, 3]),
+        ({"terminals": [1, 2], "episode_terminals": [2, 6]}, None,
+         "0>1 1>2 2>2T 3>4 4>5 5>6t", [3, 3]),
         ({"episode_starts": [0, 3]}, None, "0>1 1>2t 3>4 4>5 5>6t", [2, 3]),
         ({"episode_starts": [0, 3]}, 4, "0>1 1>2 2>2T 3>4 4>5 5>6t", [3, 3]),
         ({"done": [2, 4]}, 3, "0>1 1>2t 3>4 4>4T 5>6", [2, 2]),

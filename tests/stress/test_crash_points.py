@@ -134,7 +134,7 @@ def die_at_each_step_of_reshaping_ranks(make):
     return points
 
 
-def test_death_at_every_crash_point_leaves_a_whole_buffer(make, crash_points, report):
+def test_death_at_every_crash_point_leaves_a_whole_buffer(make, either_home, crash_points, report):
     reached = die_at_each_step(make, CONFIGURATIONS[2], "evict an episode")  # long, so only once
     reached |= {die_while_sharing(make), *die_at_each_step_of_reshaping_ranks(make)}
     for operation in ("snapshot, add", "update_priorities", "clear"):
@@ -152,6 +152,17 @@ def test_death_at_every_crash_point_leaves_a_whole_buffer(make, crash_points, re
     sources = "".join(path.read_text() for path in builds.SOURCE.rglob("*.[ch]"))
     assert reached == set(re.findall(r'CRASH_POINT\("(.*)"\)', sources))
     report("crash points", len(reached))
+
+
+def test_death_at_each_step_of_reopening_a_file_leaves_it_whole(make, crash_points, tmp_path):
+    path = tmp_path / "buffer"
+    buffer = prepared(make, CONFIGURATIONS[0] | {"path": path})
+    assert die_at(5, partial(write_back, buffer, buffer.get(EDITED), 5)) == "edit:half_copied"
+    buffer.close()
+    reopen = partial(sr.ReplayBuffer.attach, path=path)
+    points = set(itertools.takewhile(bool, (die_at(n, reopen) for n in itertools.count(1))))
+    assert {"recover:replayed", "recover:indexed"} <= points
+    assert_survived(reopen(), "update")
 
 
 def test_a_release_build_has_no_crash_points(crash_core):
@@ -236,7 +247,7 @@ def test_the_suite_notices_a_missing_safeguard(make, crash_core, monkeypatch, tm
 
 def test_a_segment_whose_updater_died_loads_whole_and_is_left_as_it_was(make, crash_points):
     buffer = prepared(make, {"priority": sr.Proportional()})
-    path = Path(f"/dev/shm/{buffer.name}")
+    path = buffer.path or Path(f"/dev/shm/{buffer.name}")
     assert die_at(5, partial(write_back, buffer, buffer.get(EDITED), 5)) == "edit:half_copied"
     before = path.read_bytes()
     with sr.ReplayBuffer.load(path) as loaded:

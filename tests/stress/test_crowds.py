@@ -122,6 +122,7 @@ def assert_nothing_lost(buffer, acknowledged):
 @pytest.mark.parametrize(
     ("width", "capacity"), [(SMALL, 2000), (LARGE, 48)], ids=["small", "large"]
 )
+@pytest.mark.usefixtures("either_home")
 def test_random_kills_stop_nobody_and_lose_nothing(
     make, scaled, report, tmp_path, width, capacity, priority, frames
 ):

@@ -191,8 +191,10 @@ def test_a_foreign_cut_short_or_damaged_segment_is_refused(make, name, damage, m
     ("difference", "fix"), [("libc", "C library"), ("pid_namespace", "--pid=host")]
 )
 def test_a_process_that_could_not_share_the_lock_is_refused(make, monkeypatch, difference, fix):
-    buffer, platform = make(), sr._store.header._platform()
-    monkeypatch.setattr(sr._store.header, "_platform", lambda: platform | {difference: "another"})
+    buffer, platform = make(), sr._store.header.this_platform()
+    monkeypatch.setattr(
+        sr._store.header, "this_platform", lambda: platform | {difference: "another"}
+    )
     with pytest.raises(sr.FormatError, match=fix):
         sr.ReplayBuffer.attach(buffer.name)
 

@@ -39,7 +39,7 @@ def common_length(archive: Archive, arrays: Tree) -> int:
         raise FormatError(
             f"the arrays in {archive.label} must be of equal length, not {lengths}; {OTHER_LAYOUTS}"
         )
-    return int(found.pop())
+    return found.pop() or 0
 
 
 def lacking(archive: Archive, missing: list[str], used: Collection[str]) -> FormatError:

@@ -74,8 +74,8 @@ def find_ends(
 def _as_ends(name: str, rows: Marks, count: int) -> Marks:
     if name != "episode_starts":
         return rows
-    following = np.append(rows, count)
-    return following[following > 0] - 1
+    last: Marks = np.append(rows, count) - 1
+    return last[last >= 0]
 
 
 def _ends_before_limit(label: str, limit: int, ends: Marks, count: int) -> Marks:

@@ -61,7 +61,7 @@ def read(path: str, hints: Hints) -> DataSet:
         raise FormatError(f"in {label}, {implied[0]} follows from the rest; leave it out of fields")
 
     spaces: dict[str, Tree] = {}
-    count, unused = 0, {}
+    count, unused = 0, dict[str, None]()
     with bar_if_slow("check", len(files), " files") as bar:  # so that a bad one is found at once
         for file in files:
             with _opened(file, hints) as episode:

@@ -29,7 +29,7 @@ class Span(NamedTuple):
 
 def spans_by_age(archive: Archive, arrays: Mapping[str, Rows], ends: Marks) -> list[Span] | None:
     """Every row once: leftovers, closed trajectories, the open one. `None` if it does not say."""
-    if TRAJECTORIES not in archive.names or any(type(x) is dict for x in arrays.values()):
+    if TRAJECTORIES not in archive.names or any(isinstance(x, dict) for x in arrays.values()):
         return None
     count = arrays["obs"].shape[0]
     if not (closed := _closed_trajectories(archive, count)):

@@ -123,5 +123,5 @@ def _runs(
 def _with_next_obs(values: dict[str, Tree], kept: Tree) -> dict[str, Tree]:
     observations, rows = values["obs"], np.flatnonzero(kept)
     following = rows + ~values["terminated"][rows]
-    values = map_leaves(lambda array: array.take(rows, 0), values)
-    return values | {"next_obs": map_leaves(lambda x: x.take(following, 0), observations)}
+    taken: dict[str, Tree] = map_leaves(lambda array: array.take(rows, 0), values)
+    return taken | {"next_obs": map_leaves(lambda x: x.take(following, 0), observations)}

@@ -58,19 +58,20 @@ static bool parse_priority(PyObject *entry, Buffer *b) {
 }
 
 static bool configure(Core *self, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"capacity", "leaves", "n_obs", "n_action",     "convert",
-                            "reject",   "salt",   "seed",  "lock_timeout", "frames",
-                            "priority", "limit",  NULL};
+    static char *names[] = {"capacity", "leaves", "n_obs",        "n_action", "convert",  "reject",
+                            "salt",     "seed",   "lock_timeout", "frames",   "priority", "limit",
+                            "in_file",  NULL};
     Buffer *b = &self->buffer;
     PyObject *leaves, *convert, *priority;
-    int n_action, reject;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "LO!iiOpKKd(Li)O(dd)", names, &b->capacity,
-                                     &PyTuple_Type, &leaves, &b->n_obs, &n_action, &convert,
-                                     &reject, &b->salt, &b->random, &b->lock_timeout, &b->pool_size,
-                                     &b->stack, &priority, &b->samples_per_insert, &b->tolerance))
+    int n_action, reject, in_file;
+    if (!PyArg_ParseTupleAndKeywords(
+            args, keywords, "LO!iiOpKKd(Li)O(dd)p", names, &b->capacity, &PyTuple_Type, &leaves,
+            &b->n_obs, &n_action, &convert, &reject, &b->salt, &b->random, &b->lock_timeout,
+            &b->pool_size, &b->stack, &priority, &b->samples_per_insert, &b->tolerance, &in_file))
         return false;
     self->convert = Py_NewRef(convert);
     b->reject = reject;
+    b->in_file = in_file;
     b->random_forks = os_forks;
     b->first_next_obs = b->n_obs + n_action;
     b->reward = b->first_next_obs + b->n_obs;
@@ -117,17 +118,33 @@ static PyObject *core_layout(Core *self, PyObject *Py_UNUSED(ignored)) {
                          PLACE("journal", at->journal, b->editable_size));
 }
 
+static bool bind_memory(Buffer *b, PyArrayObject *memory) {
+    if ((size_t)PyArray_NBYTES(memory) != b->regions.end)
+        return raise_error("FormatError", "its size does not match its header");
+    layout_bind(b, PyArray_DATA(memory));
+    if (b->index) b->index->bind(b, PyArray_BYTES(memory) + b->regions.index);
+    return true;
+}
+
+static PyObject *core_renew(Core *self, PyObject *args) {
+    PyArrayObject *memory;
+    if (!PyArg_ParseTuple(args, "O!", &PyArray_Type, &memory) ||
+        !bind_memory(&self->buffer, memory))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    const char *problem = renew(&self->buffer);
+    PyEval_RestoreThread(thread);
+    return Py_BuildValue("z", problem);
+}
+
 /* open(memory) attaches. open(memory, tail, head, episodes) sets up a new segment. */
 static PyObject *core_open(Core *self, PyObject *args) {
     Buffer *b = &self->buffer;
     PyArrayObject *memory;
     long long tail = NO_KEY, head = NO_KEY, episodes = 0;
-    if (!PyArg_ParseTuple(args, "O!|LLL", &PyArray_Type, &memory, &tail, &head, &episodes))
+    if (!PyArg_ParseTuple(args, "O!|LLL", &PyArray_Type, &memory, &tail, &head, &episodes) ||
+        !bind_memory(b, memory))
         return NULL;
-    if ((size_t)PyArray_NBYTES(memory) != b->regions.end)
-        return raise_error("FormatError", "its size does not match its header");
-    layout_bind(b, PyArray_DATA(memory));
-    if (b->index) b->index->bind(b, PyArray_BYTES(memory) + b->regions.index);
     if (tail != NO_KEY) {
         initialize(b, tail, head);
         b->state->episodes = episodes;
@@ -186,6 +203,7 @@ static PyObject *core_clear(Core *self, PyObject *timeout) {
 
 static PyMethodDef methods[] = {
     METHOD("layout", core_layout, METH_NOARGS),
+    METHOD("renew", core_renew, METH_VARARGS),
     METHOD("open", core_open, METH_VARARGS),
     METHOD("close", core_close, METH_NOARGS),
     METHOD("counts", core_counts, METH_NOARGS),

@@ -1,5 +1,6 @@
 /* Changing rows that are already stored: their fields, and their priorities. */
 #include "index/index.h"
+#include "ops/paging.h"
 #include "ops/write.h"
 #include "segment/journal.h"
 #include "sync/hold.h"
@@ -27,6 +28,7 @@ Status edit_rows(Call *call, const int64_t *keys, int64_t count, const Column *c
                  int64_t *applied) {
     Buffer *b = call->buffer;
     if ((size_t)count * b->editable_size >= LONG_COPY) host_release(call);
+    if (b->in_file) paging_before_edit(call, keys, count);
     Status status = lock_for_writing(call, has_key_within, &(Edit){keys, count});
     if (status) return status;
     Ring ring = ring_now(b);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "frames.h"
+#include "ops/paging.h"
 #include "ops/read.h"
 
 #define LOOKAHEAD 24 /* rows to prefetch ahead of the one being copied */
@@ -43,6 +44,32 @@ static void copy_track(const Buffer *b, const int64_t *track, int64_t count, con
         }
         if (locked) heartbeat(b);
     }
+}
+
+static void request_track(const Buffer *b, const int64_t *track, int64_t count, const Move *moves,
+                          int n_moves, Pass pass) {
+    Request request = {0};
+    size_t stack = (size_t)b->stack;
+    for (int64_t i = 0; i < count; i++)
+        for (const Move *move = moves; track[i] != ZEROS && move < moves + n_moves; move++) {
+            const char *leaf = record_at(b, track[i] >> 1) + move->offsets[track[i] & 1];
+            if (pass == REQUEST_RECORDS)
+                request_add(&request, leaf, move->in_frames ? sizeof(uint32_t) : move->size);
+            for (size_t at = 0; pass == REQUEST_FRAMES && move->in_frames && at < stack; at++) {
+                const char *frame = frame_at(b, ((const volatile uint32_t *)leaf)[at]);
+                request_add(&request, frame + move->packed, move->size / stack);
+            }
+        }
+    request_send(&request);
+}
+
+/* The rewards and flags along each path, which sources other than tracks read. */
+static void request_paths(const Buffer *b, const Read *r) {
+    Request request = {0};
+    for (int64_t i = 0, cells = r->count * path_width(r->query); i < cells; i++)
+        if (r->paths[i] != NO_KEY)
+            request_add(&request, record_at(b, slot_of(&r->ring, r->paths[i])), b->editable_size);
+    request_send(&request);
 }
 
 /* Turn a track's cells into slots, in place. */
@@ -91,7 +118,8 @@ static bool share_a_track(const Buffer *b, const Output *one, const Output *othe
 }
 
 /* Copy every output that shares a track with `first`, a record at a time, and mark it done. */
-static void gather_track(const Buffer *b, const Read *r, int first, int64_t item, bool *done) {
+static void gather_track(const Buffer *b, const Read *r, int first, int64_t item, bool *done,
+                         Pass pass) {
     const Output *output = &r->outputs[first];
     Move moves[MAX_LEAVES];
     int n_moves = 0;
@@ -117,23 +145,26 @@ static void gather_track(const Buffer *b, const Read *r, int first, int64_t item
         count *= output->frames;
     }
     find_slots(from, track, count);
-    copy_track(b, track, count, moves, n_moves, r->locked);
+    if (pass == COPY) copy_track(b, track, count, moves, n_moves, r->locked);
+    else request_track(b, track, count, moves, n_moves, pass);
 }
 
 /* `item` is the block's first, in the whole read. */
-static void gather_block(const Buffer *b, const Read *block, int64_t item) {
+static void gather_block(const Buffer *b, const Read *block, int64_t item, Pass pass) {
     bool done[MAX_OUTPUTS];
     memset(done, false, (size_t)block->n_outputs);
     for (int i = 0; i < block->n_outputs; i++) {
         const Output *output = &block->outputs[i];
         const Read *from = output->of_future ? block->future : block;
-        if (!output->source->is_track) output->source->fill(b, from, data_at(block, i, item));
-        else if (!done[i]) gather_track(b, block, i, item, done);
+        if (output->source->is_track && !done[i]) gather_track(b, block, i, item, done, pass);
+        else if (!output->source->is_track && pass == COPY)
+            output->source->fill(b, from, data_at(block, i, item));
         if (block->locked) heartbeat(b);
     }
 }
 
-void gather(const Buffer *b, Read *r) {
+void gather(const Buffer *b, Read *r, Pass pass) {
+    if (pass == REQUEST_RECORDS) request_paths(b, r);
     r->least_mass = INFINITY;
     for (int64_t i = 0; r->total_mass && i < r->count; i++)
         if (r->masses[i] < r->least_mass) r->least_mass = r->masses[i];
@@ -143,6 +174,6 @@ void gather(const Buffer *b, Read *r) {
             future = block_of(r->future, item, count);
             block.future = &future;
         }
-        gather_block(b, &block, item);
+        gather_block(b, &block, item, pass);
     }
 }

@@ -5,8 +5,11 @@
 
 #include <stdlib.h>
 
+#include "ops/paging.h"
 #include "segment/journal.h"
 #include "sync/limit.h"
+
+#define COLD_TRIES 8 /* without the lock, for a copy that may wait for the disk */
 
 static Status take_given_starts(Call *call, Read *r) {
     const Buffer *b = call->buffer;
@@ -83,17 +86,22 @@ static bool copy_is_whole(const Buffer *b, const Read *r) {
 
 static Status plan_and_gather(Call *call, Read *r) {
     const Buffer *b = call->buffer;
-    Status status = lock_and_plan(call, r, false);
-    if (status) return status;
-    unlock(call);
-    CRASH_POINT("read:planned");
-    gather(b, r);
-    if (copy_is_whole(b, r) && (!r->future || copy_is_whole(b, r->future))) return OK;
+    bool is_cold = b->in_file && paging_before_read(call);
+    Status status;
+    for (int tried = 0; tried < (is_cold ? COLD_TRIES : 1); tried++) {
+        if ((status = lock_and_plan(call, r, tried))) return status;
+        unlock(call);
+        CRASH_POINT("read:planned");
+        if (is_cold) gather(b, r, REQUEST_RECORDS);
+        if (is_cold && b->pool_size) gather(b, r, REQUEST_FRAMES);
+        gather(b, r, COPY);
+        if (copy_is_whole(b, r) && (!r->future || copy_is_whole(b, r->future))) return OK;
+    }
 
     /* A writer got in the way. Copy again, and this time keep writers out until the end. */
     if ((status = lock_and_plan(call, r, true))) return status;
     r->locked = true;
-    gather(b, r);
+    gather(b, r, COPY);
     unlock(call);
     return OK;
 }

@@ -39,6 +39,9 @@ typedef struct {
     bool of_future; /* it is filled from Read.future */
 } Output;
 
+/* What `gather` does with each value. The first two are for rows that may be on the disk. */
+typedef enum { REQUEST_RECORDS, REQUEST_FRAMES, COPY } Pass;
+
 struct Read {
     const Query *query;
     int64_t count;   /* items */
@@ -82,7 +85,7 @@ void draw_futures(Buffer *b, Read *read);
 /* Fill `paths`, `firsts`, `steps` and `shown`. Returns how many sampled rows the read counts as. */
 int64_t trace_paths(const Buffer *b, Read *read);
 
-void gather(const Buffer *b, Read *read);
+void gather(const Buffer *b, Read *read, Pass pass);
 
 static inline int64_t values_an_item(const Query *q, Extent extent) {
     return extent == EACH_STEP ? steps_shown(q) : 1;

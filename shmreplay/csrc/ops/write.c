@@ -6,6 +6,7 @@
 #include "frames.h"
 #include "index/episodes.h"
 #include "index/index.h"
+#include "ops/paging.h"
 #include "sync/limit.h"
 #include "sync/hold.h"
 #include "sync/recover.h"
@@ -239,6 +240,7 @@ Status write_rows(Call *call, Write *w) {
         note->continues = continues(b, w, row);
         if (b->pool_size) frames_find_repeats(b, w->columns, row, note->sources);
     }
+    if (b->in_file) paging_before_write(call, w->count);
     Status status = admit(call, w, notes);
     if (!status) status = append_all(call, w, notes, bytes >= LONG_WRITE_BYTES);
     if (notes != few) free(notes);
@@ -263,6 +265,7 @@ Status clear_rows(Call *call) {
     atomic_thread_fence(memory_order_release);
     CRASH_POINT("clear:emptied");
     b->state->origin = b->state->head;
+    b->paging.ready_until = 0;
     CRASH_POINT("clear:rewound");
     recover(b);
     unlock(call);

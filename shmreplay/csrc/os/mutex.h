@@ -5,7 +5,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef pthread_mutex_t Mutex;
+/* Its size is the same everywhere, so that a buffer file opens on any machine. */
+typedef union {
+    pthread_mutex_t native;
+    char room[48];
+} Mutex;
+_Static_assert(sizeof(Mutex) == 48, "this system's mutex needs a layout of its own");
 
 typedef enum {
     TAKEN,

@@ -8,6 +8,7 @@
 #define MICROSECOND ((int64_t)1000)
 #define MILLISECOND ((int64_t)1000000)
 #define SECOND ((int64_t)1000000000)
+#define SMALL_PAGE ((size_t)4096) /* the smallest that any system has */
 #define HUGE_PAGE ((size_t)2 << 20)
 
 extern int32_t os_pid;
@@ -25,6 +26,8 @@ void os_yield(void);
 void *os_map(int fd, size_t size); /* NULL, with errno, on failure */
 void os_unmap(void *memory, size_t size);
 bool os_use_huge_pages(void *memory, size_t size);
+bool os_is_resident(const void *address);
+void os_start_reading(const void *start, size_t size); /* without waiting for it */
 void os_start_writeback(int fd); /* without waiting for it, and keeping the pages cached */
 
 static inline void cpu_relax(void) {

@@ -16,7 +16,7 @@ void mutex_init(Mutex *mutex) {
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(mutex, &attributes);
+    pthread_mutex_init(&mutex->native, &attributes);
     pthread_mutexattr_destroy(&attributes);
 }
 
@@ -25,7 +25,7 @@ bool mutex_is_intact(const Mutex *mutex) {
 #ifdef __GLIBC__
     Mutex model;
     mutex_init(&model);
-    return mutex->__data.__kind == model.__data.__kind;
+    return mutex->native.__data.__kind == model.native.__data.__kind;
 #else
     (void)mutex;
     return true;
@@ -38,16 +38,16 @@ static Taking taking(int error) {
     return error == EBUSY || error == ETIMEDOUT ? BUSY : BROKEN;
 }
 
-Taking mutex_try(Mutex *mutex) { return taking(pthread_mutex_trylock(mutex)); }
+Taking mutex_try(Mutex *mutex) { return taking(pthread_mutex_trylock(&mutex->native)); }
 
 Taking mutex_take_within(Mutex *mutex, int64_t nanoseconds) {
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     nanoseconds += deadline.tv_nsec;
     deadline = (struct timespec){deadline.tv_sec + nanoseconds / SECOND, nanoseconds % SECOND};
-    return taking(pthread_mutex_timedlock(mutex, &deadline));
+    return taking(pthread_mutex_timedlock(&mutex->native, &deadline));
 }
 
-void mutex_mark_repaired(Mutex *mutex) { pthread_mutex_consistent(mutex); }
+void mutex_mark_repaired(Mutex *mutex) { pthread_mutex_consistent(&mutex->native); }
 
-bool mutex_release(Mutex *mutex) { return pthread_mutex_unlock(mutex) == 0; }
+bool mutex_release(Mutex *mutex) { return pthread_mutex_unlock(&mutex->native) == 0; }

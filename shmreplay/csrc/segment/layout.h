@@ -12,9 +12,8 @@
 #include "os/crash.h"
 #include "os/mutex.h"
 
-#define LAYOUT_VERSION \
-    2 /* raise with any change to what a released version put in shared memory \
-       */
+/* Raise this with any change to what a released version put in a segment. */
+#define LAYOUT_VERSION 2
 
 #define CACHE_LINE 64
 #define NO_KEY ((int64_t)-1)
@@ -98,6 +97,13 @@ typedef struct {
     size_t frame_refs, free_list, records, frames, end;
 } Regions;
 
+/* What one handle on a file has found out about its pages. See ops/paging.h. */
+typedef struct {
+    _Atomic uint64_t probes, cold_until; /* counted in reads */
+    _Atomic int64_t next_sweep;          /* a time */
+    _Atomic int64_t ready_until;         /* a key */
+} Paging;
+
 /* Private to a process, so that no damage to the segment can change where it reads or writes. */
 typedef struct {
     int64_t capacity;
@@ -123,6 +129,9 @@ typedef struct {
 
     uint64_t random; /* advanced under the lock */
     unsigned random_forks;
+
+    bool in_file;
+    Paging paging;
 
     Regions regions;
     State *state;

@@ -6,11 +6,20 @@
 #include "index/episodes.h"
 #include "index/index.h"
 #include "segment/journal.h"
+#include "sync/limit.h"
+
+static void init_locks(State *s) {
+    mutex_init(&s->lock);
+    for (int i = 0; i < N_HOLDS; i++) mutex_init(&s->holds[i].mutex);
+    s->starving = s->wanted = false;
+    s->holder = 0;
+    s->holding = 0;
+    s->held_back_at = 0;
+}
 
 void initialize(Buffer *b, int64_t tail, int64_t head) {
     State *s = b->state;
-    mutex_init(&s->lock);
-    for (int i = 0; i < N_HOLDS; i++) mutex_init(&s->holds[i].mutex);
+    init_locks(s);
     s->origin = s->tail = tail;
     s->head = head;
     s->journal_key = NO_KEY;
@@ -48,7 +57,7 @@ void recover(Buffer *b) {
     if (b->pool_size) frames_rebuild(b, &ring);
 }
 
-static const char *check_row(const Buffer *b, const Ring *ring, int64_t key) {
+static const char *check_row(const Buffer *b, const Ring *ring, int64_t key, bool flags) {
     const Link *link = link_of(b, ring, key);
     if (!link->step) {
         if (link->episode != key && (link->episode != NO_KEY || link->prev))
@@ -63,7 +72,7 @@ static const char *check_row(const Buffer *b, const Ring *ring, int64_t key) {
             return "a row's predecessor does not link back to it";
         if (link->step && (before->episode != link->episode || before->step != link->step - 1))
             return "linked rows are not consecutive steps of one episode";
-        if (link->step && has_ended(b, record_at(b, slot_of(ring, prev))))
+        if (flags && link->step && has_ended(b, record_at(b, slot_of(ring, prev))))
             return "a link crosses an episode's end";
     }
     if (link->next && (next == NO_KEY || key_before(b, ring, next, true) != key))
@@ -75,7 +84,7 @@ static const char *check_row(const Buffer *b, const Ring *ring, int64_t key) {
     return NULL;
 }
 
-const char *find_damage(Buffer *b) {
+static const char *check_all(Buffer *b, bool flags) {
     Ring ring = ring_now(b);
     const char *problem = NULL;
     int64_t unrelated = 0, prioritized = 0;
@@ -84,7 +93,7 @@ const char *find_damage(Buffer *b) {
         int64_t key = key_at(&ring, slot);
         bool live = is_live(&ring, key);
         if (b->links[slot].key != (live ? key : NO_KEY)) return "a slot holds the wrong key";
-        if (live && (problem = check_row(b, &ring, key))) return problem;
+        if (live && (problem = check_row(b, &ring, key, flags))) return problem;
         prioritized += is_prioritized(b, slot);
         unrelated += live && b->links[slot].episode == NO_KEY;
         heartbeat(b);
@@ -95,4 +104,16 @@ const char *find_damage(Buffer *b) {
     if (b->index && !problem) problem = b->index->check(b);
     if (b->pool_size && !problem) problem = frames_check(b, &ring);
     return problem;
+}
+
+const char *find_damage(Buffer *b) { return check_all(b, true); }
+
+/* A wrong flag cannot lead out of the segment, and reading every one would read the whole file. */
+const char *renew(Buffer *b) {
+    if (!cursors_are_sound(b)) return "its cursors are out of order";
+    b->state->recoveries += b->state->holder != 0;
+    init_locks(b->state);
+    limit_restart(b);
+    recover(b);
+    return check_all(b, false);
 }

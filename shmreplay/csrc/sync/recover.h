@@ -6,6 +6,10 @@
 /* Set up a new segment in which the rows [tail, head) are already in place, from slot 0. */
 void initialize(Buffer *b, int64_t tail, int64_t head);
 
+/* Take over a file that no process has open, whatever its last users left in its locks. Returns
+ * what is wrong with it, or NULL. */
+const char *renew(Buffer *b);
+
 /* Rebuild everything derived. Needs the lock. A death inside leaves the truth as it was. */
 void recover(Buffer *b);
 

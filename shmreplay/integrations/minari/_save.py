@@ -54,7 +54,7 @@ def save(buffer: ReplayBuffer, dataset_id: str, env: Any = None) -> minari.Minar
         raise error
 
     with deferred(), tempfile.TemporaryDirectory(".tmp", ".shmreplay-", get_dataset_path()) as work:
-        (draft := Path(work, "draft")).mkdir()
+        (draft := Path(work, "draft").absolute()).mkdir()  # Minari cannot size a relative one
         storage = MinariStorage.new(draft / "data", *given_spaces, spec, jpeg_encoding=False)
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
         storage.update_episodes(_episodes(buffer, schema))
@@ -122,7 +122,7 @@ def _leaf_space(field: Field) -> spaces.Space[Any]:
         return spaces.Box(low, high, shape, dtype)
     least, most = (np.broadcast_to(limit, shape) for limit in bounds)
     if dtype is np.int8 and shape and bounds == (0, 1):
-        return spaces.MultiBinary(shape)
+        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
     if dtype is not np.int64:  # Minari would widen a discrete space
         return spaces.Box(least, most, shape, dtype)
     if shape:

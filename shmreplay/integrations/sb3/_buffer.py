@@ -29,14 +29,14 @@ from ..._util.tree import map_leaves
 from ._steps import Steps
 
 # A model that both writes and draws would wait for itself under a rate limit.
-_OPTIONS = ("frames", "name", "persist", "seed", "lock_timeout")
+_OPTIONS = ("frames", "name", "path", "persist", "seed", "lock_timeout")
 
 
 class SharedReplayBuffer(buffers.ReplayBuffer):
     """Pass as `replay_buffer_class` to DQN, SAC or TD3. Its `buffer` is the `ReplayBuffer`.
 
     `replay_buffer_kwargs` may have `n_steps`, `gamma` (by default the model's),
-    `handle_timeout_termination`, and these options of `ReplayBuffer`: `frames`, `name`,
+    `handle_timeout_termination`, and these options of `ReplayBuffer`: `frames`, `name`, `path`,
     `persist`, `seed` and `lock_timeout`. It pickles with its data, as `save_replay_buffer` needs,
     and resumes with any number of environments. `observations`, `rewards` and the other arrays
     of the base class are read-only.

@@ -1,0 +1,44 @@
+"""Where a segment lives. All else about a buffer is the same wherever that is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .header import Header
+
+Memory = NDArray[np.uint8]
+Renew = Callable[[Memory], None]
+
+
+class Home(Protocol):
+    """One handle's relation to one segment."""
+
+    name: str  # what `attach` finds it by
+    path: Path | None  # if it is a file of the user's
+
+    def creating(self, header: Header) -> AbstractContextManager[Memory]:
+        """Reserve and map a new segment, which others can open once the block has ended."""
+
+    def opening(self, timeout: float) -> AbstractContextManager[tuple[int, Header]]:
+        """Find a segment, after waiting for its creator. Gives a descriptor for `join`."""
+
+    def join(self, fd: int, header: Header, timeout: float, renew: Renew) -> Memory:
+        """Map it, as one of its users. If its locks may be stale, call `renew` while alone."""
+
+    def for_core(self, body: Memory) -> Memory:
+        """The same bytes. This handle counts as a user for at least as long as they are held."""
+
+    def give_out_name(self) -> str: ...
+
+    def is_named(self) -> bool:
+        """Whether `name` still leads to it."""
+
+    def close(self) -> None: ...
+
+    def unlink(self) -> None: ...
