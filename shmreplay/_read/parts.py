@@ -31,6 +31,8 @@ def split(count: int, masses: Mapping[int, float], offset: float) -> dict[int, i
 
     With an `offset` that is uniform in [0, 1), each is rounded up or down without bias.
     """
+    if not masses:
+        return {}
     counts, scale, reached, taken = {}, count / sum(masses.values()), offset, 0
     *others, last = masses
     for i in others:

@@ -365,7 +365,9 @@ def users_of(names):
     from shmreplay._store.discovery import attached_processes
 
     return [
-        psutil.Process(user["pid"]) for name in names for user in attached_processes().get(name, [])
+        psutil.Process(user["pid"])
+        for name in names
+        for user in attached_processes().get(f"/dev/shm/{name}", [])
     ]
 
 
