@@ -6,13 +6,16 @@ from numpy.typing import NDArray
 
 MUTEX_KIND: str
 LAYOUT_VERSION: int
-HUGE_PAGE: int
 MAX_KEY: int
 MAX_CAPACITY: int
 MAX_LEAVES: int
 MAX_DIMS: int
 MAX_STACK: int
 
+# With the owner word:
+def enroll(roll: int, /) -> bool: ...
+
+# With the robust mutex:
 def map_file(fd: int, size: int, /) -> NDArray[np.uint8]: ...
 def start_writeback(fd: int, /) -> None: ...
 def use_huge_pages(memory: NDArray[np.uint8], /) -> bool: ...

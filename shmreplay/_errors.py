@@ -40,7 +40,7 @@ class BufferExists(ShmReplayError, FileExistsError):
 
 
 class OutOfSharedMemory(ShmReplayError, MemoryError):
-    """The buffer does not fit in /dev/shm, or in the memory that this process may use."""
+    """The buffer does not fit in shared memory, or in the memory that this process may use."""
 
 
 class BufferFull(ShmReplayError):

@@ -1,4 +1,3 @@
-import os
 import uuid
 from collections import defaultdict
 from contextlib import ExitStack, suppress
@@ -8,6 +7,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import shmreplay as sr
+from shmreplay._os import host
+from shmreplay._store.janitor import Name
+
+from .support import new_buffer
+from .systems import segment_path
 
 settings.register_profile(
     "seeded",
@@ -40,7 +44,7 @@ def either_home(request):
 
 @pytest.fixture
 def make(request, tmp_path_factory):
-    """Creates seeded buffers, by default of scalars, then checks and closes them."""
+    """Creates buffers as `new_buffer` does, then checks and closes them."""
     in_files = request.config.getoption("--in-files") or (
         "either_home" in request.fixturenames
         and request.getfixturevalue("either_home") == "in a file"
@@ -48,15 +52,10 @@ def make(request, tmp_path_factory):
     paths = (tmp_path_factory.getbasetemp() / f"{uuid.uuid4().hex}.buffer" for _ in count())
     with ExitStack() as stack:
 
-        def make(capacity=100, obs=None, action=None, **options):
-            options.setdefault("seed", 0)
+        def make(*args, **options):
             if is_ours := in_files and options.keys().isdisjoint({"name", "path", "persist"}):
                 options["path"] = next(paths)
-            spaces = (
-                sr.Field() if obs is None else obs,
-                sr.Field((), "int64") if action is None else action,
-            )
-            buffer = stack.enter_context(sr.ReplayBuffer(capacity, *spaces, **options))
+            buffer = stack.enter_context(new_buffer(*args, **options))
             if is_ours:
                 stack.callback(buffer.unlink)
             stack.callback(check_if_open, buffer)
@@ -76,7 +75,9 @@ def name():
     name = f"test-{uuid.uuid4().hex}"
     yield name
     with suppress(FileNotFoundError):
-        os.unlink(f"/dev/shm/{name}")
+        entry = segment_path(name)
+        inode = entry.lstat().st_ino
+        Name(str(entry), inode, host.memory_name(inode)).remove()
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -1,26 +1,34 @@
 """What several test files need."""
 
-import multiprocessing
+import ctypes
 import os
 import shutil
 import subprocess
 import sys
 import textwrap
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import stats
 
 import shmreplay as sr
 from shmreplay._util.tree import walk
 
+from .processes import PATIENCE
+from .systems import SYSTEM, segment_path
+
 ROOT = Path(__file__).parent.parent
-START_METHODS = ["fork", "spawn", "forkserver"]
 PRIORITIES = [None, sr.Rank(), sr.Proportional(), sr.Rank(exact=True)]
-PATIENCE = 60  # seconds for something that should happen at once
+
+
+def new_buffer(capacity=100, obs=None, action=None, **options):
+    """Seeded, and by default of scalars. Tests use it through the fixture `make`."""
+    obs, action = (
+        sr.Field() if obs is None else obs,
+        sr.Field((), "int64") if action is None else action,
+    )
+    return sr.ReplayBuffer(capacity, obs, action, **{"seed": 0} | options)
 
 
 def add_episode(writer, observations, end="terminated", rewards=None):
@@ -68,6 +76,8 @@ def assert_same(actual, expected):
 
 def assert_distributed(draws, probabilities, level=1e-4):
     """A chi-squared test that values 0, 1, ... were drawn with these relative probabilities."""
+    from scipy import stats  # slow, for a child that needs the rest of this file
+
     probabilities = np.asarray(probabilities, float) / np.sum(probabilities)
     counts = np.bincount(np.ravel(draws).astype(int), minlength=len(probabilities))
     possible = probabilities > 0
@@ -78,8 +88,8 @@ def assert_distributed(draws, probabilities, level=1e-4):
 def lock_state(buffer):
     """A live view of what follows the lock's mutex in shared memory."""
     fields = np.dtype([("holder", "i4"), ("turns", "u4"), ("starving", "?"), ("wanted", "?")])
-    start = buffer._store.header.size + 48
-    return np.memmap(buffer.path or f"/dev/shm/{buffer.name}", fields, "r+", start, 1)
+    state = buffer._store.memory[buffer._store.header.size + 48 :]
+    return np.frombuffer((ctypes.c_char * fields.itemsize).from_address(state.ctypes.data), fields)
 
 
 def heartbeats(buffer, work):
@@ -98,25 +108,7 @@ def wait_until(condition):
 
 
 def exists(name):
-    return os.path.exists(f"/dev/shm/{name}")
-
-
-@contextmanager
-def running(target, *args, method="fork"):
-    """A process that is killed, if need be, when the block ends."""
-    process = multiprocessing.get_context(method).Process(target=target, args=args)
-    process.start()
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.join()
-
-
-def run(target, *args, method="fork"):
-    with running(target, *args, method=method) as process:
-        process.join(PATIENCE)
-        assert process.exitcode == 0
+    return segment_path(name).exists()
 
 
 def script(code):
@@ -140,8 +132,21 @@ def run_script(code, prefix=(), **options):
     return done.stdout.strip()
 
 
+def with_private_names(folder):
+    """Options of `run_script`, with which it sees no buffer but its own."""
+    if sys.platform != "linux":
+        return {"env": os.environ | dict.fromkeys(("HOME", "LOCALAPPDATA"), str(folder))}
+    return {"prefix": _with_own_shm("16m")}
+
+
 def with_private_shm(size):
     """A command prefix that gives a process a /dev/shm of its own, or a skip if none can."""
+    if SYSTEM != "linux":
+        pytest.skip("only Linux's build keeps its names and its memory in /dev/shm")
+    return _with_own_shm(size)
+
+
+def _with_own_shm(size):
     prefix = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
     prefix += ["sh", "-c", f'mount -t tmpfs -o size={size} tmpfs /dev/shm && exec "$@"', "sh"]
     if (

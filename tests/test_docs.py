@@ -11,7 +11,8 @@ import pytest
 
 import shmreplay as sr
 
-from .support import ROOT, START_METHODS
+from .support import ROOT
+from .systems import START_METHODS
 from .test_examples import run_code
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -7,7 +7,8 @@ from importlib.util import find_spec
 
 import pytest
 
-from .support import ROOT, START_METHODS
+from .support import ROOT
+from .systems import START_METHODS
 
 
 def run(path, *arguments, needs=(), cwd=ROOT):

@@ -8,7 +8,8 @@ import pytest
 
 import shmreplay as sr
 
-from .support import PATIENCE, add_steps, assert_distributed, assert_same, everything, run
+from .processes import PATIENCE, run
+from .support import add_steps, assert_distributed, assert_same, everything
 
 
 @pytest.fixture

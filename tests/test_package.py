@@ -28,7 +28,13 @@ def test_c_includes_point_down():
         own = path.relative_to(sources)
         for included in re.findall(r'#include "(.*)"', path.read_text()):
             assert layer(included) >= layer(own), f"{own} includes {included}"
-        assert own.parts[0] == "os" or "pthread" not in path.read_text()
+
+
+def test_only_the_systems_own_files_ask_which_it_is():
+    asking = r"sys\.platform|os\.name|_WIN32|__APPLE__|__linux__|\bfcntl\b|/proc/|pthread_"
+    for path in (ROOT / "shmreplay").rglob("*"):
+        if path.suffix in (".py", ".c", ".h") and {"_os", "os"}.isdisjoint(path.parts):
+            assert not re.search(asking, path.read_text()), path
 
 
 def test_pickles_name_only_the_public_module(make):
@@ -40,7 +46,7 @@ def test_pickles_name_only_the_public_module(make):
 
 
 def test_an_unbuilt_checkout_says_how_to_build_it(tmp_path):
-    ignored = shutil.ignore_patterns("*.so", "csrc")
+    ignored = shutil.ignore_patterns("*.so", "*.pyd", "csrc")
     shutil.copytree(ROOT / "shmreplay", tmp_path / "shmreplay", ignore=ignored)
     command = [sys.executable, "-c", "import shmreplay"]
     error = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr

@@ -46,7 +46,7 @@ def name_or_path(text: str) -> str:
 
 
 def as_path(text: str) -> str:
-    return text if os.sep in text else os.path.join(os.curdir, text)
+    return text if os.path.dirname(text) else os.path.join(os.curdir, text)
 
 
 def add_home(parser: Parser, what: str, *, required: bool) -> None:

@@ -18,7 +18,7 @@ from .._read.reader import Reader
 from .._spec.encoding import encode_options
 from .._spec.spec import Spec
 from .._store import Store
-from .._store.discovery import attached_processes, real_path
+from .._store.discovery import attached_processes
 from .places import source_at
 
 HISTOGRAM_BINS = 6
@@ -31,7 +31,7 @@ def describe_buffer(buffer: ReplayBuffer) -> dict[str, Any]:
         "path": buffer.path and str(buffer.path),
         "nbytes": buffer.nbytes,
         "persist": store.header.persist,
-        "processes": attached_processes().get(real_path(buffer.name), []),
+        "processes": attached_processes([buffer.name])[buffer.name],
         **asdict(buffer.stats()),
         **_describe_rows(store.spec, store),
     }

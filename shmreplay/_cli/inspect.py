@@ -13,9 +13,9 @@ from typing import Any
 
 from .._buffer import ReplayBuffer, store_of
 from .._errors import BufferNotFound, ShmReplayError
-from .._store.discovery import attached_processes, our_segments, real_path
+from .._os import host
+from .._store.discovery import attached_processes, our_segments
 from .._store.header import PERSIST, READY
-from .._store.shared_memory import FOLDER
 from .describe import describe_buffer, describe_file
 from .places import MINARI, attach_if_possible, hints_of, is_buffer_file, where
 from .text import UsageError, draw_histogram, explain, in_bytes, print_table, printable
@@ -26,24 +26,16 @@ MAX_PROCESSES_SHOWN = 8
 
 
 def run_ls(args: Namespace) -> None:
-    users, entries = attached_processes(), []
+    users, entries = attached_processes(os.listdir(host.folder)), []
     for name, fd, flags in our_segments():
-        entry: dict[str, Any] = {
-            "name": name,
-            "size": None,
-            "capacity": None,
-            "nbytes": os.fstat(fd).st_size,
-        }
-        entry |= {
-            "persist": bool(flags & PERSIST),
-            "processes": users.get(real_path(name), []),
-            "problem": None,
-        }
+        entry: dict[str, Any] = {"name": name, "size": None, "capacity": None}
+        entry |= {"nbytes": os.fstat(fd).st_size, "persist": bool(flags & PERSIST)}
+        entry |= {"processes": users.get(name, []), "problem": None}
         try:
             with ReplayBuffer.attach(
                 name, lock_timeout=LOCK_TIMEOUT if flags & READY else 0
             ) as buffer:
-                entry |= {"size": len(buffer), "capacity": buffer.capacity}
+                entry |= {"size": len(buffer), "capacity": buffer.capacity, "nbytes": buffer.nbytes}
         except ShmReplayError as error:
             entry["problem"] = explain(error) if flags & READY else "not finished"
         entries.append(entry)
@@ -64,7 +56,7 @@ def _ls_row(entry: dict[str, Any]) -> tuple[object, ...]:
 
 
 def run_info(args: Namespace) -> None:
-    is_buffer = args.target in os.listdir(FOLDER) or is_buffer_file(args.target)
+    is_buffer = args.target in os.listdir(host.folder) or is_buffer_file(args.target)
     if is_buffer and (args.fields or args.max_episode_steps):
         raise UsageError("--fields and --max-episode-steps are for other tools' files")
     buffer = attach_if_possible(args.target, lock_timeout=LOCK_TIMEOUT) if is_buffer else None
@@ -134,7 +126,7 @@ def run_watch(args: Namespace) -> None:
                     f"sampled {(stats.sampled - before.sampled) / (now - then):,.0f}/s"
                 )
                 if in_place:
-                    line = f"\r\x1b[K{line[: shutil.get_terminal_size().columns - 1]}"
+                    line = "\r{0:{1}.{1}}".format(line, shutil.get_terminal_size().columns - 1)
                 print(line, end="" if in_place else "\n", flush=True)
                 before, then = stats, now
         finally:

@@ -12,16 +12,18 @@ from .._errors import FormatError
 from .._files.atomic import check_target
 from .._files.foreign.data_set import Hints
 from .._files.load import Source, opened
+from .._os import host
 from .._store import in_file
 from .._store.header import IN_FILE, read_flags
-from .._store.shared_memory import FOLDER
 
 MINARI = "minari:"
 
 
 def where(text: str) -> dict[str, Any]:
     """As the arguments `name` and `path`. A word is a name, unless only a buffer file has it."""
-    is_path = os.sep in text or (is_buffer_file(text) and not os.path.lexists(FOLDER / text))
+    is_path = os.path.dirname(text) or (
+        is_buffer_file(text) and not os.path.lexists(host.folder / text)
+    )
     return {"name": None, "path": text} if is_path else {"name": text, "path": None}
 
 

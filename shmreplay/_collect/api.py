@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._buffer import ReplayBuffer, store_of
 from .._errors import SchemaError
-from .._util.cgroups import usable_cores
+from .._os import host
 from .._util.checks import as_names, whole
 from .._util.interrupts import checkpoint, deferred
 from .._write import MAX_ENVS
@@ -86,7 +86,7 @@ def fill(
     check_buffer(buffer)
     size = buffer.capacity if size is None else whole("size", size, 1, buffer.capacity)
     if workers is None:
-        workers = usable_cores()
+        workers = host.usable_cores()
     workers = whole("workers", workers, 0, MAX_WORKERS)
     crew = new_crew(
         buffer,

@@ -9,7 +9,7 @@ import multiprocessing
 import os
 import signal
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from multiprocessing import util
 from multiprocessing.connection import Connection, wait
@@ -20,12 +20,14 @@ from typing import Any
 import numpy as np
 
 from .._errors import BufferFull, WorkerError
+from .._os import processes
 from .._store import Store
 from . import process
 from .job import Job, Tally, Task
 from .parcel import Parcel
 
 MAX_RESTARTS = 8  # for each worker
+MAX_WAITED = 60  # pipes at once, on Windows
 GRACE_SECONDS = 2.0  # for a worker to close its environments, before it is killed
 
 
@@ -83,7 +85,7 @@ class Crew:
             self.tallies = RawArray(Tally, len(self.tallies))
         task = self._new_task(index, quota)
         self.tallies[index].started = False
-        report, workers_end = self._context.Pipe(duplex=False)
+        report, workers_end = self._context.Pipe()
         parcel = Parcel(self.job, self.tallies)
         child = self._context.Process(
             target=process.main,
@@ -91,23 +93,22 @@ class Crew:
             name=f"shmreplay-worker-{index}",
             daemon=True,
         )
-        # The child inherits this mask, and so cannot be interrupted before it is ready. A fork
-        # server would inherit it too, and pass it on to children that are not ours.
-        held = set() if self._method == "forkserver" else {signal.SIGINT, signal.SIGTERM}
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
         try:
-            child.start()
-            self._running.append(Running(task, child, report))
+            # A fork server would pass held signals on to children that are not ours.
+            with nullcontext() if self._method == "forkserver" else processes.holding_signals():
+                child.start()
+                self._running.append(Running(task, child, report))
         except (ConnectionError, EOFError) as error:  # the fork server died in the main script
             raise self._could_not_start(index) from error
         finally:
             parcel.close()
             workers_end.close()
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def poll(self, timeout: float) -> None:
         """Wait a little for workers to end. Replaces the killed, and raises for the failed."""
-        ready = wait([worker.report for worker in self._running], timeout)
+        reports, ready = [worker.report for worker in self._running], []
+        for first in range(0, len(reports), MAX_WAITED):
+            ready += wait(reports[first : first + MAX_WAITED], 0 if first else timeout)
         for worker in [w for w in self._running if w.report in ready or not w.process.is_alive()]:
             outcomes = _last_words(worker)
             code = self._reap(worker, time.monotonic() + GRACE_SECONDS)
@@ -155,7 +156,8 @@ class Crew:
         errors = [outcome for worker in self._running for outcome in _last_words(worker) if outcome]
         try:
             for worker in self._running:
-                worker.process.terminate()
+                with suppress(OSError):  # it has ended
+                    worker.report.send("stop")
             deadline = time.monotonic() + GRACE_SECONDS
             for worker in list(self._running):
                 self._reap(worker, deadline)

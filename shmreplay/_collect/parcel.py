@@ -6,28 +6,28 @@ import pickle
 import tempfile
 from collections import ChainMap
 from contextlib import ExitStack
-from multiprocessing.reduction import DupFd, ForkingPickler
-from typing import Any, BinaryIO
+from multiprocessing.reduction import ForkingPickler
+from typing import IO, Any
 
 import cloudpickle  # type: ignore[import-untyped]  # Gymnasium depends on it
 import numpy as np
 
+from .._os import processes
+from . import shared_arrays
 from .job import Job
-from .shared_arrays import SharedArrays
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Takes lambdas, as cloudpickle does. Shared arrays and tensors stay shared, as they do in
     multiprocessing: a policy with a copy of its weights would never follow the learner's."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         sharing: Any = ForkingPickler(file).dispatch_table
         self.dispatch_table = ChainMap(cloudpickle.Pickler.dispatch_table, sharing)
-        self._arrays = SharedArrays()
         super().__init__(file)
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) in (np.ndarray, np.memmap) and (view := self._arrays.reduce(value)):
+        if type(value) in (np.ndarray, np.memmap) and (view := shared_arrays.reduce(value)):
             return view
         return super().reducer_override(value)
 
@@ -45,11 +45,11 @@ class Parcel(ExitStack):
 
     def __reduce__(self) -> tuple[Any, ...]:
         file = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        _Pickler(file).dump((self.job, self.tallies))
+        Pickler(file).dump((self.job, self.tallies))
         file.seek(0)
-        return _unpack, (DupFd(file.fileno()),)
+        return _unpack, (processes.give_to_child(file.fileno()),)
 
 
 def _unpack(descriptor: Any) -> Parcel:
-    with open(descriptor.detach(), "rb") as file:
+    with open(processes.take_from_parent(descriptor), "rb") as file:
         return Parcel(*pickle.load(file))

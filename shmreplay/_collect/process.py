@@ -17,11 +17,14 @@ import numpy as np
 import psutil
 
 from .._errors import BufferClosed, BufferFull, WorkerError
+from .._os import processes
 from .._store import Store
 from . import forked_jax
 from .job import Job, Tally, Task, Unsuitable
 from .parcel import Parcel
 from .worker import work
+
+POLL_SECONDS = 0.2
 
 Outcome = BaseException | None  # None for a quota that was met
 
@@ -49,18 +52,18 @@ def main(
     # Closing ends a wait or the next write with an exception, so a step is never half counted.
     signal.signal(signal.SIGTERM, lambda *_: store.core.close())
     signal.set_wakeup_fd(-1)  # or the parent's event loop would take our signals for its own
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
+    processes.release_signals()
     # A fork server may have run JAX too, in importing the main script.
     if forked_jax.has_run() and (forked or psutil.Process().num_threads() == 1):
         forked_jax.on_deadlock(lambda: _give_up_on_jax(task, report))
-    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    threading.Thread(target=_follow, args=(parent, report, store), daemon=True).start()
 
     multiprocessing.current_process().daemon = False  # an environment may start processes
     _part_from_parent(int(task.seed.generate_state(1)[0]))
 
     outcome = attempt(store, parcel.job, task, tally)
     if not isinstance(outcome, BufferClosed):
-        with suppress(BrokenPipeError):
+        with suppress(ConnectionError):
             report.send(outcome)
 
 
@@ -69,7 +72,7 @@ def _give_up_on_jax(task: Task, report: Connection) -> None:
         f"worker {task.index} uses JAX, which cannot work in a fork of a process where it has "
         'already run; pass start_method="spawn", or workers=0'
     )
-    with suppress(BrokenPipeError):
+    with suppress(ConnectionError):
         report.send(error)
     os._exit(1)
 
@@ -83,10 +86,14 @@ def _part_from_parent(seed: int) -> None:
         torch.set_num_threads(1)  # its thread pool does not survive a fork, and would hang
 
 
-def _exit_with(pid: int) -> None:
-    """Polls, because the kernel's death signal follows a thread, and pipes leak into forks."""
-    with suppress(psutil.NoSuchProcess):
+def _follow(pid: int, requests: Connection, store: Store) -> None:
+    """Stop when the parent asks, and end with it. That takes polling: its pipes leak into forks."""
+    is_stopping = False
+    with suppress(psutil.NoSuchProcess, OSError):
         parent = psutil.Process(pid)
         while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.2)
+            if is_stopping:
+                time.sleep(POLL_SECONDS)
+            elif is_stopping := requests.poll(POLL_SECONDS):
+                store.core.close()
     os._exit(1)

@@ -1,78 +1,66 @@
-"""Pickling a NumPy view of shared memory as a view, which another process of this user maps too.
-
-Tensors, `multiprocessing` arrays, `SharedMemory` and `np.memmap` all map a file, so the array's
-address is enough to find it, whichever of them it came from.
-"""
+"""Pickling a NumPy view of shared memory as a view, by way of the object that owns the memory."""
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import mmap
 import os
-import stat
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+import sys
+from multiprocessing.shared_memory import SharedMemory
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._util.warn import warn
 
-@dataclass
-class _Region:
-    """A shared mapping in this process. It unpickles as a mapping of the whole of its file."""
+_kept: list[SharedMemory] = []  # one unmaps its memory when it is dropped, whatever views it has
 
-    addresses: range
-    offset: int
-    inode: int
-    name: str
-    writable: bool
 
-    @cached_property
-    def path(self) -> str | None:
-        """A file that has lost its name can still be opened through its owner's descriptor."""
-        for path in (Path(self.name), *Path(f"/proc/{os.getpid()}/fd").iterdir()):
-            with suppress(OSError):
-                info = path.stat()
-                is_same = info.st_ino == self.inode and os.path.realpath(path) == self.name
-                if is_same and stat.S_ISREG(info.st_mode):
-                    return str(path)
+def reduce(array: NDArray[Any]) -> tuple[Any, ...] | None:
+    """`None` if the array is private, or no other process could open its memory."""
+    if not array.size or not (found := _find_owner(array)):
         return None
+    owner, start = found
+    return _view, (owner, array.shape, array.dtype, array.ctypes.data - start, array.strides)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _map, (self.path, self.writable)
 
-
-class SharedArrays:
-    """For one pickle, in which each region is then mapped once."""
-
-    @cached_property
-    def _regions(self) -> list[_Region]:
-        regions = []
-        for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines():
-            span, mode, offset, _, inode, *name = line.split(maxsplit=5)
-            if mode.endswith("s") and name:
-                addresses = range(*(int(address, 16) for address in span.split("-")))
-                regions.append(
-                    _Region(addresses, int(offset, 16), int(inode), name[0], "w" in mode)
-                )
-        return regions
-
-    def reduce(self, array: NDArray[Any]) -> tuple[Any, ...] | None:
-        """`None` if the array is private, or no other process could open its memory."""
-        if array.flags.owndata or not array.size:
-            return None
-        address = array.ctypes.data
-        for region in self._regions:
-            if address in region.addresses and region.path:
-                offset = region.offset + address - region.addresses.start
-                return np.ndarray, (array.shape, array.dtype, region, offset, array.strides)
+def _find_owner(array: NDArray[Any]) -> tuple[Any, int] | None:
+    """Something that pickles as the same memory, and the address of that memory here."""
+    last, base = array, array.base
+    while isinstance(base, (np.ndarray, memoryview)):
+        last, base = (base, base.base) if isinstance(base, np.ndarray) else (last, base.obj)
+    if (torch := sys.modules.get("torch")) and isinstance(base, torch.Tensor):
+        storage = base.untyped_storage()
+        whole = torch.empty(0, dtype=torch.uint8).set_(storage)
+        return (whole, storage.data_ptr()) if base.is_shared() else None
+    if isinstance(base, ctypes.Array) and hasattr(base, "_wrapper"):  # multiprocessing's
+        return base, ctypes.addressof(base)
+    if isinstance(last, np.memmap) and last.mode == "c":
         return None
-
-
-def _map(path: str, writable: bool) -> mmap.mmap:
-    with open(path, "r+b" if writable else "rb") as file:
-        return mmap.mmap(
-            file.fileno(), 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
+    if isinstance(last, np.memmap) and last.filename and os.path.exists(last.filename):
+        mode = "r" if last.mode == "r" else "r+"
+        return (os.fspath(last.filename), mode), last.ctypes.data - last.offset
+    if isinstance(base, mmap.mmap):
+        for each in gc.get_objects():
+            if type(each) is SharedMemory and each.buf and each.buf.obj is base:
+                return each, np.frombuffer(base, np.uint8).ctypes.data
+        warn(
+            "each worker gets a copy of an array in a plain mmap; to share it, use SharedWeights, "
+            "SharedMemory, or an np.memmap of a file that has a name"
         )
+    return None
+
+
+def _view(
+    owner: Any, shape: tuple[int, ...], dtype: np.dtype[Any], offset: int, strides: tuple[int, ...]
+) -> NDArray[Any]:
+    if isinstance(owner, SharedMemory):
+        _kept.append(owner)
+        owner = owner.buf
+    elif isinstance(owner, tuple):
+        owner = np.memmap(owner[0], mode=owner[1])
+    elif not isinstance(owner, ctypes.Array):
+        owner = owner.numpy()
+    return np.ndarray(shape, dtype, owner, offset, strides)

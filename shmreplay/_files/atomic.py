@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import errno
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
+
+from .._os import files, host
+from .._store import janitor
 
 
 def check_target(path: str | os.PathLike[str]) -> str:
     """The file that `path` leads to, if it can be replaced."""
     target = os.path.realpath(os.fsdecode(path))
     folder = os.path.dirname(target)
-    if os.path.isdir(target) or os.fsdecode(path).endswith(os.sep):
+    if os.path.isdir(target) or not os.path.basename(os.fsdecode(path)):
         raise IsADirectoryError(errno.EISDIR, "this is a folder; name a file in it", str(path))
     if os.path.exists(target) and not os.path.isfile(target):
         raise OSError(errno.EINVAL, "this is not a regular file; name one", str(path))
@@ -27,26 +29,22 @@ def check_target(path: str | os.PathLike[str]) -> str:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    folder_path, name = os.path.split(check_target(path))
-    draft = f".shmreplay-{os.urandom(8).hex()}.tmp"
-    folder = os.open(folder_path, os.O_RDONLY | os.O_DIRECTORY)
+    folder = os.path.dirname(target := check_target(path))
+    draft = janitor.Name(os.path.join(folder, f".shmreplay-{os.urandom(8).hex()}.tmp"), None)
     try:
-        try:  # a file with no name leaves nothing behind after a kill
-            fd, named = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=folder), False
-        except OSError:
-            flags = os.O_CREAT | os.O_EXCL | os.O_WRONLY
-            fd, named = os.open(draft, flags, 0o666, dir_fd=folder), True
+        # After a kill, a file with no name goes by itself, and any other with the janitor.
+        fd = unnamed = host.open_unnamed(folder)
+        if fd is None:
+            janitor.watch(draft)
+            fd = files.open_fd(draft.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666)
         with open(fd, "wb") as file:
             with suppress(OSError):
-                os.fchmod(fd, stat.S_IMODE(os.stat(name, dir_fd=folder).st_mode))
+                files.copy_permissions(target, fd)
             yield file
             file.flush()
-            os.fsync(fd)
-            if not named:
-                os.link(f"/proc/self/fd/{fd}", draft, dst_dir_fd=folder)
-        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-        os.fsync(folder)
+            host.sync(fd)
+            if unnamed is not None:
+                host.give_name(fd, draft.path)
+        files.replace(draft.path, target)
     finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft, dir_fd=folder)
-        os.close(folder)
+        draft.give_up()

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from .._errors import FormatError
+from .._os import files
 from .._spec.field import Field
 from .._spec.options import Options
 from .._spec.schema import Schema
@@ -33,14 +34,10 @@ Contents = SavedBuffer | DataSet
 Source = AbstractContextManager[Contents]
 
 
-def _without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK)  # a named pipe would wait for a writer
-
-
 def _is_hdf5(file: BinaryIO, size: int) -> bool:
     """Its signature may follow a block of the user's, whose size is a power of two."""
     places = [0, *(2**power for power in range(9, size.bit_length()))] if size else []
-    return any(os.pread(file.fileno(), len(HDF5_MAGIC), at) == HDF5_MAGIC for at in places)
+    return any(files.read_at(file.fileno(), len(HDF5_MAGIC), at) == HDF5_MAGIC for at in places)
 
 
 @contextmanager
@@ -50,7 +47,7 @@ def opened(given: str | os.PathLike[str], hints: Hints) -> Iterator[Contents]:
     if os.path.isdir(path):
         yield folder.read(path, hints)
         return
-    with explaining_limits(label), open(path, "rb", opener=_without_waiting) as file:
+    with explaining_limits(label), open(path, "rb", opener=files.open_fd) as file:
         magic, size = file.read(len(MAGIC)) or b"", os.fstat(file.fileno()).st_size
         if magic == MAGIC:
             yield _own(segment.read(file, path), hints)

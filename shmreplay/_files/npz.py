@@ -87,7 +87,7 @@ class Array:
                 f"{self.nbytes:,} bytes, but it holds {held:,}"
             )
         self._by_columns = fortran_order and len(self.shape) > 1 and self.nbytes > 0
-        self._spool: BinaryIO | None = None
+        self._spool: IO[bytes] | None = None
         self._position = 0
 
     def _bytes(self, count: int) -> bytes:

@@ -22,7 +22,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from .. import _core
+from .._os import host
 from .._util.interrupts import checkpoint
 from .._util.progress import Bar
 from .chunks import bar_if_slow
@@ -82,23 +82,23 @@ class Writer:
         assert self._spool
         deflate = zlib.compressobj(wbits=-zlib.MAX_WBITS)
         packed = deflate.compress(data) + deflate.flush(ending)
-        member.pieces.append((self._spool.tell(), self._spool.write(packed)))
+        member.pieces.append((self._spool.seek(0, os.SEEK_END), self._spool.write(packed)))
 
     def _put(self, member: _Member, data: bytes | memoryview) -> None:
         self._file.seek(member.position)
         member.position += self._file.write(data)
         self._unflushed += len(data)
         if self._unflushed >= FLUSH_BYTES:  # so that the closing fsync has little left to do
-            _core.start_writeback(self._file.fileno())
+            host.start_writeback(self._file.fileno())
             self._unflushed = 0
 
     def _unspool(self, member: _Member, spool: IO[bytes]) -> None:
         self._pack(member, b"", zlib.Z_FINISH)
-        spool.flush()
         self._end = member.place(self._end, sum(length for _, length in member.pieces))
         for offset, length in member.pieces:
             checkpoint()
-            self._put(member, os.pread(spool.fileno(), length, offset))
+            spool.seek(offset)
+            self._put(member, spool.read(length))
 
     def finish(self) -> None:
         for member in self._members.values():

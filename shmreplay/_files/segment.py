@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from typing import BinaryIO, Literal
 
 import numpy as np
 
 from .._errors import FormatError
+from .._os import host
+from .._os.base import Memory
 from .._spec.encoding import decoding
 from .._store.arrays import Arrays
 from .._store.header import read_header
@@ -23,7 +26,14 @@ def read(file: BinaryIO, path: str) -> SavedBuffer:
         LastUse.read(file.fileno(), path).check_whole(file.fileno(), path)
 
     def mapped(mode: Literal["r", "c"]) -> Arrays:
-        return Arrays(np.memmap(file, mode=mode)[header.size :], spec, header.places)
+        memory: Memory | None
+        if os.fstat(file.fileno()).st_size == header.nbytes:
+            memory = np.memmap(file, mode=mode)
+        elif (memory := host.memory_apart(file.fileno(), header.nbytes)) is None:
+            raise FormatError(f"{label} is only the header of a buffer that is gone")
+        elif mode == "c":
+            memory = memory.copy()
+        return Arrays(memory[header.size :], spec, header.places)
 
     with decoding(label):
         live = own = mapped("r")

@@ -6,12 +6,12 @@ import json
 import os
 import struct
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _core
 from .._errors import FormatError
+from .._os import files, host
 from .._spec.encoding import MAX_JSON_BYTES, decode_spec, decoding, encode_spec
 from .._spec.spec import Spec
 from . import layout1
@@ -23,6 +23,13 @@ MAGIC = b"SHMREPLY"
 PREFIX = struct.Struct("<8sIIII")
 READY, PERSIST, IN_FILE = 1, 2, 4
 ALIGNMENT = 4096
+DIFFERENCES = {
+    "libc": "with {theirs!r}, and this process uses {ours!r}; use the same C library in both",
+    "pid_namespace": "in another PID namespace, where its lock cannot be shared; run both in one "
+    "(Docker: --pid=host or --pid=container:NAME)",
+    "roll": "by another user, or before shmreplay's folder was removed, so its lock cannot be "
+    "shared; close it there first",
+}
 
 
 @dataclass
@@ -34,7 +41,7 @@ class Header:
     persist: bool
     in_file: bool
     version: int = _core.LAYOUT_VERSION
-    platform: dict[str, Any] = field(default_factory=lambda: this_platform())
+    platform: dict[str, Any] = field(default_factory=lambda: host.lock_scope())
 
     def __post_init__(self) -> None:
         content = {"spec": encode_spec(self.spec), "size": self.body_size, "places": self.places}
@@ -52,13 +59,13 @@ class Header:
         """Written twice: first to mark the segment as ours, and last to open it to others."""
         flags = READY | PERSIST * self.persist | IN_FILE * self.in_file if ready else 0
         length, checksum = len(self.text), zlib.crc32(self.text)
-        os.pwrite(fd, self.text, PREFIX.size)
-        os.pwrite(fd, PREFIX.pack(MAGIC, flags, self.version, length, checksum), 0)
+        files.write_at(fd, self.text, PREFIX.size)
+        files.write_at(fd, PREFIX.pack(MAGIC, flags, self.version, length, checksum), 0)
 
 
 def read_flags(fd: int) -> int | None:
     """`None` for a file that is not one of ours."""
-    prefix = os.pread(fd, PREFIX.size, 0)
+    prefix = files.read_at(fd, PREFIX.size, 0)
     return PREFIX.unpack(prefix)[1] if len(prefix) == PREFIX.size and prefix[:8] == MAGIC else None
 
 
@@ -66,7 +73,7 @@ def read_header(fd: int, name: str) -> Header:
     """Of this layout, or any earlier one."""
     if read_flags(fd) is None:
         raise FormatError(f"{name!r} is not a shmreplay buffer")
-    _, flags, version, length, checksum = PREFIX.unpack(os.pread(fd, PREFIX.size, 0))
+    _, flags, version, length, checksum = PREFIX.unpack(files.read_at(fd, PREFIX.size, 0))
     if not 1 <= version <= _core.LAYOUT_VERSION:
         raise FormatError(
             f"{name!r} has layout {version}, and this shmreplay reads up to layout "
@@ -74,7 +81,7 @@ def read_header(fd: int, name: str) -> Header:
         )
     if flags & ~(PERSIST | IN_FILE) != READY:
         raise FormatError(f"{name!r} was never finished; remove it with `shmreplay rm {name}`")
-    text = os.pread(fd, min(length, MAX_JSON_BYTES), PREFIX.size)
+    text = files.read_at(fd, min(length, MAX_JSON_BYTES), PREFIX.size)
     if len(text) != length or zlib.crc32(text) != checksum:
         raise FormatError(f"the header of {name!r} is cut short or damaged")
     with decoding(f"the header of {name!r}"):
@@ -86,7 +93,9 @@ def read_header(fd: int, name: str) -> Header:
         about = (content["identity"], bool(flags & PERSIST), bool(flags & IN_FILE), version)
         header = Header(spec, size, places, *about, dict(content["platform"]))
         header.size = _padded(PREFIX.size + length)
-        if os.fstat(fd).st_size != header.nbytes:
+        info = os.fstat(fd)
+        is_card = info.st_size == header.size and host.memory_name(info.st_ino)
+        if info.st_size != header.nbytes and (header.in_file or not is_card):
             raise FormatError(
                 f"{name!r} is cut short or damaged: its size does not match its header"
             )
@@ -95,13 +104,6 @@ def read_header(fd: int, name: str) -> Header:
 
 def _padded(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
-
-
-def this_platform() -> dict[str, Any]:
-    namespace = None
-    with suppress(OSError):
-        namespace = os.readlink("/proc/self/ns/pid")
-    return {"libc": _core.MUTEX_KIND, "pid_namespace": namespace}
 
 
 def check_layout(header: Header, name: str, path: str) -> None:
@@ -114,15 +116,8 @@ def check_layout(header: Header, name: str, path: str) -> None:
 
 
 def check_platform(users: dict[str, Any], name: str) -> None:
-    """A robust mutex is laid out by the C library, and knows its owner by thread id."""
-    ours, theirs = this_platform(), dict.fromkeys(this_platform()) | users
-    if theirs["libc"] != ours["libc"]:
-        raise FormatError(
-            f"{name!r} was opened with {theirs['libc']!r}, and this process uses {ours['libc']!r}; "
-            "use the same C library in both"
-        )
-    if theirs["pid_namespace"] != ours["pid_namespace"]:
-        raise FormatError(
-            f"{name!r} was opened in another PID namespace, where its lock cannot be shared; "
-            "run both in one (Docker: --pid=host or --pid=container:NAME)"
-        )
+    """Refuse a buffer whose users' locks this process could not share."""
+    for key, ours in host.lock_scope().items():
+        if users.get(key) != ours:
+            difference = DIFFERENCES[key].format(ours=ours, theirs=users.get(key))
+            raise FormatError(f"{name!r} was opened {difference}")

@@ -7,12 +7,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
+from .._os.base import Memory as Memory
 from .header import Header
 
-Memory = NDArray[np.uint8]
 Renew = Callable[[Memory], None]
 
 

@@ -7,7 +7,6 @@ is alone by getting the exclusive lock of users.py.
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 import stat
 import time
@@ -17,8 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import _core
 from .._errors import BufferExists, BufferNotFound, FormatError, LockTimeout
+from .._os import files, host
 from .._util.interrupts import checkpoint
 from . import janitor
 from .arrays import Arrays
@@ -27,9 +26,9 @@ from .home import Memory, Renew
 from .last_use import LastUse
 from .room import check_disk, no_room_on_disk
 from .salvage import salvage
-from .users import NAP, try_lock, wait_for_creator
+from .users import NAP, lock_as_user, wait_for_creator
 
-RESERVE_STEP = 2**30  # small enough for Ctrl-C to be prompt
+RESERVE_STEP = 2**28  # small enough for Ctrl-C to be prompt
 PATIENCE = 0.5  # seconds, for another process that is only looking to let go of its lock
 
 
@@ -38,7 +37,7 @@ def opened(name: str) -> Iterator[int]:
     try:
         if not stat.S_ISREG(os.stat(name).st_mode):  # opening a device can alter it
             raise FormatError(f"{name!r} is not a shmreplay buffer")
-        fd = os.open(name, os.O_RDWR)
+        fd = files.open_fd(name, os.O_RDWR)
     except FileNotFoundError:
         raise BufferNotFound(f"there is no buffer file at {name!r}") from None
     try:
@@ -67,27 +66,29 @@ class InFile:
         check_disk(header.nbytes, folder)
         janitor.prepare()
         try:
-            fd = os.open(self.name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+            fd = files.open_fd(self.name, os.O_RDWR | os.O_CREAT | os.O_EXCL)
         except FileExistsError:
             raise self._taken() from None
         self._inode, self._identity = os.fstat(fd).st_ino, header.identity
+        entry = janitor.Name(self.name, self._inode)
         try:
-            janitor.watch(self.name, self._inode)
-            self._lease = _Lease(self.name, self._inode)
-            fcntl.flock(self._lease.fd, fcntl.LOCK_SH)
+            janitor.watch(entry)
+            self._lease = lease = _Lease(self.name, self._inode)
+            lock_as_user(lease.fd)
             _reserve(fd, header.size, self.name)
             header.write(fd, ready=False)
             _reserve(fd, header.nbytes, self.name)
-            yield _core.map_file(fd, header.nbytes)
+            lease.memory = host.map(fd, header.nbytes)
+            yield lease.memory
             LastUse.here(fd, "open").write(fd)
             header.write(fd, ready=True)
-            os.fsync(fd)
-            _sync_folder(folder)
+            host.sync(fd)
+            files.sync_folder(folder)
         except BaseException:
-            janitor.remove(self.name, self._inode)
+            entry.remove()
             raise
         finally:
-            janitor.forget(self.name, self._inode)
+            janitor.forget(entry)
             os.close(fd)
 
     def _taken(self) -> BufferExists:
@@ -100,7 +101,7 @@ class InFile:
     def opening(self, timeout: float) -> Iterator[tuple[int, Header]]:
         with opened(self.name) as fd:
             wait_for_creator(fd, timeout)
-            fcntl.flock(fd, fcntl.LOCK_UN)
+            files.unlock(fd)
             header = read_header(fd, self.name)
             check_layout(header, self.name, self.name)
             if not header.in_file:
@@ -112,23 +113,23 @@ class InFile:
 
     def join(self, fd: int, header: Header, timeout: float, renew: Renew) -> Memory:
         self._inode, self._identity = os.fstat(fd).st_ino, header.identity
-        memory, started = _core.map_file(fd, header.nbytes), time.monotonic()
+        memory, started = host.map(fd, header.nbytes), time.monotonic()
         lease = _Lease(self.name, self._inode)
         try:
             while not self._try_to_join(lease.fd, header, memory, renew):
-                fcntl.flock(lease.fd, fcntl.LOCK_UN)
+                files.unlock(lease.fd)
                 self._check_wait(LastUse.read(fd, self.name), time.monotonic() - started, timeout)
                 time.sleep(NAP)
         except BaseException:
-            fcntl.flock(lease.fd, fcntl.LOCK_UN)  # a traceback would keep the lease
+            files.unlock(lease.fd)  # a traceback would keep the lease
             raise
-        self._lease = lease
+        self._lease, lease.memory = lease, memory
         return memory
 
     def _try_to_join(self, fd: int, header: Header, memory: Memory, renew: Renew) -> bool:
-        if try_lock(fd, exclusive=True):
+        if files.try_lock(fd, exclusive=True):
             last = LastUse.read(fd, self.name)
-            if os.fstat(fd).st_blocks * 512 < header.nbytes:  # a copy may have holes
+            if files.allocated_size(fd) < header.nbytes:  # a copy may have holes
                 _reserve(fd, header.nbytes, self.name)
             if self._force:
                 salvage(Arrays(memory[header.size :], header.spec, header.places))
@@ -136,11 +137,11 @@ class InFile:
                 last.check_whole(fd, self.name)
             LastUse.here(fd, "opening").write(fd)  # so that nobody joins if this process dies
             if last.state == "closed":  # the disk must not say so once any page has changed
-                os.fsync(fd)
+                host.sync(fd)
             renew(memory)
             LastUse.here(fd, "open").write(fd)
         # Changing a lock drops it for a moment, so even the process that renewed must look again.
-        return try_lock(fd, exclusive=False) and LastUse.read(fd, self.name).is_open_here(fd)
+        return files.try_lock(fd, exclusive=False) and LastUse.read(fd, self.name).is_open_here(fd)
 
     def _check_wait(self, last: LastUse, waited: float, timeout: float) -> None:
         if waited > PATIENCE and last.is_elsewhere():
@@ -176,13 +177,14 @@ class InFile:
 
     def unlink(self) -> None:
         if self.is_named():
-            janitor.remove(os.path.realpath(self.name), self._inode)
+            files.remove(os.path.realpath(self.name), self._inode)
 
 
 class _Lease:
     """A user's lock. It has its own descriptor, since views of the mapping may outlive the use."""
 
     fd = -1
+    memory: Memory | None = None
 
     def __init__(self, name: str, inode: int) -> None:
         self._name, self._inode = name, inode
@@ -197,7 +199,7 @@ class _Lease:
         os.close(self.fd)  # a fork may share this lock, so being alone takes a new one to tell
         with suppress(OSError, FormatError), opened(self._name) as fd:
             if os.fstat(fd).st_ino == self._inode:
-                _close_if_alone(fd, self._name)
+                _close_if_alone(fd, self._name, self.memory)
 
 
 class _Leased(np.ndarray):
@@ -206,16 +208,16 @@ class _Leased(np.ndarray):
     lease: _Lease | None
 
 
-def _close_if_alone(fd: int, name: str) -> None:
+def _close_if_alone(fd: int, name: str, memory: Memory | None) -> None:
     def is_last() -> bool:
-        return try_lock(fd, exclusive=True) and LastUse.read(fd, name).is_open_here(fd)
+        return files.try_lock(fd, exclusive=True) and LastUse.read(fd, name).is_open_here(fd)
 
-    if is_last() and try_lock(fd, exclusive=False):
-        os.fsync(fd)  # this one is long, so others may join meanwhile
+    if is_last() and files.try_lock(fd, exclusive=False):
+        host.sync(fd, memory)  # this one is long, so others may join meanwhile
         if is_last():
-            os.fsync(fd)
+            host.sync(fd, memory)
             LastUse.here(fd, "closed").write(fd)
-            os.fsync(fd)
+            host.sync(fd)
 
 
 def _reserve(fd: int, size: int, name: str) -> None:
@@ -223,16 +225,8 @@ def _reserve(fd: int, size: int, name: str) -> None:
     for start in range(0, size, RESERVE_STEP):
         checkpoint()
         try:
-            os.posix_fallocate(fd, start, min(RESERVE_STEP, size - start))
+            host.reserve(fd, start, min(RESERVE_STEP, size - start))
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise no_room_on_disk(size, os.path.dirname(name), error.errno) from None
             raise
-
-
-def _sync_folder(folder: str) -> None:
-    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)

@@ -9,12 +9,13 @@ from __future__ import annotations
 import json
 import os
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from platform import node
 from typing import Any, Literal
 
 from .._errors import FormatError
+from .._os import files, host
 from .._spec.encoding import decoding
-from .header import ALIGNMENT, this_platform
+from .header import ALIGNMENT
 
 VERSION = 1
 SECTOR = 512  # a disk writes this much whole, or not at all
@@ -32,13 +33,13 @@ class LastUse:
 
     @classmethod
     def here(cls, fd: int, state: State) -> LastUse:
-        host = ascii(os.uname().nodename)[1:-1][:64]
-        return cls(state, host, _boot(), os.fstat(fd).st_ino, this_platform())
+        machine = ascii(node())[1:-1][:64]
+        return cls(state, machine, host.boot_id(), os.fstat(fd).st_ino, host.lock_scope())
 
     @classmethod
     def read(cls, fd: int, name: str) -> LastUse:
         with decoding(f"the end of {name!r}"):
-            content = json.loads(os.pread(fd, SECTOR, os.fstat(fd).st_size - ALIGNMENT))
+            content = json.loads(files.read_at(fd, SECTOR, os.fstat(fd).st_size - ALIGNMENT))
             if (version := content.pop("version")) != VERSION:
                 raise FormatError(
                     f"{name!r} is a buffer file of version {version!r}, and this shmreplay reads "
@@ -48,19 +49,22 @@ class LastUse:
 
     def write(self, fd: int) -> None:
         text = json.dumps({"version": VERSION, **asdict(self)}).encode()
-        os.pwrite(fd, text.ljust(SECTOR), os.fstat(fd).st_size - ALIGNMENT)
+        files.write_at(fd, text.ljust(SECTOR), os.fstat(fd).st_size - ALIGNMENT)
 
     def is_open_here(self, fd: int) -> bool:
         """Whether its locks are ones that this process can share."""
         return self == replace(self.here(fd, "open"), host=self.host)
 
     def check_whole(self, fd: int, name: str) -> None:
-        if self.state == "closed" or (self.boot, self.inode) == (_boot(), os.fstat(fd).st_ino):
+        if self.state == "closed" or (self.boot, self.inode) == (
+            host.boot_id(),
+            os.fstat(fd).st_ino,
+        ):
             return
         cause = (
             f"was last used in another boot, on {self.host!r}, and was not closed, so its pages "
             "may have reached the disk out of order"
-            if self.boot != _boot()
+            if self.boot != host.boot_id()
             else "is a copy of a file that was not closed, so its pages may disagree"
         )
         raise FormatError(
@@ -69,8 +73,4 @@ class LastUse:
         )
 
     def is_elsewhere(self) -> bool:
-        return self.state == "open" and self.boot != _boot()
-
-
-def _boot() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return self.state == "open" and self.boot != host.boot_id()

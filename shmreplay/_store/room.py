@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import errno
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from .._errors import OutOfSharedMemory
-from .._util.cgroups import groups
+from .._os import host
 
 
-def check_room(size: int, folder: Path) -> None:
-    if _lacks(size, folder):
-        raise no_room_in(folder, size)
+def check_room(size: int) -> None:
+    if host.folder_holds_memory and _lacks(size, host.folder):
+        raise _no_room_in_folder(size)
     check_memory(size)
+
+
+@contextmanager
+def filling_shared_memory(size: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            raise _no_room_in_folder(size) from None
+        raise
 
 
 def check_disk(size: int, folder: str) -> None:
@@ -24,8 +35,8 @@ def check_disk(size: int, folder: str) -> None:
 
 
 def _lacks(size: int, folder: str | Path) -> bool:
-    disk = os.statvfs(folder)
-    return bool(disk.f_blocks) and size > disk.f_bavail * disk.f_frsize  # no blocks means no limit
+    disk = shutil.disk_usage(folder)
+    return bool(disk.total) and size > disk.free  # no size means no limit
 
 
 def no_room_on_disk(size: int, folder: str, cause: int = errno.ENOSPC) -> OSError:
@@ -40,7 +51,7 @@ def no_room_on_disk(size: int, folder: str, cause: int = errno.ENOSPC) -> OSErro
 def check_memory(size: int) -> None:
     import psutil
 
-    available = min([psutil.virtual_memory().available, *_room_in_cgroups()])
+    available = min([psutil.virtual_memory().available, *host.memory_limits()])
     if size > available:
         raise OutOfSharedMemory(
             f"the buffer needs {size:,} bytes, but this machine or container has {available:,} "
@@ -65,23 +76,10 @@ def explaining_limits(what: str) -> Iterator[None]:
         ) from error
 
 
-def no_room_in(folder: Path, size: int) -> OutOfSharedMemory:
-    disk = os.statvfs(folder)
+def _no_room_in_folder(size: int) -> OutOfSharedMemory:
+    folder = host.folder
     return OutOfSharedMemory(
-        f"the buffer needs {size:,} bytes, but {folder} has {disk.f_bavail * disk.f_frsize:,} "
+        f"the buffer needs {size:,} bytes, but {folder} has {shutil.disk_usage(folder).free:,} "
         f"free; lower the capacity, keep it in a file with path=, run `shmreplay clean`, or "
         f"enlarge {folder} (Docker: --shm-size={size // 2**30 + 1}g)"
     )
-
-
-def _room_in_cgroups() -> Iterator[int]:
-    for version, group in groups("memory"):
-        if version == 2:
-            files, prefix = ("memory.max", "memory.current"), ""
-        else:
-            files, prefix = ("memory.limit_in_bytes", "memory.usage_in_bytes"), "total_"
-        with suppress(OSError, ValueError, KeyError):  # not mounted, or no limit
-            limit, used = (int((group / name).read_text()) for name in files)
-            stats = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
-            cache = sum(int(stats[f"{prefix}{age}_file"]) for age in ("active", "inactive"))
-            yield limit - used + cache

@@ -1,31 +1,19 @@
-"""Named shared memory: creating, mapping and removing it.
-
-Every mapping holds a shared `flock` on its file, for as long as it exists and in whichever process
-inherits it. That is how anyone can tell whether a segment is in use.
-"""
+"""Names in shared memory: checking, opening and giving them."""
 
 from __future__ import annotations
 
-import errno
-import fcntl
 import os
 import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-from .. import _core
 from .._errors import BufferExists, BufferNotFound, FormatError
-from .._util.interrupts import checkpoint
+from .._os import files, host
 from . import janitor
-from .room import check_room, no_room_in
-
-FOLDER = Path("/dev/shm")
-RESERVE_STEP = 32 * _core.HUGE_PAGE  # small enough for Ctrl-C to be prompt
+from .janitor import Name
+from .room import check_room
+from .users import lock_as_user
 
 
 def check_name(name: object) -> str:
@@ -40,64 +28,54 @@ def check_name(name: object) -> str:
 
 @contextmanager
 def opened(name: str) -> Iterator[int]:
-    """A segment's file descriptor."""
-    foreign = FormatError(f"{name!r} is not a shmreplay buffer")
+    """The descriptor of a segment's file."""
+    path = path_of(check_name(name))
     try:
-        fd = os.open(FOLDER / check_name(name), os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
+        if not stat.S_ISREG((seen := os.lstat(path)).st_mode):
+            raise FormatError(f"{name!r} is not a shmreplay buffer")
+        fd = files.open_fd(path, os.O_RDWR)
     except FileNotFoundError:
-        raise BufferNotFound(
-            f"no buffer is named {name!r}; `shmreplay ls` lists them. A buffer's name goes when "
-            "its creator closes it or exits, unless it was made with persist=True"
-        ) from None
-    except OSError as error:
-        if error.errno in (errno.ELOOP, errno.EISDIR, errno.ENXIO):
-            raise foreign from None
-        raise
+        raise not_found(name) from None
     try:
-        info = os.fstat(fd)
-        if not stat.S_ISREG(info.st_mode):
-            raise foreign
-        if os.geteuid() not in (0, info.st_uid):
-            raise PermissionError(errno.EACCES, "the buffer belongs to another user", name)
+        if not os.path.samestat(seen, os.fstat(fd)):  # a link may have taken its place
+            raise not_found(name)
+        files.check_owner(fd, name)
         yield fd
     finally:
         os.close(fd)
 
 
+def not_found(name: str) -> BufferNotFound:
+    return BufferNotFound(
+        f"no buffer is named {name!r}; `shmreplay ls` lists them. A buffer's name goes when "
+        "its creator closes it or exits, unless it was made with persist=True"
+    )
+
+
 @contextmanager
 def drafted(name: str, size: int) -> Iterator[tuple[str, int]]:
-    """The temporary name and the descriptor of an empty segment, to `publish` as `name`.
-
-    Only the temporary name, which is never used again, is known to Python's resource tracker.
-    """
-    from multiprocessing import resource_tracker
-    from multiprocessing.shared_memory import SharedMemory
-
-    if os.path.lexists(FOLDER / check_name(name)):
+    """The temporary path and the descriptor of an empty segment's file, to `publish` as `name`."""
+    if os.path.lexists(path_of(check_name(name))):
         raise _taken(name)
-    check_room(size, FOLDER)
+    check_room(size)
     draft = f"shmreplay-draft-{os.urandom(8).hex()}"
-    janitor.watch(path_of(draft), janitor.ANY)
+    janitor.watch(temporary := Name(path_of(draft), None))
     try:
-        # The tracker complains of a name that it lacks, and a failing SharedMemory unregisters it.
-        resource_tracker.register(f"/{draft}", "shared_memory")
-        SharedMemory(draft, create=True, size=size).close()
+        host.create_draft(draft, size)
         with opened(draft) as fd:
-            fcntl.flock(fd, fcntl.LOCK_SH)
-            yield draft, fd
+            lock_as_user(fd)
+            yield temporary.path, fd
     finally:
-        give_up(draft, janitor.ANY)
-        resource_tracker.register(f"/{draft}", "shared_memory")
-        resource_tracker.unregister(f"/{draft}", "shared_memory")
+        temporary.give_up()
 
 
-def publish(draft: str, name: str, inode: int) -> None:
+def publish(draft: str, name: Name) -> None:
     """Give a segment its name, which goes when this process ends, unless the janitor forgets it."""
-    janitor.watch(path_of(name), inode)
+    janitor.watch(name)
     try:
-        os.link(FOLDER / draft, FOLDER / name)
+        files.add_name(draft, name.path)
     except FileExistsError:
-        raise _taken(name) from None
+        raise _taken(os.path.basename(name.path)) from None
 
 
 def _taken(name: str) -> BufferExists:
@@ -107,40 +85,10 @@ def _taken(name: str) -> BufferExists:
     )
 
 
-def reserve(fd: int, memory: NDArray[np.uint8]) -> None:
-    """Allocate every page now, so that a full /dev/shm is an error here and not a SIGBUS later."""
-    use_huge_pages = True
-    for start in range(0, len(memory), RESERVE_STEP):
-        checkpoint()
-        part = memory[start : start + RESERVE_STEP]
-        whole_pages = len(part) - len(part) % _core.HUGE_PAGE
-        if use_huge_pages and whole_pages:
-            # The kernel makes a huge page of any range that has one small page in it.
-            for offset in range(start, start + whole_pages, _core.HUGE_PAGE):
-                allocate(fd, offset, 1)
-            use_huge_pages = _core.use_huge_pages(part[:whole_pages])
-        allocate(fd, start, len(part))
-
-
-def allocate(fd: int, offset: int, size: int) -> None:
-    try:
-        os.posix_fallocate(fd, offset, size)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.ENOMEM):
-            raise no_room_in(FOLDER, os.fstat(fd).st_size) from None
-        raise
-
-
-def remove(name: str, inode: int) -> None:
-    """Remove a name, unless it has since been given to another segment."""
-    janitor.remove(path_of(name), inode)
-
-
-def give_up(name: str, inode: int) -> None:
-    """`remove`, for the creator."""
-    remove(name, inode)
-    janitor.forget(path_of(name), inode)
+def name_of(name: str, fd: int) -> Name:
+    inode = os.fstat(fd).st_ino
+    return Name(path_of(name), inode, host.memory_name(inode))
 
 
 def path_of(name: str) -> str:
-    return f"{FOLDER}/{name}"
+    return f"{host.folder}{os.sep}{name}"

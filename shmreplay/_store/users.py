@@ -1,23 +1,20 @@
-"""Telling whether a segment is in use: each user holds a shared `flock` on it."""
+"""Telling whether a segment is in use: each user holds a shared lock on its file."""
 
 from __future__ import annotations
 
-import fcntl
 import os
 import time
 
+from .._os import files
 from .header import READY, read_flags
 
 NAP = 0.005
 
 
-def try_lock(fd: int, *, exclusive: bool) -> bool:
-    """An exclusive lock can be had only while nobody else uses it. A failure drops any old lock."""
-    try:
-        fcntl.flock(fd, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def lock_as_user(fd: int) -> None:
+    """For a creator. Whoever else has a lock on its file is only looking."""
+    while not files.try_lock(fd, exclusive=False):
+        time.sleep(NAP)
 
 
 def wait_for_creator(fd: int, timeout: float) -> None:
@@ -26,9 +23,8 @@ def wait_for_creator(fd: int, timeout: float) -> None:
     while time.monotonic() <= deadline:
         flags = read_flags(fd)
         if flags is None:  # it may have its name just before it is marked as ours
-            info = os.fstat(fd)
-            if info.st_blocks or time.time() - info.st_ctime > 1:
+            if any(files.read_at(fd, 64, 0)) or time.time() - os.fstat(fd).st_mtime > 1:
                 return
-        elif try_lock(fd, exclusive=not flags & READY):
+        elif files.try_lock(fd, exclusive=not flags & READY):
             return
         time.sleep(NAP)

@@ -1,10 +1,8 @@
 import json
 import os
-import signal
 import subprocess
 import sys
 from argparse import ArgumentTypeError
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,16 +10,18 @@ import pytest
 import shmreplay as sr
 from shmreplay._cli.arguments import count
 
+from ..processes import PATIENCE
 from ..support import (
-    PATIENCE,
     ROOT,
     add_episode,
     add_steps,
     exists,
     run_script,
+    script,
     wait_until,
-    with_private_shm,
+    with_private_names,
 )
+from ..systems import OWN_TERMINAL, press_ctrl_c, segment_path
 
 COMMAND = [sys.executable, "-m", "shmreplay"]
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -139,10 +139,10 @@ def test_ctrl_c_saves_what_was_collected(name, tmp_path):
         "--out",
         tmp_path / "f",
     ]
-    with subprocess.Popen(command, start_new_session=True, **PIPES) as fill:
+    with subprocess.Popen(command, **OWN_TERMINAL, **PIPES) as fill:
         wait_until(lambda: exists(name))
         sr.ReplayBuffer.attach(name).sample(1, min_size=100, timeout=PATIENCE)
-        os.killpg(fill.pid, signal.SIGINT)
+        press_ctrl_c(fill.pid)
         errors = fill.communicate(timeout=PATIENCE)[1]
     assert (fill.returncode, "Traceback" in errors) == (130, False)
     assert len(sr.ReplayBuffer.load(tmp_path / "f")) == len(sr.ReplayBuffer.attach(name)) >= 100
@@ -174,30 +174,38 @@ def test_a_mistake_is_one_clear_line(arguments, status, message):
 
 
 def test_rm_leaves_other_programs_segments_alone(name, make):
-    Path(f"/dev/shm/{name}").write_bytes(b"someone else's")
+    segment_path(name).write_bytes(b"someone else's")
     ours = make().name
     assert "left alone" in shmreplay("rm", name, ours, status=1).stderr
     assert (exists(name), exists(ours)) == (True, False)
 
 
-def test_clean_removes_only_our_abandoned_segments():
-    code = """
-        import subprocess
+def test_clean_removes_only_our_abandoned_segments(tmp_path):
+    creator = """
         def make(name, **options):
             return sr.ReplayBuffer(4, sr.Field(), sr.Field(), name=name, **options)
-        if os.fork() == 0:  # a creator that dies along with its janitor
-            sr._store.janitor.watch = lambda *_: None
-            kept = [make("abandoned"), make("orphan-in-use"), make("persistent", persist=True)]
-            os.kill(os.getpid(), 9)
-        os.wait()
-        kept = [make("in-use"), sr.ReplayBuffer.attach("orphan-in-use").view()]
-        open("/dev/shm/foreign", "w").close()
-        os.mkfifo("/dev/shm/pipe")
-        subprocess.run([sys.executable, "-m", "shmreplay", "clean"], check=True)
-        print(*sorted(os.listdir("/dev/shm")))
+        sr._store.janitor.watch = lambda *_: None  # as if it died too
+        kept = [make("abandoned"), make("orphan-in-use"), make("persistent", persist=True)]
+        print(flush=True)
+        input()
+        os.kill(os.getpid(), 9)
     """
-    output = run_script(code, with_private_shm("16m"))
-    assert output == "Removed abandoned.\nforeign in-use orphan-in-use persistent pipe"
+    code = f"""
+        from subprocess import PIPE, Popen, run
+        with Popen({script(creator)!r}, stdin=PIPE, stdout=PIPE) as creator:
+            creator.stdout.readline()
+            kept = sr.ReplayBuffer.attach("orphan-in-use").view()
+            creator.communicate(b"\\n")
+        used = sr.ReplayBuffer(4, sr.Field(), sr.Field(), name="in-use")
+        (sr._os.host.folder / "foreign").touch()
+        getattr(os, "mkfifo", os.mkdir)(sr._os.host.folder / "odd")
+        run([sys.executable, "-m", "shmreplay", "clean"], check=True)
+        print(*sorted(os.listdir(sr._os.host.folder)))
+        for name in ("persistent", "orphan-in-use"):
+            sr.ReplayBuffer.attach(name).unlink()
+    """
+    output = run_script(code, **with_private_names(tmp_path))
+    assert output == "Removed abandoned.\nforeign in-use odd orphan-in-use persistent"
 
 
 def test_an_ambiguous_file_is_explained_in_flags_that_then_work(tmp_path, name):

@@ -1,7 +1,5 @@
 """`fill`'s workers store their steps in blocks."""
 
-import os
-import signal
 import time
 
 import numpy as np
@@ -12,6 +10,7 @@ from shmreplay._collect import outlets
 
 from ..envs import Counter
 from ..support import assert_same, everything, lock_state
+from ..systems import die, needs_fork
 from .test_fill import fill, filled
 
 OWNED = {"extras": {"owner": sr.Field()}}
@@ -33,6 +32,7 @@ def test_episodes_run_on_from_block_to_block(make):
     assert (result.transitions, result.episodes, result.mean_return) == (3001, 8, 300)
 
 
+@needs_fork
 def test_where_blocks_end_does_not_change_what_a_seed_gives(monkeypatch):
     def policy(env, index, rng):
         return lambda obs, info: sr.Act(np.random.randint(2), owner=index)  # noqa: NPY002
@@ -52,9 +52,9 @@ def test_where_blocks_end_does_not_change_what_a_seed_gives(monkeypatch):
 def test_a_kill_loses_only_a_block_and_that_is_made_good():
     def die_at_500(step):
         if step == 500:
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
 
-    options = {"workers": 1, "start_method": "fork"}
+    options = {"workers": 1}
     whole, _ = filled(Counter(ENDLESS), 1200, **options)
     rows, result = filled(Counter(ENDLESS, on_step=die_at_500), 1200, **options)
     lives = np.split(rows.obs[:, 0], np.flatnonzero(rows.obs[:, 0] == 0)[1:])

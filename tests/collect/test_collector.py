@@ -2,8 +2,6 @@
 
 import math
 import multiprocessing
-import os
-import signal
 import subprocess
 
 import numpy as np
@@ -13,7 +11,9 @@ import shmreplay as sr
 
 from ..collect.test_fill import fail_at_ten
 from ..envs import Counter
-from ..support import PATIENCE, START_METHODS, run_script, script, wait_until, with_private_shm
+from ..processes import PATIENCE
+from ..support import run_script, script, wait_until, with_private_shm
+from ..systems import START_METHODS
 
 
 def test_fill_never_waits_for_the_limit(make):
@@ -43,7 +43,7 @@ def test_a_collector_replaces_a_killed_worker(make):
     buffer = make(obs=sr.Field(1))
     with sr.Collector(buffer, Counter, workers=1) as collector:
         buffer.sample(1, timeout=PATIENCE)
-        os.kill(multiprocessing.active_children()[0].pid, signal.SIGKILL)
+        multiprocessing.active_children()[0].kill()
         wait_until(lambda: collector.result().restarts == 1)
         buffer.clear()
         buffer.sample(1, min_size=100, timeout=PATIENCE)

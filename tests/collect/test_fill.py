@@ -1,6 +1,5 @@
 import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -15,16 +14,16 @@ import shmreplay as sr
 from shmreplay import _core
 
 from ..envs import Counter
-from ..support import (
-    PATIENCE,
-    ROOT,
+from ..processes import PATIENCE, run
+from ..support import ROOT, assert_distributed, assert_same, everything, script, wait_until
+from ..systems import (
+    OWN_TERMINAL,
     START_METHODS,
-    assert_distributed,
-    assert_same,
-    everything,
-    run,
-    script,
-    wait_until,
+    die,
+    needs_fork,
+    needs_native_linux,
+    press_ctrl_c,
+    real_pid,
 )
 
 
@@ -187,7 +186,7 @@ def fail_at_ten(step):
 
 def die_at_ten(step):
     if step == 10:
-        os.kill(os.getpid(), signal.SIGKILL)
+        die()
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -203,10 +202,11 @@ def test_killed_workers_are_replaced_a_bounded_number_of_times(make):
     rows, result = filled(Counter(4, on_step=die_at_ten), 60)
     assert result.restarts == 6
     assert_same(rows.terminated, rows.next_obs[:, 0] == 4)
-    with pytest.raises(sr.WorkerError, match="died 9 times.*signal 9"):
+    with pytest.raises(sr.WorkerError, match="died 9 times.*(signal|status) 9"):
         fill(make(1000, sr.Field(1)), Counter(on_step=die_at_ten))
 
 
+@needs_fork
 @pytest.mark.parametrize("on_full", ["overwrite", "reject"], ids=["in blocks", "step by step"])
 def test_a_kill_between_counting_and_storing_is_made_good(monkeypatch, on_full):
     stream, calls = _core.Stream, iter(range(1, 999))
@@ -227,8 +227,8 @@ def test_a_kill_between_counting_and_storing_is_made_good(monkeypatch, on_full):
     assert filled(Counter, 25, **options)[1].restarts == 2
 
 
-@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL])
-def test_no_worker_outlives_its_parent(make, signal_number):
+@pytest.mark.parametrize("is_killed", [False, True], ids=["Ctrl-C", "killed"])
+def test_no_worker_outlives_its_parent(make, is_killed):
     buffer = make(10**6, sr.Field(1))
     code = f"""
         import multiprocessing
@@ -243,11 +243,11 @@ def test_no_worker_outlives_its_parent(make, signal_number):
             print("interrupted", multiprocessing.active_children())
     """
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(script(code), cwd=ROOT, start_new_session=True, **pipes) as parent:
+    with subprocess.Popen(script(code), cwd=ROOT, **OWN_TERMINAL, **pipes) as parent:
         workers = [psutil.Process(int(parent.stdout.readline())) for _ in range(2)]
-        (os.killpg if signal_number == signal.SIGINT else os.kill)(parent.pid, signal_number)
+        os.kill(real_pid(parent), 9) if is_killed else press_ctrl_c(parent.pid)
         output = parent.communicate(timeout=PATIENCE)
-    assert output == ("interrupted []\n" if signal_number == signal.SIGINT else "", "")
+    assert output == ("" if is_killed else "interrupted []\n", "")
     wait_until(lambda: not any(map(is_alive, workers)))
 
 
@@ -323,6 +323,7 @@ def test_a_missing_main_guard_is_an_error_however_large_the_policy(tmp_path):
 V1_PERIOD = {"cpu/cpu.cfs_period_us": "100000"}
 
 
+@needs_native_linux("cgroups")
 @pytest.mark.parametrize(
     ("own", "files", "workers"),
     [
@@ -337,8 +338,8 @@ def test_a_cpu_quota_limits_the_default_workers(monkeypatch, tmp_path, own, file
     for path, text in (files | {"cgroup": own}).items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text + "\n")
-    monkeypatch.setattr("shmreplay._util.cgroups.CGROUPS", tmp_path)
-    monkeypatch.setattr("shmreplay._util.cgroups.OWN_CGROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr("shmreplay._os.posix.cgroups.CGROUPS", tmp_path)
+    monkeypatch.setattr("shmreplay._os.posix.cgroups.OWN_CGROUPS", tmp_path / "cgroup")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(4)))
     rows, _ = filled(
         Counter,

@@ -6,7 +6,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from ..support import PATIENCE, wait_until
+from ..processes import PATIENCE
+from ..support import wait_until
 
 pytestmark = [pytest.mark.extras, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
@@ -60,7 +61,8 @@ def make_actor(envs, index, rng):
     return lambda obs, info, first, reward: rng.integers(2, size=len(obs))
 collector = sr.Collector(buffer, "CartPole-v1", 1, num_envs=4, vector_policy=make_actor).start()
 buffer.sample(1, timeout=60)
-paths = [each.path for each in psutil.Process().memory_maps() if "/dev/shm/" in each.path]
+names = buffer.name, collector._crew.job.reports._buffer.name
+paths = [str(sr._os.host.folder / name) for name in names]
 print(multiprocessing.active_children()[0].pid, *filter(os.path.exists, paths))
 """
     printed, error = notebook.run(start)

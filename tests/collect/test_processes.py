@@ -1,6 +1,7 @@
 """What workers share with their parent, and what they must not."""
 
 import asyncio
+import mmap
 import multiprocessing
 import os
 import signal
@@ -16,7 +17,9 @@ import pytest
 import shmreplay as sr
 
 from ..envs import Counter
-from ..support import PATIENCE, ROOT, START_METHODS, exists, wait_until
+from ..processes import PATIENCE
+from ..support import ROOT, exists, wait_until
+from ..systems import START_METHODS, needs_fork
 from .test_fill import filled
 
 
@@ -54,12 +57,19 @@ def test_a_policys_view_of_shared_memory_stays_shared(make, shared, method):
         assert (buffer.sample(99).action < 2).all()
 
 
+def test_a_view_that_cannot_be_shared_is_copied_with_a_warning():
+    view = np.frombuffer(mmap.mmap(-1, 8), np.int64)
+    with pytest.warns(UserWarning, match="copy.*SharedWeights"):
+        filled(Counter, 3, workers=1, policy=lambda *_: lambda *_: view[0], start_method="spawn")
+
+
 @pytest.mark.parametrize("method", START_METHODS)
 def test_workers_need_no_memfd(monkeypatch, method):
     monkeypatch.delattr(os, "memfd_create", raising=False)  # conda-forge's Python lacks it
     assert filled(Counter, 9, workers=1, start_method=method)[1].episodes == 3
 
 
+@needs_fork
 def test_stopping_workers_does_not_run_the_parents_asyncio_handler(make):
     async def collect():
         loop, heard = asyncio.get_running_loop(), asyncio.Queue()
@@ -86,7 +96,7 @@ def run_main(code, folder):
     )
 
 
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.parametrize("method", [x for x in START_METHODS if x != "fork"])
 def test_an_unguarded_script_with_a_named_buffer_gets_the_hint(tmp_path, name, method):
     done = run_main(
         "import shmreplay as sr\n"
@@ -137,6 +147,7 @@ def after_jax(code, folder):
 
 @pytest.mark.extras
 @pytest.mark.parametrize("work", ["'CartPole-v1', policy=in_jax", "'phys2d/CartPole-v1'"])
+@needs_fork
 def test_jax_in_a_fork_names_spawn_which_works(tmp_path, work):
     code = f"for how in 'fork', 'spawn': fill({work}, workers=1, start_method=how)"
     forked, spawned = after_jax(code, tmp_path).splitlines()
@@ -145,6 +156,7 @@ def test_jax_in_a_fork_names_spawn_which_works(tmp_path, work):
 
 
 @pytest.mark.extras
+@needs_fork
 def test_other_work_may_still_fork_after_jax(tmp_path):
     code = "fill('CartPole-v1', policy=slow_without_jax, workers=2, start_method='fork')"
     assert after_jax(code, tmp_path) == "60"

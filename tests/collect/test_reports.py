@@ -16,18 +16,11 @@ from shmreplay._collect.progress import showing
 from shmreplay._collect.reports import MAX_REPORTS, Reports
 
 from ..envs import Counter
-from ..support import PATIENCE, START_METHODS, run_script, wait_until
+from ..processes import PATIENCE
+from ..support import exists, run_script, wait_until
+from ..systems import START_METHODS
 from .clocks import WAYS, Clock, answering
 from .test_fill import fail_at_ten, fill
-
-
-def mapped_segments():
-    maps = psutil.Process().memory_maps()
-    return {
-        each.path
-        for each in maps
-        if each.path.startswith("/dev/shm/") and os.path.exists(each.path)
-    }
 
 
 def paced(make, **options):
@@ -65,18 +58,17 @@ def test_each_episode_is_reported_once(make, way):
 @pytest.mark.parametrize("method", START_METHODS)
 def test_start_and_stop_leave_only_the_reports(make, method):
     buffer = make(obs=sr.Field(1))
-    before = mapped_segments()
     collector = sr.Collector(buffer, Counter, 1, start_method=method)
     assert collector.episodes() == []
     assert collector.start() is collector
     try:
-        own = mapped_segments() - before
+        own = collector._crew.job.reports._buffer.name
+        assert exists(own)
         wait_until(lambda: collector.result().episodes)
     finally:
         collector.stop()
     collector.stop()
-    assert own
-    assert not any(map(os.path.exists, own))
+    assert not exists(own)
     assert not multiprocessing.active_children()
     assert collector.episodes()[0] == sr.EpisodeReport(0, 3.0, 3, True, {})
     with pytest.raises(RuntimeError, match="runs once"):
@@ -97,9 +89,10 @@ def test_a_collector_that_is_never_stopped_leaves_nothing():
     code = """
         import json, multiprocessing, psutil
         buffer = sr.ReplayBuffer.for_env("CartPole-v1", 100)
-        sr.Collector(buffer, "CartPole-v1", 1).start()
+        collector = sr.Collector(buffer, "CartPole-v1", 1).start()
         buffer.sample(1, timeout=60)
-        paths = [each.path for each in psutil.Process().memory_maps() if "/dev/shm/" in each.path]
+        names = buffer.name, collector._crew.job.reports._buffer.name
+        paths = [str(sr._os.host.folder / name) for name in names]
         [worker] = multiprocessing.active_children()
         print(json.dumps([worker.pid, *filter(os.path.exists, paths)]))
     """

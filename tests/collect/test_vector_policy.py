@@ -1,8 +1,5 @@
 """One call to the policy for all of a worker's environments, and extras from `info`."""
 
-import os
-import signal
-
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -11,7 +8,9 @@ from gymnasium.vector import SyncVectorEnv
 import shmreplay as sr
 
 from ..envs import Counter
-from ..support import PATIENCE, START_METHODS, assert_same, everything
+from ..processes import PATIENCE
+from ..support import assert_same, everything
+from ..systems import START_METHODS, die
 from .clocks import CLOCKS, WAYS, Clock, Clocks, answering
 from .test_fill import fill, filled
 
@@ -137,7 +136,7 @@ def test_a_killed_worker_is_replaced_and_the_count_is_exact(env, tmp_path):
     def act(obs, *_):
         if obs.max() == 3 and not (tmp_path / "killed").exists():
             (tmp_path / "killed").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
         return obs[:, 0].astype(int) + 1
 
     rows, result = filled(env, 203, workers=1, num_envs=4, vector_policy=acting(act))

@@ -6,7 +6,9 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import PATIENCE, START_METHODS, exists, run, run_script, wait_until
+from ..processes import PATIENCE, run
+from ..support import exists, run_script, wait_until
+from ..systems import FORK, START_METHODS
 from .clocks import Clock
 
 Layer = namedtuple("Layer", "weight bias")
@@ -146,7 +148,7 @@ def test_another_process_shares_them_and_does_not_remove_them(weights, method):
     assert exists(weights.name)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [FORK, "spawn"])
 def test_a_collectors_policy_follows_them(make, method):
     def factory(envs, index, rng):
         return lambda *_: weights.fetch()[1]

@@ -6,7 +6,6 @@ A folder that exists is never made again, since its worth is that older code wro
 
 import json
 import pickle
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ import shmreplay as sr
 from shmreplay._cli.arguments import build_parser
 from shmreplay.integrations.sb3 import SharedReplayBuffer
 
+from ..systems import segment_bytes
 from .contents import buffer_contents, interface, plain
 
 INTEGRATIONS = ["torch.prefetch", "sb3.SharedReplayBuffer", "ray.ShardedBuffer"]
@@ -98,7 +98,7 @@ def main():
     buffers, contents = {name: varied(**options) for name, options in BUFFERS.items()}, {}
     for name, buffer in buffers.items():
         buffer.save(folder / f"{name}.npz", compress=name != "plain")
-        shutil.copyfile(f"/dev/shm/{buffer.name}", folder / f"{name}.segment")
+        (folder / f"{name}.segment").write_bytes(segment_bytes(buffer))
         contents[name] = buffer_contents(buffer)
     values, sb3 = values_to_pickle(buffers["rank"], buffers["names"]), sb3_buffer()
     handles = {"buffer": buffers["plain"], "writer": buffers["plain"].writer()}

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 import shmreplay as sr
 
 from ..support import assert_same, everything
+from ..systems import segment_path
 from .contents import buffer_contents, plain
 
 HERE = Path(__file__).parent
@@ -64,9 +66,9 @@ def test_a_buffer_file_of_version_1(tmp_path):
 
 
 def test_a_persistent_buffer_survives_an_upgrade(name, tmp_path):
-    frozen, path = HERE / "0.1.0/frames.segment", f"/dev/shm/{name}"
+    frozen, path = HERE / "0.1.0/frames.segment", str(segment_path(name))
     shutil.copyfile(frozen, path)
-    with pytest.raises(sr.FormatError, match=rf"layout 1.*load\('{path}'\)"):
+    with pytest.raises(sr.FormatError, match=rf"layout 1.*load\({re.escape(repr(path))}\)"):
         sr.ReplayBuffer.attach(name)
     file = str(tmp_path / "rows.npz")
     for command in (

@@ -11,11 +11,8 @@ import pytest
 import shmreplay as sr
 from shmreplay._cli import main
 
-from ..support import (
-    ROOT,
-    exists,
-    run_script,
-)
+from ..support import ROOT, exists, run_script
+from ..systems import needs_linux, needs_posix
 from .test_foreign import clean_arrays
 
 load = sr.ReplayBuffer.load
@@ -113,11 +110,13 @@ def test_the_most_compressible_file_still_loads(path, monkeypatch):
         assert len(loaded) == 4
 
 
+@needs_posix("pipes among its files")
 def test_a_named_pipe_is_refused_without_a_wait(path, name):
     os.mkfifo(path)
     assert_refused(path, name, "not an .npz")
 
 
+@needs_linux("a limit on address space")
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer needs address space")
 @pytest.mark.parametrize("room", [8, 68], ids=["no room to map", "no room for a thread"])
 def test_a_limit_on_address_space_is_out_of_shared_memory(make, path, name, room):
@@ -138,7 +137,7 @@ def test_a_limit_on_address_space_is_out_of_shared_memory(make, path, name, room
             try:
                 call()
             except sr.OutOfSharedMemory as error:
-                print("ulimit -v" in str(error), os.path.exists("/dev/shm/{name}"))
+                print("ulimit -v" in str(error), (sr._os.host.folder / {name!r}).exists())
     """
     assert run_script(code).splitlines() == ["True False"] * 3
 

@@ -8,6 +8,7 @@ import pytest
 import shmreplay as sr
 
 from ..support import everything
+from ..systems import needs_posix
 from .test_damaged import assert_refused
 
 load = sr.ReplayBuffer.load
@@ -92,6 +93,10 @@ def test_what_is_no_episode_is_named(tmp_path, name):
     write(tmp_path, drq)
     (tmp_path / "cut.npz").write_bytes((tmp_path / "a.npz").read_bytes()[:-20])
     assert_refused(tmp_path, name, "cut.npz.*cut short")
+
+
+@needs_posix("pipes among its files")
+def test_a_pipe_is_refused_without_a_wait(tmp_path, name):
     os.mkfifo(tmp_path / "a pipe.npz")
     assert_refused(tmp_path, name, "pipe.npz.*not a regular file")
 

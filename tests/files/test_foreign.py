@@ -3,10 +3,7 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import (
-    assert_same,
-    everything,
-)
+from ..support import assert_same, everything
 
 load = sr.ReplayBuffer.load
 pytestmark = pytest.mark.filterwarnings("ignore:most rows")

@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import signal
 import tracemalloc
 
@@ -11,16 +10,9 @@ from gymnasium import spaces
 import shmreplay as sr
 from shmreplay._files import npz_writer
 
-from ..support import (
-    PRIORITIES,
-    ROOT,
-    add_episode,
-    add_steps,
-    assert_same,
-    everything,
-    run,
-    running,
-)
+from ..processes import running
+from ..support import PRIORITIES, ROOT, add_episode, add_steps, assert_same, everything, wait_until
+from ..systems import KILLED, SYSTEM, die, needs_posix
 
 load = sr.ReplayBuffer.load
 pytestmark = pytest.mark.filterwarnings("ignore:most rows", "ignore:the shared frames")
@@ -205,6 +197,8 @@ def test_saving_and_loading_stream(make, path, monkeypatch, frames):
 
 
 def save_to_full_disk(buffer, path):
+    import resource
+
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
     with pytest.raises(OSError, match="too large"):
@@ -213,23 +207,32 @@ def save_to_full_disk(buffer, path):
 
 
 def save_and_die(buffer, path):
-    npz_writer.Writer.finish = lambda self: os.kill(os.getpid(), signal.SIGKILL)
+    npz_writer.Writer.finish = lambda self: die()
     buffer.save(path)
 
 
-def test_a_failed_save_leaves_the_previous_file_and_nothing_else(make, path):
+@pytest.mark.parametrize(
+    ("fail", "endings"),
+    [
+        pytest.param(save_to_full_disk, [0], marks=needs_posix("a limit on a file's size")),
+        (save_and_die, KILLED),
+    ],
+)
+def test_a_failed_save_leaves_the_previous_file_and_nothing_else(make, path, fail, endings):
     buffer = make(1000)
     buffer.save(path)
     before = path.read_bytes()
     add_steps(buffer, 900)
-    run(save_to_full_disk, buffer, path)
-    with running(save_and_die, buffer, path) as saver:
+    with running(fail, buffer, path) as saver:
         saver.join()
-        assert saver.exitcode == -signal.SIGKILL
+        assert saver.exitcode in endings
+    if SYSTEM != "linux":  # the janitor removes the draft
+        wait_until(lambda: len(os.listdir(path.parent)) == 1)
     assert (os.listdir(path.parent), path.read_bytes()) == ([path.name], before)
     buffer.add(0, 0, 0, 0, False, timeout=0)
 
 
+@needs_posix("modes, and pipes among its files")
 def test_save_follows_links_keeps_modes_and_replaces_only_files(make, path, tmp_path):
     path.touch(0o600)
     (tmp_path / "link").symlink_to(path)

@@ -6,6 +6,7 @@ import shmreplay as sr
 from shmreplay._files import restore
 
 from ..support import PRIORITIES, add_steps
+from ..systems import segment_path
 from .test_native import assert_equivalent, varied
 
 pytestmark = pytest.mark.filterwarnings("ignore:most rows")
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:most rows")
 @pytest.mark.parametrize("priority", PRIORITIES)
 def test_a_segment_loads_as_its_file_would(priority, frames):
     with varied(priority=priority, frames=frames) as buffer:
-        assert_equivalent(sr.ReplayBuffer.load(f"/dev/shm/{buffer.name}"), buffer)
+        assert_equivalent(sr.ReplayBuffer.load(segment_path(buffer.name)), buffer)
 
 
 @pytest.mark.parametrize(
@@ -26,4 +27,4 @@ def test_a_segment_that_changes_meanwhile_is_refused(make, monkeypatch, change):
     add_steps(buffer, 5)
     monkeypatch.setattr(restore, "side_by_side", lambda *args: (copy(*args), change(buffer)))
     with pytest.raises(sr.FormatError, match="stop its writers"):
-        sr.ReplayBuffer.load(f"/dev/shm/{buffer.name}")
+        sr.ReplayBuffer.load(segment_path(buffer.name))

@@ -8,6 +8,7 @@ import pytest
 import shmreplay as sr
 
 from ..support import add_steps, assert_same, everything
+from ..systems import QUICKEST
 
 pytestmark = [pytest.mark.extras, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 
@@ -45,7 +46,7 @@ def test_each_batch_of_tensors_is_one_gather(torch, buffer, kind, monkeypatch):
     assert_tensors_of(rows[rows.key.argsort()], everything(buffer), torch)
 
 
-@pytest.mark.parametrize(("kind", "method"), [("dataset", "spawn"), ("snapshot", "fork")])
+@pytest.mark.parametrize(("kind", "method"), [("dataset", "spawn"), ("snapshot", QUICKEST)])
 def test_a_loader_may_have_workers(torch, buffer, kind, method):
     options = {"num_workers": 1, "multiprocessing_context": method}
     loader = torch.utils.data.DataLoader(getattr(buffer, kind)(), 4, **options)

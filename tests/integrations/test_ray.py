@@ -16,7 +16,8 @@ import pytest
 import shmreplay as sr
 
 from ..collect.test_fill import is_alive
-from ..support import PATIENCE, ROOT, assert_distributed, assert_same, exists, script, wait_until
+from ..processes import PATIENCE
+from ..support import ROOT, assert_distributed, assert_same, exists, script, wait_until
 from ..test_docs import blocks_of
 
 pytestmark = [
@@ -364,11 +365,8 @@ def test_a_shard_that_the_memory_monitor_kills_is_lost(sharded, cluster, monkeyp
 def users_of(names):
     from shmreplay._store.discovery import attached_processes
 
-    return [
-        psutil.Process(user["pid"])
-        for name in names
-        for user in attached_processes().get(f"/dev/shm/{name}", [])
-    ]
+    by_path = attached_processes(names).values()
+    return [psutil.Process(user["pid"]) for users in by_path for user in users]
 
 
 @pytest.mark.parametrize("ending", ["SIGKILL", "SIGINT"])

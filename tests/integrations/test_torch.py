@@ -7,7 +7,8 @@ import pytest
 import shmreplay as sr
 
 from ..envs import Counter
-from ..support import PATIENCE, add_steps, run_script, wait_until
+from ..processes import PATIENCE
+from ..support import add_steps, run_script, wait_until
 
 pytestmark = pytest.mark.extras
 

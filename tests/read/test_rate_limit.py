@@ -7,7 +7,8 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import PATIENCE, add_steps
+from ..processes import PATIENCE
+from ..support import add_steps
 
 
 def add(buffer):

@@ -11,7 +11,8 @@ from scipy import stats
 
 import shmreplay as sr
 
-from ..support import PATIENCE, add_steps, assert_distributed, assert_same
+from ..processes import PATIENCE
+from ..support import add_steps, assert_distributed, assert_same
 
 
 @pytest.mark.parametrize("method", ["uniform", "stratified"])

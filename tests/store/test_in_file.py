@@ -5,7 +5,6 @@ import json
 import os
 import pickle
 import shutil
-import signal
 import stat
 import subprocess
 from functools import partial
@@ -14,32 +13,32 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
+from shmreplay._os import host
 from shmreplay._store import in_file, last_use
 from shmreplay._store.arrays import Arrays
 from shmreplay._store.header import ALIGNMENT, read_header
 
 from ..cli.test_cli import as_json, shmreplay
+from ..processes import run, running
 from ..support import (
     PRIORITIES,
-    START_METHODS,
     add_episode,
     add_steps,
     assert_same,
     everything,
-    run,
     run_script,
-    running,
     script,
     wait_until,
     with_private_shm,
 )
+from ..systems import KILLED, START_METHODS, SYSTEM, die, needs_linux, segment_path
 
 attach, load = sr.ReplayBuffer.attach, sr.ReplayBuffer.load
 
 
 @pytest.fixture
 def path(tmp_path):
-    return tmp_path / "replay é\n.buffer"
+    return tmp_path / ("replay é.buffer" if SYSTEM == "windows" else "replay é\n.buffer")
 
 
 def state_of(path):
@@ -47,7 +46,7 @@ def state_of(path):
 
 
 def reboot(monkeypatch):
-    monkeypatch.setattr(last_use, "_boot", lambda: "another boot")
+    monkeypatch.setattr(host, "boot_id", lambda: "another boot")
 
 
 def create_and_die(path, **options):
@@ -57,11 +56,11 @@ def create_and_die(path, **options):
         buffer = sr.ReplayBuffer(100, sr.Field(), sr.Field((), "int64"), path=path, **options)
         add_steps(buffer, 150)
         with buffer.paused():
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
 
     with running(work) as process:
         process.join()
-    assert process.exitcode == -signal.SIGKILL
+    assert process.exitcode in KILLED
 
 
 def arrays_of(path):
@@ -78,7 +77,7 @@ def test_it_stays_until_it_is_unlinked_and_a_copy_opens_elsewhere(
         add_episode(buffer, range(12))
         rows, options = everything(buffer, n_step=2, gamma=0.5), buffer.options
         assert (buffer.path, buffer.nbytes) == (path, path.stat().st_size)
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert SYSTEM == "windows" or stat.S_IMODE(path.stat().st_mode) == 0o600
     copy = shutil.copy(path, path.with_name("copy"))
     reboot(monkeypatch)
     for each in (path, copy):
@@ -94,7 +93,7 @@ def test_other_buffers_have_no_path(name):
     with sr.ReplayBuffer(1, sr.Field(), sr.Field(), name=name) as buffer:
         assert buffer.path is None
         with pytest.raises(sr.FormatError, match="by its name"):
-            attach(path=f"/dev/shm/{name}")
+            attach(path=segment_path(name))
         with pytest.raises(ValueError, match="force is for"):
             attach(name, force=True)
 
@@ -148,16 +147,18 @@ def test_what_is_not_a_buffer_is_never_altered_or_removed(make, path, tmp_path):
     old.close()
     path.write_text("precious" * 1000)  # the same inode
     old.unlink()
-    (tmp_path / "link").symlink_to(tmp_path / "nowhere")
-    os.mkfifo(tmp_path / "pipe")
-    for each in (path, tmp_path / "link", tmp_path / "pipe", tmp_path):
+    if SYSTEM != "windows":
+        (tmp_path / "link").symlink_to(tmp_path / "nowhere")
+        os.mkfifo(tmp_path / "pipe")
+    before = {*tmp_path.iterdir()}
+    for each in (*before, tmp_path):
         with pytest.raises(sr.BufferExists):
             make(path=each)
         with pytest.raises((sr.FormatError, sr.BufferNotFound)):
             attach(path=each, force=True)
         shmreplay("rm", each, status=1)
     assert path.read_text() == "precious" * 1000
-    assert {*os.listdir(tmp_path)} == {path.name, "link", "pipe"}
+    assert {*tmp_path.iterdir()} == before
 
 
 def test_a_failed_creation_leaves_no_file(make, path, tmp_path_factory):
@@ -180,7 +181,7 @@ def test_a_creator_that_is_killed_leaves_no_file(path):
         sr._store.Store.start = lambda store: os.kill(os.getpid(), 9)
         sr.ReplayBuffer(10, sr.Field(), sr.Field(), path={str(path)!r})
     """
-    assert subprocess.run(script(code)).returncode == -signal.SIGKILL
+    assert subprocess.run(script(code)).returncode in KILLED
     wait_until(lambda: not path.exists())
 
 
@@ -202,6 +203,7 @@ def test_a_small_dev_shm_offers_a_file_and_a_full_disk_is_an_error(path):
     assert run_script(code, with_private_shm("1m")).split() == ["True", "True", "28", "[]"]
 
 
+@needs_linux("cp --sparse")
 def test_a_copy_with_holes_has_its_room_reserved_again(make, path):
     make(10_000, sr.Field(100), path=path).close()
     subprocess.run(["cp", "--sparse=always", path, copy := path.with_name("copy")], check=True)
@@ -272,15 +274,15 @@ def test_a_damaged_file_is_refused(make, path):
 @pytest.mark.parametrize(
     ("changed", "value", "message"),
     [
-        ("_boot", "its own", "is open on .* close it there"),
-        ("this_platform", {"libc": "another"}, "same C library"),
+        ("boot_id", "its own", "is open on .* close it there"),
+        ("lock_scope", {"libc": "another"}, "same C library"),
     ],
 )
 def test_a_file_in_use_where_locks_cannot_be_shared_is_refused(
     path, changed, value, message, monkeypatch
 ):
     with monkeypatch.context() as patch:
-        patch.setattr(last_use, changed, lambda: value)
+        patch.setattr(host, changed, lambda: value)
         theirs = sr.ReplayBuffer(10, sr.Field(), sr.Field(), path=path)
     monkeypatch.setattr(in_file, "PATIENCE", 0)
     with theirs, pytest.raises(sr.FormatError, match=message):

@@ -3,7 +3,6 @@
 import ctypes
 import mmap
 import os
-import resource
 
 import numpy as np
 import pytest
@@ -11,6 +10,9 @@ import pytest
 import shmreplay as sr
 
 from ..support import assert_same
+from ..systems import needs_linux
+
+pytestmark = needs_linux("a way to drop a file's pages from the cache")
 
 PIXELS = sr.Field((2, 64, 64), "uint8")
 DRAWS = {
@@ -27,6 +29,8 @@ def fill(buffer):
 
 
 def major_faults():
+    import resource
+
     return resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
 
 
@@ -34,7 +38,7 @@ def drop_rows(buffer):
     """Out of this process and of the page cache, but for what lies before the records."""
     store = buffer._store
     start = store.header.size + store.header.places["record"][0]
-    start += -start % resource.getpagesize()
+    start += -start % mmap.PAGESIZE
     libc = ctypes.CDLL(None)
     size_t = ctypes.c_size_t
     with open(buffer.path, "rb") as file:

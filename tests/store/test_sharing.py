@@ -7,7 +7,9 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import START_METHODS, add_steps, everything, exists, run, run_script
+from ..processes import run
+from ..support import add_steps, everything, exists, run_script
+from ..systems import START_METHODS, needs_fork, needs_native_linux
 
 
 def add_and_draw(buffer):
@@ -27,6 +29,7 @@ def test_a_buffer_passes_to_processes_and_pools(make, method):
     assert exists(buffer.name)
 
 
+@needs_fork
 def test_forked_children_do_not_repeat_each_others_draws(make):
     buffer, queue = make(1000), multiprocessing.get_context("fork").SimpleQueue()
     add_steps(buffer, 1000)
@@ -128,6 +131,7 @@ def test_a_handle_whose_name_is_gone_cannot_be_passed_on(make, name, share):
         share(old)
 
 
+@needs_native_linux("/dev/shm")
 def test_memory_is_reserved_at_creation(make):
     buffer = make(100_000)
     assert os.stat(f"/dev/shm/{buffer.name}").st_blocks * 512 >= buffer.nbytes
@@ -135,6 +139,7 @@ def test_memory_is_reserved_at_creation(make):
         make(2**31, sr.Field(1000))
 
 
+@needs_native_linux("cgroups")
 @pytest.mark.parametrize(
     ("own", "folder", "files"),
     [
@@ -153,8 +158,8 @@ def test_a_containers_memory_limit_is_respected(make, tmp_path, monkeypatch, own
     (group / files[1]).write_text("8500000")
     (group / "memory.stat").write_text(f"{files[2]}active_file 0\n{files[2]}inactive_file 500000")
     (tmp_path / "cgroup").write_text(own)
-    monkeypatch.setattr("shmreplay._util.cgroups.CGROUPS", tmp_path)
-    monkeypatch.setattr("shmreplay._util.cgroups.OWN_CGROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr("shmreplay._os.posix.cgroups.CGROUPS", tmp_path)
+    monkeypatch.setattr("shmreplay._os.posix.cgroups.OWN_CGROUPS", tmp_path / "cgroup")
     make(1000)
     with pytest.raises(sr.OutOfSharedMemory, match="has 1,000,000 free"):
         make(100_000)

@@ -5,7 +5,7 @@ from . import builds
 
 @pytest.fixture(scope="session")
 def crash_core(tmp_path_factory):
-    return builds.build(tmp_path_factory.mktemp("crash_points"), [*builds.SOURCE.rglob("*.c")])
+    return builds.build(tmp_path_factory.mktemp("crash_points"))
 
 
 @pytest.fixture

@@ -11,6 +11,8 @@ import psutil
 
 import shmreplay as sr
 
+from ..systems import open_handles
+
 
 def use(buffer):
     buffer.add([0] * 500, 0, [1] * 500, 0, False)
@@ -33,7 +35,7 @@ def partner(method):
             yield lambda buffer: pool.apply(use, (buffer,))
         return
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-W", "error", __file__], **pipes) as other:
+    with subprocess.Popen([sys.executable, "-W", "error", "-m", __spec__.name], **pipes) as other:
         yield (
             lambda buffer: (
                 print(buffer.name, file=other.stdin, flush=True) or int(other.stdout.readline())
@@ -41,13 +43,17 @@ def partner(method):
         )
 
 
+def count_mappings(process):
+    """Elsewhere, each mapping keeps a descriptor."""
+    maps = process.memory_maps(grouped=False) if sys.platform == "linux" else []
+    return sum("/dev/shm/" in each.path for each in maps)
+
+
 def usage(pids):
     processes = [psutil.Process(pid) for pid in pids]
     return {
-        "descriptors": sum(process.num_fds() for process in processes),
-        "mappings": sum(
-            "/dev/shm/" in m.path for p in processes for m in p.memory_maps(grouped=False)
-        ),
+        "descriptors": sum(open_handles(process) for process in processes),
+        "mappings": sum(map(count_mappings, processes)),
         "bytes": sum(process.memory_info().rss for process in processes),
     }
 

@@ -1,41 +1,44 @@
-"""Making a forked child die, or stop, at its nth crash point."""
+"""Making a child die, or stand still, at its nth crash point."""
 
 import os
-import signal
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
-from ..support import PATIENCE, running
+from ..processes import PATIENCE, running
+from ..support import wait_until
+from ..systems import KILLED
 
 
-def _run_until(operation, visit, signal_number, pipe, name):
-    os.environ["SHMREPLAY_CRASH_AT"] = f"{visit} {signal_number} {pipe} {name}"
+def _run_until(operation, request):
+    os.environ["SHMREPLAY_CRASH_AT"] = request
     operation()
 
 
 @contextmanager
-def _victim(operation, visit, signal_number, name=""):
-    reader, writer = os.pipe()
-    with running(_run_until, operation, visit, int(signal_number), writer, name) as process:
-        os.close(writer)
-        with open(reader) as names:
-            yield process, names.readline().strip()
+def _victim(operation, visit, action, name):
+    with tempfile.TemporaryDirectory() as folder:
+        (note := Path(folder, "point")).touch()
+        with running(_run_until, operation, f"{visit} {action} {name} {note}") as process:
+            yield process, note
 
 
-def die_at(visit, operation, name=""):
+def die_at(visit, operation, name="*"):
     """The name of the point where the child died, or "" if the operation finished first."""
-    with _victim(operation, visit, signal.SIGKILL, name) as (process, point):
+    with _victim(operation, visit, "die", name) as (process, note):
         process.join(PATIENCE)
-        assert process.exitcode == (-signal.SIGKILL if point else 0)
+        point = note.read_text()
+        assert process.exitcode in (KILLED if point else [0])
         return point
 
 
 @contextmanager
-def stopped_at(expected_point, operation):
-    """Inside the block the child is stopped. After it, the child must finish its operation."""
-    with _victim(operation, 1, signal.SIGSTOP, expected_point) as (process, point):
-        assert point == expected_point
-        os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+def stopped_at(point, operation):
+    """Inside the block the child stands still. After it, the child must finish its operation."""
+    with _victim(operation, 1, "wait", point) as (process, note):
+        wait_until(lambda: note.read_text() or not process.is_alive())
+        assert note.read_text() == point
         yield process
-        os.kill(process.pid, signal.SIGCONT)
+        note.write_text("")
         process.join(PATIENCE)
         assert process.exitcode == 0

@@ -22,7 +22,10 @@ from unittest import mock
 import numpy as np
 
 import shmreplay as sr
+from shmreplay._os import files
 from shmreplay._store.header import ALIGNMENT, PREFIX
+
+from ..systems import segment_bytes, segment_path
 
 DATA = Path(__file__).parents[1] / "compat"
 VALUES = [
@@ -105,7 +108,7 @@ def sample_segments():
     segments = []
     for path in sorted(DATA.glob("*.npz")):
         with sr.ReplayBuffer.load(path) as buffer:
-            segments.append(Path(f"/dev/shm/{buffer.name}").read_bytes())
+            segments.append(segment_bytes(buffer))
     return segments
 
 
@@ -117,7 +120,7 @@ def fuzz_header(rng, folder):
     else:
         text = mutate_text(rng, segment[PREFIX.size :][:length])
         header = PREFIX.pack(magic, flags, version, len(text), zlib.crc32(text)) + text
-    path = Path(f"/dev/shm/fuzz-{os.getpid()}")
+    path = segment_path(f"fuzz-{os.getpid()}")
     path.write_bytes(header.ljust(ALIGNMENT, b"\0") + segment[ALIGNMENT:])
     try:
         with suppress(sr.FormatError, sr.OutOfSharedMemory):
@@ -129,7 +132,7 @@ def fuzz_header(rng, folder):
                 exercise(buffer)
             return True
     finally:
-        path.unlink()
+        files.remove(str(path), None)
     return False
 
 
@@ -199,7 +202,7 @@ def exercise(buffer):
     buffer.check()
 
 
-def refuse_large(size, folder):
+def refuse_large(size):
     if size > 2**24:
         raise sr.OutOfSharedMemory
 

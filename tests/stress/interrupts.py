@@ -9,7 +9,6 @@ import os
 import random
 import signal
 import sys
-import threading
 
 POINTS = ("call", "c_return")
 
@@ -26,7 +25,7 @@ def _profiled(call, at):
             passed += 1
             if passed == at:
                 sys.setprofile(None)
-                signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)
 
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.setprofile(hook)

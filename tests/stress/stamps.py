@@ -4,7 +4,7 @@ Every value in a row follows from one number, its stamp. A writer's stamps count
 episodes are EPISODE steps long. Observations run on across an episode's end, to tempt a join.
 """
 
-import mmap
+from multiprocessing import RawArray
 
 import numpy as np
 
@@ -20,8 +20,8 @@ def stamped_buffer(make, capacity, width=SMALL, **options):
 
 
 def shared_array(*shape):
-    """Zeros that forked children share."""
-    return np.frombuffer(mmap.mmap(-1, 8 * int(np.prod(shape))), np.int64).reshape(shape)
+    """Zeros that children share."""
+    return np.frombuffer(RawArray("q", int(np.prod(shape))), np.int64).reshape(shape)
 
 
 def first_stamp(writer_number):

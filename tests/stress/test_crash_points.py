@@ -10,11 +10,13 @@ import pytest
 
 import shmreplay as sr
 
+from ..processes import run
 from ..read.test_exact_ranks import assert_exact
 from ..read.test_priorities import (
     test_an_update_for_an_overwritten_row_is_dropped_and_counted as stale_keys,
 )
-from ..support import add_steps, assert_same, everything, run
+from ..support import add_steps, assert_same, everything, new_buffer
+from ..systems import segment_path
 from . import builds
 from .deaths import die_at, stopped_at
 from .stamps import add_stamped, assert_whole, extend_stamped, stamped_buffer, write_back
@@ -231,6 +233,12 @@ MUTANTS = {
 }
 
 
+def expect_failure(test):
+    """In a child, which leaves its damaged buffers unchecked."""
+    with pytest.raises((AssertionError, sr.ShmReplayError)):
+        test(new_buffer)
+
+
 @pytest.mark.parametrize("safeguard", MUTANTS)
 def test_the_suite_notices_a_missing_safeguard(make, crash_core, monkeypatch, tmp_path, safeguard):
     *mutation, test = MUTANTS[safeguard]
@@ -238,18 +246,14 @@ def test_the_suite_notices_a_missing_safeguard(make, crash_core, monkeypatch, tm
     test(make)
     builds.use(builds.mutate(crash_core, tmp_path / "mutant", *mutation), monkeypatch)
 
-    def expect_failure():
-        with pytest.raises((AssertionError, sr.ShmReplayError)):
-            test(make)
-
-    run(expect_failure)
+    run(expect_failure, test)
 
 
 def test_a_segment_whose_updater_died_loads_whole_and_is_left_as_it_was(make, crash_points):
     buffer = prepared(make, {"priority": sr.Proportional()})
-    path = buffer.path or Path(f"/dev/shm/{buffer.name}")
+    path = buffer.path or segment_path(buffer.name)
     assert die_at(5, partial(write_back, buffer, buffer.get(EDITED), 5)) == "edit:half_copied"
-    before = path.read_bytes()
+    before = buffer._store.memory.tobytes()
     with sr.ReplayBuffer.load(path) as loaded:
-        assert path.read_bytes() == before
+        assert buffer._store.memory.tobytes() == before
         assert_same(everything(loaded), everything(buffer))

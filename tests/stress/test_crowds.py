@@ -1,10 +1,7 @@
 """Many processes at once, with and without random kills."""
 
 import itertools
-import multiprocessing
-import os
 import random
-import signal
 import time
 from contextlib import ExitStack
 
@@ -13,7 +10,9 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import PRIORITIES, everything, running, wait_until
+from ..processes import running, start
+from ..support import PRIORITIES, everything, lock_state, wait_until
+from ..systems import KILLED, resume, suspend
 from .stamps import (
     LARGE,
     SMALL,
@@ -66,11 +65,11 @@ def save(buffer, path):
 
 def wait_for_everyone(progress, processes, but=None):
     """Returns once every process has got further. One that failed an assertion has exited."""
-    before, start = progress.copy(), time.monotonic()
+    before, started = progress.copy(), time.monotonic()
     before[np.arange(len(before)) == but] = -1
     wait_until(lambda: (progress > before).all() or not all(p.is_alive() for p in processes))
     assert all(process.is_alive() for process in processes)
-    return time.monotonic() - start
+    return time.monotonic() - started
 
 
 @pytest.mark.parametrize(
@@ -98,13 +97,11 @@ def test_no_row_is_torn_or_wrongly_joined_and_nobody_starves(
 
 def stop_inside_the_lock(buffer, process, rng):
     """Chance alone seldom finds a process with the lock, so look a few times before a kill."""
-    owner = buffer._store.memory[buffer._store.header.size :][:8].view(np.uint32)
     for _ in range(40):
-        os.kill(process.pid, signal.SIGSTOP)
-        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-        if process.pid in owner % 2**30:  # a robust mutex starts with its owner's thread id
+        suspend(process.pid)
+        if lock_state(buffer)["holder"] == process.pid:
             return
-        os.kill(process.pid, signal.SIGCONT)
+        resume(process.pid)
         time.sleep(rng.uniform(0, 0.0002))
 
 
@@ -140,13 +137,7 @@ def test_random_kills_stop_nobody_and_lose_nothing(
         lambda: (save, buffer, tmp_path / "saved"),
     ]
 
-    def start(role):
-        target, *args = roles[role]()
-        process = multiprocessing.get_context("fork").Process(target=target, args=args)
-        process.start()
-        return process
-
-    processes = [start(role) for role in range(len(roles))]
+    processes = [start(*role()) for role in roles]
     try:
         for _ in range(scaled(40)):
             time.sleep(rng.uniform(0, 0.01))
@@ -156,12 +147,12 @@ def test_random_kills_stop_nobody_and_lose_nothing(
                 stop_inside_the_lock(buffer, victim, rng)
             victim.kill()
             victim.join()
-            assert victim.exitcode == -signal.SIGKILL
+            assert victim.exitcode in KILLED
             # Only a dead writer's ledger holds still.
             assert_nothing_lost(buffer, ledgers[role].copy() if role < 2 else np.zeros((0, 2), int))
             buffer.check()
             wait_for_everyone(progress, processes, but=role)
-            processes.insert(role, start(role))
+            processes.insert(role, start(*roles[role]()))
     finally:
         for process in processes:
             process.kill()

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import numpy as np
 import psutil
@@ -13,8 +14,12 @@ import pytest
 import shmreplay as sr
 from shmreplay._files import chunks, npz_writer
 
-from ..support import add_steps, assert_same, everything, exists, running
+from ..processes import run
+from ..support import add_steps, assert_same, everything, exists
+from ..systems import open_handles
 from .interrupts import interrupt, moments
+from .stamps import shared_array
+from .test_waits import pause_elsewhere, wait_for_ctrl_c
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +43,7 @@ def call(request, source, tmp_path, name, monkeypatch):
     spaces, made, drafts = (sr.Field(), sr.Field()), [None], set()
     watch = sr._store.janitor.watch
     monkeypatch.setattr(
-        sr._store.janitor, "watch", lambda *args: (drafts.add(args[0]), watch(*args))
+        sr._store.janitor, "watch", lambda *args: (drafts.add(args[0].path), watch(*args))
     )
     work = {
         "create": lambda: sr.ReplayBuffer(4, *spaces, name=name),
@@ -73,7 +78,11 @@ def call(request, source, tmp_path, name, monkeypatch):
 @contextmanager
 def leaking_nothing():
     def held():
-        return threading.active_count(), psutil.Process().num_fds(), signal.getsignal(signal.SIGINT)
+        return (
+            threading.active_count(),
+            open_handles(psutil.Process()),
+            signal.getsignal(signal.SIGINT),
+        )
 
     gc.collect()
     before = held()
@@ -95,34 +104,12 @@ def test_ctrl_c_at_chosen_moments_leaves_nothing(call, scaled):
     assert interrupted > len(chosen) / 4
 
 
-@contextmanager
-def ctrl_c_after(seconds):
-    """From a timer, so that it also comes during system calls and waits."""
-    with ExitStack() as stack:
-        for number, handler in (
-            (signal.SIGINT, signal.default_int_handler),
-            (signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT)),
-        ):
-            stack.callback(signal.signal, number, signal.signal(number, handler))
-        with pytest.raises(KeyboardInterrupt):
-            yield lambda: signal.setitimer(signal.ITIMER_REAL, seconds)
-
-
 def test_ctrl_c_ends_a_saves_wait_for_a_pause(source, tmp_path):
-    reader, writer = os.pipe()
-
-    def pause():
-        with source.paused():
-            os.write(writer, b".")
-            signal.pause()
-
-    with running(pause):
-        os.read(reader, 1)
-        with ctrl_c_after(0.1) as start:
-            start()
-            source.save(tmp_path / "rows.npz")
-    os.close(reader)
-    os.close(writer)
+    times = shared_array(2)
+    with ExitStack() as stack:
+        pause_elsewhere(stack, source)
+        run(wait_for_ctrl_c, partial(source.save, tmp_path / "rows.npz"), times)
+    assert times.all()
     assert not os.listdir(tmp_path)
 
 

@@ -12,6 +12,7 @@ import pytest
 import shmreplay as sr
 
 from ..envs import Counter
+from ..systems import QUICKEST, SYSTEM, open_handles
 from .interrupts import interrupt, moments
 
 
@@ -21,9 +22,9 @@ def held():
         "children": {child.pid for child in process.children()},
         "workers": multiprocessing.active_children(),
         "threads": threading.active_count(),
-        "descriptors": process.num_fds(),
+        "descriptors": open_handles(process),
         "handler": signal.getsignal(signal.SIGINT),
-        "blocked": signal.pthread_sigmask(signal.SIG_BLOCK, []),
+        "blocked": SYSTEM != "windows" and signal.pthread_sigmask(signal.SIG_BLOCK, []),
     }
 
 
@@ -43,7 +44,7 @@ def enter_and_leave(collector):
 @pytest.mark.parametrize("work", ["fill here", "fill in workers", "collect"])
 def test_ctrl_c_at_chosen_moments_leaves_nothing(make, scaled, work):
     buffer = make(10, sr.Field(1))
-    options = {"seed": 0, "progress": False, "start_method": "fork"}
+    options = {"seed": 0, "progress": False, "start_method": QUICKEST}
 
     def call():
         buffer.clear()

@@ -7,7 +7,8 @@ import numpy as np
 
 import shmreplay as sr
 
-from ..support import running, wait_until
+from ..processes import running
+from ..support import wait_until
 
 
 def stamped(stamp):

@@ -6,43 +6,54 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import pytest
 
 import shmreplay as sr
+from shmreplay._os import host
 from shmreplay._store.header import PREFIX
 
+from ..processes import run, running
 from ..support import (
-    START_METHODS,
+    ROOT,
     exists,
-    run,
     run_script,
-    running,
     script,
     wait_until,
+    with_private_names,
     with_private_shm,
+)
+from ..systems import (
+    KILLED,
+    OWN_TERMINAL,
+    START_METHODS,
+    SYSTEM,
+    die,
+    needs_fork,
+    needs_posix,
+    segment_bytes,
+    segment_path,
 )
 
 
 @pytest.mark.parametrize("method", [*START_METHODS, "unrelated"])
 def test_a_thousand_cycles_leak_nothing_and_warn_of_nothing(name, method):
     command = [sys.executable, "-W", "error", "-W", "ignore::DeprecationWarning"]
-    command += [Path(__file__).with_name("cycles.py"), method, name, "1000"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    command += ["-m", "tests.stress.cycles", method, name, "1000"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert (done.returncode, done.stderr) == (0, "")
     growth = json.loads(done.stdout)
     assert growth["descriptors"] == 0
     assert growth["mappings"] <= 1  # a pool's worker may not yet have dropped its last task
     if "ASAN_OPTIONS" not in os.environ:  # its allocator holds on to what has been freed
         assert growth["bytes"] < 2e6
-    assert not [entry for entry in os.listdir("/dev/shm") if entry.startswith(name)]
+    assert not [entry for entry in os.listdir(host.folder) if entry.startswith(name)]
 
 
 def test_a_killed_creators_segment_is_removed(name):
     code = f"b = sr.ReplayBuffer(4, sr.Field(), sr.Field(), name={name!r}); os.kill(os.getpid(), 9)"
-    assert subprocess.run(script(code), capture_output=True).returncode == -9
+    assert subprocess.run(script(code), capture_output=True).returncode in KILLED
     wait_until(lambda: not exists(name))
 
 
@@ -55,33 +66,38 @@ def creator(name, then):
         sys.stdin.read()
     """
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen(script(code), **pipes, text=True, start_new_session=True)
+    return subprocess.Popen(
+        script(code), **pipes, text=True, env=os.environ | {"CREATOR": name}, **OWN_TERMINAL
+    )
 
 
-@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM, signal.SIGKILL])
+@needs_posix("signals to a process group")
+@pytest.mark.parametrize("number", ["SIGHUP", "SIGTERM", "SIGKILL"])
 def test_a_signal_to_the_whole_process_group_leaves_no_segment(name, number):
     with creator(name, "import signal; signal.signal(signal.SIGHUP, signal.SIG_DFL)") as process:
         other = process.stdout.readline().strip()
-        os.killpg(process.pid, number)
+        os.killpg(process.pid, getattr(signal, number))
         wait_until(lambda: not exists(name) and not exists(other))
         assert process.stderr.read() == ""
 
 
 def janitor_of(pid):
-    pipes = {os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir()}
+    """It inherits the variable that `creator` sets."""
+    mark = psutil.Process(pid).environ()["CREATOR"]
     for process in psutil.process_iter(["cmdline"]):
-        if sr._store.janitor.__file__ in (process.info["cmdline"] or ()):
-            with suppress(OSError):
-                if os.readlink(f"/proc/{process.pid}/fd/0") in pipes:
+        if sr._store.janitor.SCRIPT in (process.info["cmdline"] or ()):
+            with suppress(psutil.Error):
+                if process.environ().get("CREATOR") == mark:
                     return process
     raise AssertionError("it has no janitor")
 
 
 def wait_for_end(process):
     with suppress(psutil.NoSuchProcess):
-        wait_until(lambda: process.status() == psutil.STATUS_ZOMBIE)
+        wait_until(lambda: not process.is_running() or process.status() == psutil.STATUS_ZOMBIE)
 
 
+@needs_fork
 def test_a_dead_creators_name_is_left_to_its_new_owner(make, name):
     with creator(name, "os.fork() or os._exit(len(sys.stdin.read()))") as process:
         other = process.stdout.readline().strip()
@@ -115,30 +131,36 @@ def test_the_janitor_is_nobodys_child_and_ends_with_its_creator(name):
     with creator(name, "") as process:
         process.stdout.readline()
         janitor = janitor_of(process.pid)
-        assert janitor not in psutil.Process(process.pid).children(recursive=True)
+        if SYSTEM != "windows":  # which has no orphans, and no `os.wait`
+            assert janitor not in psutil.Process(process.pid).children(recursive=True)
     wait_for_end(janitor)
 
 
+@needs_fork
 def test_a_killed_forks_own_buffer_goes_while_its_parent_lives(make, name):
     parents = make()
-    with running(lambda: (make(name=name), os.kill(os.getpid(), signal.SIGKILL))) as child:
+    with running(lambda: (make(name=name), die())) as child:
         child.join()
     wait_until(lambda: not exists(name))
     assert exists(parents.name)
 
 
-@pytest.mark.parametrize("step", ["allocate", "publish", "reserve"])
-def test_a_creator_killed_halfway_leaves_nothing_even_if_it_would_persist(step):
+@pytest.mark.parametrize(
+    "step", ["_os.host.reserve", "_store.shared_memory.publish", "_store.Store.start"]
+)
+def test_a_creator_killed_halfway_leaves_nothing_even_if_it_would_persist(step, tmp_path):
+    victim = f"""
+        sr.{step} = lambda *_: os.killpg(0, 9) if os.name == "posix" else os.kill(os.getpid(), 9)
+        sr.ReplayBuffer(4, sr.Field(), sr.Field(), name="half", persist=True)
+    """
     code = f"""
-        if os.fork() == 0:
-            os.setsid()
-            sr._store.shared_memory.{step} = lambda *_: os.killpg(0, 9)
-            sr.ReplayBuffer(4, sr.Field(), sr.Field(), name="half", persist=True)
-        assert os.wait()[1] == 9
-        while os.listdir("/dev/shm"):
+        import glob, subprocess
+        assert abs(subprocess.run({script(victim)!r}, **{OWN_TERMINAL!r}).returncode) == 9
+        # The second finds macOS's shared memory, where its code runs on Linux.
+        while os.listdir(sr._os.host.folder) or glob.glob("/dev/shm/shmreplay.*"):
             time.sleep(0.002)
     """
-    run_script(code, with_private_shm("16m"))
+    run_script(code, **with_private_names(tmp_path))
 
 
 @pytest.mark.parametrize("look_first", [True, False])
@@ -182,26 +204,24 @@ def spoil(offset, data):
     ],
 )
 def test_a_foreign_cut_short_or_damaged_segment_is_refused(make, name, damage, message):
-    Path(f"/dev/shm/{name}").write_bytes(damage(Path(f"/dev/shm/{make().name}").read_bytes()))
+    segment_path(name).write_bytes(damage(segment_bytes(make())))
     with pytest.raises(sr.FormatError, match=message):
         len(sr.ReplayBuffer.attach(name))
 
 
-@pytest.mark.parametrize(
-    ("difference", "fix"), [("libc", "C library"), ("pid_namespace", "--pid=host")]
-)
-def test_a_process_that_could_not_share_the_lock_is_refused(make, monkeypatch, difference, fix):
-    buffer, platform = make(), sr._store.header.this_platform()
-    monkeypatch.setattr(
-        sr._store.header, "this_platform", lambda: platform | {difference: "another"}
-    )
+@pytest.mark.parametrize("difference", host.lock_scope())
+def test_a_process_that_could_not_share_the_lock_is_refused(make, monkeypatch, difference):
+    fix = {"libc": "C library", "pid_namespace": "--pid=host", "roll": "another user"}[difference]
+    buffer, scope = make(), host.lock_scope()
+    monkeypatch.setattr(host, "lock_scope", lambda: scope | {difference: "another"})
     with pytest.raises(sr.FormatError, match=fix):
         sr.ReplayBuffer.attach(buffer.name)
 
 
+@needs_posix("user ids and modes")
 def test_another_user_cannot_open_a_buffer(make):
     buffer = make()
-    assert os.stat(f"/dev/shm/{buffer.name}").st_mode & 0o777 == 0o600
+    assert segment_path(buffer.name).stat().st_mode & 0o777 == 0o600
     if os.geteuid() != 0:
         pytest.skip("only root can become another user")
 
@@ -214,15 +234,16 @@ def test_another_user_cannot_open_a_buffer(make):
 
 
 @pytest.mark.parametrize("bad", ["", ".", "..", "../x", "/x", "a/b", "a\0b", "a\n", "é", "x" * 300])
-def test_a_name_cannot_reach_outside_dev_shm(make, bad):
+def test_a_name_cannot_reach_outside_its_folder(make, bad):
     for call in (lambda: make(name=bad), lambda: sr.ReplayBuffer.attach(bad)):
         with pytest.raises(ValueError, match="cannot name"):
             call()
 
 
-def test_a_link_in_dev_shm_is_not_followed(make, name, tmp_path):
-    (tmp_path / "copy").write_bytes(Path(f"/dev/shm/{make().name}").read_bytes())
-    os.symlink(tmp_path / "copy", f"/dev/shm/{name}")
+@needs_posix("links that any user may make")
+def test_a_link_among_the_names_is_not_followed(make, name, tmp_path):
+    (tmp_path / "copy").write_bytes(segment_bytes(make()))
+    os.symlink(tmp_path / "copy", segment_path(name))
     with pytest.raises(sr.FormatError):
         sr.ReplayBuffer.attach(name)
     with pytest.raises(sr.BufferExists):

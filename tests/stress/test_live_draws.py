@@ -8,7 +8,8 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import assert_distributed, assert_same, running, wait_until
+from ..processes import running
+from ..support import assert_distributed, assert_same, wait_until
 from .deaths import stopped_at
 from .stamps import (
     FUTURE_FIELDS,

@@ -10,7 +10,8 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import PATIENCE, PRIORITIES, assert_same, everything, lock_state, running, wait_until
+from ..processes import PATIENCE, running
+from ..support import PRIORITIES, assert_same, everything, lock_state, wait_until
 from .deaths import die_at, stopped_at
 from .stamps import (
     LARGE,

@@ -5,7 +5,6 @@ Most tests act between two chunks of a copy, so that they do not depend on timin
 
 import itertools
 import os
-import signal
 import time
 import zipfile
 import zlib
@@ -21,7 +20,8 @@ from shmreplay import _core
 from shmreplay._files import chunks
 from shmreplay._read import reader
 
-from ..support import PATIENCE, assert_same, everything, running, wait_until
+from ..processes import PATIENCE, running
+from ..support import assert_same, everything, wait_until
 from .stamps import (
     EPISODE,
     add_stamped,
@@ -98,25 +98,26 @@ def between_chunks(act):
 @contextmanager
 def stopped_copier(buffer, copy, past):
     """A process that is stopped once it has copied the key `past`. Gives it, and where it is."""
-    reached, expected = shared_array(1), everything(buffer)
+    reached, expected = shared_array(2), everything(buffer)
 
     def stop(key):
         if key > past and not reached[0]:
             reached[0] = key
-            os.kill(os.getpid(), signal.SIGSTOP)
+            wait_until(lambda: reached[1])
 
     def work():
         with between_chunks(stop):
             assert_same(copy(buffer), expected)
 
     with running(work) as copier:
-        os.waitid(os.P_PID, copier.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        wait_until(lambda: reached[0] or not copier.is_alive())
+        copier.go_on = partial(reached.put, 1, True)
         assert past < reached[0] < ADDED
         yield copier, int(reached[0])
 
 
 def finish(copier):
-    os.kill(copier.pid, signal.SIGCONT)
+    copier.go_on()
     copier.join(PATIENCE)
     assert copier.exitcode == 0
 

@@ -9,7 +9,9 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import PATIENCE, exists, run, wait_until
+from ..processes import PATIENCE, run
+from ..support import exists, wait_until
+from ..systems import needs_fork
 from .stamps import (
     EPISODE,
     LARGE,
@@ -85,6 +87,18 @@ def test_closing_inside_a_pause_still_ends_the_pause(make):
     assert other.add(0, 0, 0, 0, False, timeout=0) == 0
 
 
+def test_pauses_of_several_buffers_may_end_in_any_order(make):
+    buffers = [make() for _ in range(3)]
+    pauses = [buffer.paused() for buffer in buffers]
+    for pause in pauses:
+        pause.__enter__()
+    for number in (1, 0, 2):
+        with pytest.raises(RuntimeError, match="paused"):
+            buffers[number].clear()
+        pauses[number].__exit__(None, None, None)
+        buffers[number].clear(timeout=0)
+
+
 def test_a_pause_ends_with_its_thread(make):
     buffer = make()
     pause = buffer.paused()
@@ -94,6 +108,7 @@ def test_a_pause_ends_with_its_thread(make):
     assert buffer.add(0, 0, 0, 0, False, timeout=PATIENCE) == 0
 
 
+@needs_fork
 @pytest.mark.parametrize("width", [SMALL, LARGE])
 def test_a_fork_while_other_threads_are_inside_calls(make, scaled, width):
     buffer = stamped_buffer(make, 64, width, priority=sr.Rank())

@@ -1,9 +1,9 @@
 """No silent hang: stopped lock holders, and Ctrl-C."""
 
-import fcntl
 import math
 import os
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -12,9 +12,12 @@ from functools import partial
 import pytest
 
 import shmreplay as sr
+from shmreplay._os import files
 from shmreplay._store.header import MAGIC, PREFIX
 
-from ..support import PATIENCE, add_steps, heartbeats, running, wait_until
+from ..processes import PATIENCE, run, running
+from ..support import add_steps, heartbeats, lock_state, wait_until
+from ..systems import resume, segment_path, suspend
 from .deaths import stopped_at
 from .stamps import shared_array
 
@@ -37,9 +40,8 @@ def test_a_stopped_waiter_holds_nobody_up(make, crash_points):
     with ExitStack() as later:
         with stopped_at("lock:taken", partial(add, buffer)):
             waiter = later.enter_context(running(add, buffer))
-            time.sleep(0.1)
-            os.kill(waiter.pid, signal.SIGSTOP)
-            os.waitid(os.P_PID, waiter.pid, os.WSTOPPED)
+            wait_until(lambda: lock_state(buffer)["starving"])
+            suspend(waiter.pid)
         assert [add(buffer) for _ in range(100)] == list(range(1, 101))
 
 
@@ -89,7 +91,7 @@ def for_a_pause(stack, buffer):
 
 def for_its_turn_to_pause(stack, buffer):
     pause_elsewhere(stack, buffer)
-    return buffer.paused().__enter__
+    return lambda: buffer.paused().__enter__()
 
 
 def for_the_lock(stack, buffer):
@@ -98,16 +100,21 @@ def for_the_lock(stack, buffer):
 
 
 def for_a_creator(stack, buffer):
-    segment = stack.enter_context(open(f"/dev/shm/{buffer.name}", "r+b", buffering=0))  # noqa: SIM115
-    fcntl.flock(segment, fcntl.LOCK_SH)
+    segment = stack.enter_context(open(segment_path(buffer.name), "r+b", buffering=0))  # noqa: SIM115
+    assert files.try_lock(segment.fileno(), exclusive=False)
     segment.write(PREFIX.pack(MAGIC, 0, 1, 0, 0))
     return partial(sr.ReplayBuffer.attach, buffer.name)
 
 
 def wait_for_ctrl_c(wait, times):
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
+
+    def press():
         times[0] = time.monotonic_ns()
+        signal.raise_signal(signal.SIGINT)
+
+    try:
+        threading.Timer(0.1, press).start()
         wait()
     except KeyboardInterrupt:
         times[1] = time.monotonic_ns()
@@ -132,14 +139,9 @@ def test_ctrl_c_ends_a_wait(make, crash_points, report, prepare):
         wait = prepare(stack, buffer)
         for _ in range(3):
             times = shared_array(2)
-            with running(wait_for_ctrl_c, wait, times) as waiter:
-                wait_until(times.any)
-                time.sleep(0.1)
-                sent = time.monotonic_ns()
-                os.kill(waiter.pid, signal.SIGINT)
-                waiter.join(PATIENCE)
-            assert times[1] > sent
-            delays.append((times[1] - sent) / 1e9)
+            run(wait_for_ctrl_c, wait, times)
+            assert times[1] >= times[0] > 0
+            delays.append((times[1] - times[0]) / 1e9)
     assert min(delays) < 0.2  # the best of three, so that a busy machine cannot fail it
     report("longest delay after Ctrl-C, s", float(max(delays)))
 
@@ -149,10 +151,10 @@ def test_suspending_a_whole_job_is_no_timeout(make, crash_points):
     with ExitStack() as later:
         with stopped_at("lock:taken", partial(add, buffer)):
             waiter = later.enter_context(running(add, buffer))
-            time.sleep(0.05)
-            os.kill(waiter.pid, signal.SIGSTOP)
+            wait_until(lambda: lock_state(buffer)["starving"])
+            suspend(waiter.pid)
             time.sleep(1.1)
-            os.kill(waiter.pid, signal.SIGCONT)
+            resume(waiter.pid)
             time.sleep(0.05)
         waiter.join(PATIENCE)
     assert (waiter.exitcode, len(buffer)) == (0, 2)

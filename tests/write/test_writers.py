@@ -10,7 +10,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import shmreplay as sr
 
 from ..envs import Counter
-from ..support import add_episode, add_steps, assert_same, everything, run
+from ..processes import run
+from ..support import add_episode, add_steps, assert_same, everything
 
 
 def steps_left(buffer):

@@ -55,6 +55,7 @@ typedef struct {
 
 extern PyType_Spec core_spec, pause_spec, pin_spec, plan_spec, stream_spec;
 extern PyObject *core_type, *plan_type;
+extern PyMethodDef system_functions[];
 
 /* A Call, and what the binding needs to release the GIL during it and to word its errors. */
 typedef struct {

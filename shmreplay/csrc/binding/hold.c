@@ -11,8 +11,7 @@ typedef struct {
     int after_pause;
     int hold, depth;
     unsigned forks;
-    PyObject
-        *memory; /* while it is held: the kernel points at its mutex, so that must stay mapped */
+    PyObject *memory; /* while it is held, since its mutex must stay mapped */
 } Holder;
 
 /* Pause(core, timeout), Pin(core, timeout, after_pause) */

@@ -1,16 +1,13 @@
 /* A mutex in shared memory, whose next taker is told if its holder died. */
 #pragma once
 
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 /* Its size is the same everywhere, so that a buffer file opens on any machine. */
-typedef union {
-    pthread_mutex_t native;
-    char room[48];
+typedef struct {
+    _Alignas(8) char room[48];
 } Mutex;
-_Static_assert(sizeof(Mutex) == 48, "this system's mutex needs a layout of its own");
 
 typedef enum {
     TAKEN,

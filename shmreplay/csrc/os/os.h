@@ -9,13 +9,12 @@
 #define MILLISECOND ((int64_t)1000000)
 #define SECOND ((int64_t)1000000000)
 #define SMALL_PAGE ((size_t)4096) /* the smallest that any system has */
-#define HUGE_PAGE ((size_t)2 << 20)
 
 extern int32_t os_pid;
 extern unsigned os_forks; /* changes in a forked child, which must not continue its parent */
 
 void os_init(void);
-int32_t os_thread_id(void);
+void os_die(void); /* as if killed */
 uint64_t os_entropy(void);
 size_t os_physical_memory(void);
 
@@ -23,12 +22,8 @@ int64_t os_now(void); /* monotonic nanoseconds */
 void os_sleep(int64_t nanoseconds);
 void os_yield(void);
 
-void *os_map(int fd, size_t size); /* NULL, with errno, on failure */
-void os_unmap(void *memory, size_t size);
-bool os_use_huge_pages(void *memory, size_t size);
 bool os_is_resident(const void *address);
 void os_start_reading(const void *start, size_t size); /* without waiting for it */
-void os_start_writeback(int fd); /* without waiting for it, and keeping the pages cached */
 
 static inline void cpu_relax(void) {
 #if defined(__x86_64__)

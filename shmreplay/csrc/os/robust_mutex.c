@@ -1,5 +1,6 @@
 /* Linux's robust mutex: the kernel marks it when its holder dies. */
 #include <errno.h>
+#include <pthread.h>
 #include <time.h>
 
 #include "os/mutex.h"
@@ -11,21 +12,27 @@ const char *const mutex_kind = "glibc";
 const char *const mutex_kind = "musl";
 #endif
 
-void mutex_init(Mutex *mutex) {
+_Static_assert(sizeof(pthread_mutex_t) <= sizeof(Mutex), "it must fit");
+
+static pthread_mutex_t *native(const Mutex *mutex) { return (pthread_mutex_t *)mutex; }
+
+static void init(pthread_mutex_t *mutex) {
     pthread_mutexattr_t attributes;
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(&mutex->native, &attributes);
+    pthread_mutex_init(mutex, &attributes);
     pthread_mutexattr_destroy(&attributes);
 }
+
+void mutex_init(Mutex *mutex) { init(native(mutex)); }
 
 /* glibc aborts the process on a mutex whose kind is damaged, so look before locking. */
 bool mutex_is_intact(const Mutex *mutex) {
 #ifdef __GLIBC__
-    Mutex model;
-    mutex_init(&model);
-    return mutex->native.__data.__kind == model.native.__data.__kind;
+    pthread_mutex_t model;
+    init(&model);
+    return native(mutex)->__data.__kind == model.__data.__kind;
 #else
     (void)mutex;
     return true;
@@ -38,16 +45,16 @@ static Taking taking(int error) {
     return error == EBUSY || error == ETIMEDOUT ? BUSY : BROKEN;
 }
 
-Taking mutex_try(Mutex *mutex) { return taking(pthread_mutex_trylock(&mutex->native)); }
+Taking mutex_try(Mutex *mutex) { return taking(pthread_mutex_trylock(native(mutex))); }
 
 Taking mutex_take_within(Mutex *mutex, int64_t nanoseconds) {
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     nanoseconds += deadline.tv_nsec;
     deadline = (struct timespec){deadline.tv_sec + nanoseconds / SECOND, nanoseconds % SECOND};
-    return taking(pthread_mutex_timedlock(&mutex->native, &deadline));
+    return taking(pthread_mutex_timedlock(native(mutex), &deadline));
 }
 
-void mutex_mark_repaired(Mutex *mutex) { pthread_mutex_consistent(&mutex->native); }
+void mutex_mark_repaired(Mutex *mutex) { pthread_mutex_consistent(native(mutex)); }
 
-bool mutex_release(Mutex *mutex) { return pthread_mutex_unlock(&mutex->native) == 0; }
+bool mutex_release(Mutex *mutex) { return pthread_mutex_unlock(native(mutex)) == 0; }

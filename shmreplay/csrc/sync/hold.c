@@ -2,6 +2,13 @@
 
 #define WRITERS_GAP (3 * LONGEST_NAP)
 
+/* Unique within this process. */
+static int32_t this_thread(void) {
+    static _Atomic int32_t threads;
+    static _Thread_local int32_t number;
+    return number ? number : (number = ++threads);
+}
+
 static bool try_mutex(Hold *hold) {
     Taking result = mutex_try(&hold->mutex);
     if (result == TAKEN_FROM_DEAD) mutex_mark_repaired(&hold->mutex);
@@ -19,7 +26,7 @@ Status hold_status(Call *call, int number) {
         return OK;
     }
     call->detail = hold->pid;
-    return hold->thread == os_thread_id() ? PAUSED_BY_CALLER : PAUSED;
+    return hold->pid == os_pid && hold->thread == this_thread() ? PAUSED_BY_CALLER : PAUSED;
 }
 
 bool take_hold(Buffer *b, int number) {
@@ -28,7 +35,7 @@ bool take_hold(Buffer *b, int number) {
     if (!try_mutex(hold)) return false;
     CRASH_POINT("hold:taken");
     hold->pid = os_pid;
-    hold->thread = os_thread_id();
+    hold->thread = this_thread();
     hold->from = s->tail;
     hold->to = s->head;
     s->holding |= 1u << number;

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -26,13 +25,24 @@ def groups(controller: str) -> Iterator[tuple[int, Path]]:
                 yield version, root / part
 
 
-def usable_cores() -> int:
-    """The cores that this process may run on, or its CPU quota, rounded up, if that is less."""
-    cores = len(os.sched_getaffinity(0))
+def core_quotas() -> Iterator[int]:
+    """Rounded up."""
     for version, group in groups("cpu"):
         files = ("cpu.max",) if version == 2 else ("cpu.cfs_quota_us", "cpu.cfs_period_us")
         with suppress(OSError, ValueError):  # not mounted, or "max"
             quota, period = map(int, " ".join((group / name).read_text() for name in files).split())
             if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
-    return cores
+                yield math.ceil(quota / period)
+
+
+def memory_left() -> Iterator[int]:
+    for version, group in groups("memory"):
+        if version == 2:
+            files, prefix = ("memory.max", "memory.current"), ""
+        else:
+            files, prefix = ("memory.limit_in_bytes", "memory.usage_in_bytes"), "total_"
+        with suppress(OSError, ValueError, KeyError):  # not mounted, or no limit
+            limit, used = (int((group / name).read_text()) for name in files)
+            stats = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+            cache = sum(int(stats[f"{prefix}{age}_file"]) for age in ("active", "inactive"))
+            yield limit - used + cache

@@ -1,0 +1,2 @@
+@echo off
+if not defined PYTHON (python "%~dp0run.py" demo %*) else ("%PYTHON%" "%~dp0run.py" demo %*)

@@ -1,0 +1,80 @@
+"""What a machine provides: shared memory, room on disk, and knowledge of its own processes."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Memory = NDArray[np.uint8]
+
+
+class Host(ABC):
+    """A named segment has a file in `folder`, with its header and its users' locks."""
+
+    folder_holds_memory = False
+
+    @property
+    @abstractmethod
+    def folder(self) -> Path: ...
+
+    @abstractmethod
+    def boot_id(self) -> str: ...
+
+    @abstractmethod
+    def lock_scope(self) -> dict[str, Any]:
+        """Processes can share a buffer's lock only if this is the same. Call it before locking."""
+
+    @abstractmethod
+    def create_draft(self, name: str, size: int) -> None:
+        """Create the file of a segment of this size, with no header yet."""
+
+    @abstractmethod
+    def create_memory(self, fd: int, size: int, persist: bool) -> Memory:
+        """Reserve and map the segment of a file that now has its header."""
+
+    def memory_name(self, inode: int) -> str:
+        """Of any shared memory, apart from the file, that must be removed with it."""
+        return ""
+
+    def memory_apart(self, fd: int, size: int) -> Memory | None:
+        """Map the segment of a file that has only its header, if there is one."""
+        return None
+
+    @abstractmethod
+    def map(self, fd: int, size: int) -> Memory:
+        """The file stays open, with its lock, for as long as the array or any view of it."""
+
+    @abstractmethod
+    def reserve(self, fd: int, start: int, size: int) -> None:
+        """Take room for this part of a file, so that a full disk is an error now."""
+
+    def sync(self, fd: int, memory: Memory | None = None) -> None:
+        """Put the file on the disk, with any changes that were made through `map`."""
+        os.fsync(fd)
+
+    def start_writeback(self, fd: int) -> None:  # noqa: B027
+        """Leave less for `sync` to do."""
+
+    def open_unnamed(self, folder: str) -> int | None:
+        """A new file to write, which `give_name` makes visible. `None` if there are no such."""
+        return None
+
+    def give_name(self, fd: int, path: str) -> None:
+        raise NotImplementedError
+
+    @abstractmethod
+    def users(self, paths: Collection[str]) -> Iterator[tuple[str, int]]:
+        """Each of these real paths of segments, with each process that uses it."""
+
+    def memory_limits(self) -> Iterator[int]:
+        """The bytes that are left under each limit that the machine's own figures do not show."""
+        yield from ()
+
+    def usable_cores(self) -> int:
+        return os.cpu_count() or 1

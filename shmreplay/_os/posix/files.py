@@ -1,0 +1,103 @@
+"""Files. The janitor imports this by itself, so it uses only the standard library."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import stat
+import sys
+import time
+from contextlib import suppress
+
+assert sys.platform != "win32"
+
+read_at, write_at = os.pread, os.pwrite
+
+
+def open_fd(path: str, flags: int, mode: int = 0o600) -> int:
+    return os.open(path, flags | os.O_NONBLOCK, mode)  # a named pipe would wait for a writer
+
+
+def check_owner(fd: int, name: str) -> None:
+    if os.geteuid() not in (0, os.fstat(fd).st_uid):
+        raise PermissionError(errno.EACCES, "the buffer belongs to another user", name)
+
+
+def copy_permissions(path: str, fd: int) -> None:
+    os.fchmod(fd, stat.S_IMODE(os.stat(path).st_mode))
+
+
+def allocated_size(fd: int) -> int:
+    return os.fstat(fd).st_blocks * 512
+
+
+def try_lock(fd: int, *, exclusive: bool) -> bool:
+    """Lock the open file, until its last descriptor is closed. A failure drops any old lock."""
+    try:
+        fcntl.flock(fd, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def unlock(fd: int) -> None:
+    fcntl.flock(fd, fcntl.LOCK_UN)
+
+
+def add_name(old: str, new: str) -> None:
+    """`FileExistsError` if the new name is taken. The old one may stay."""
+    os.link(old, new)
+
+
+def replace(new: str, old: str) -> None:
+    os.replace(new, old)
+    sync_folder(os.path.dirname(old))
+
+
+def sync_folder(folder: str) -> None:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def leads_to(path: str, inode: int | None) -> bool:
+    try:
+        return inode in (os.lstat(path).st_ino, None)
+    except FileNotFoundError:
+        return False
+
+
+def remove(path: str, inode: int | None) -> None:
+    """Remove a name, unless it has since been given to another file. `None` is any file."""
+    if not leads_to(path, inode):
+        return
+    fd = None
+    try:
+        # Removers take turns, or the name could change hands between a look and its unlink.
+        with suppress(OSError):  # being out of descriptors is no reason to keep the name
+            _wait_for_turn(fd := open_fd(path, os.O_RDWR | os.O_NOFOLLOW))
+        if leads_to(path, inode):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+    finally:
+        if fd is not None:
+            os.close(fd)
+
+
+def _wait_for_turn(fd: int) -> None:
+    """Not for long, as a remover may be stopped."""
+    for _ in range(200):
+        with suppress(BlockingIOError):
+            fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        time.sleep(0.005)
+
+
+def remove_memory(name: str) -> None:
+    import _posixshmem  # `SharedMemory` would first have to map it, and start its tracker
+
+    with suppress(FileNotFoundError):
+        _posixshmem.shm_unlink(f"/{name}")

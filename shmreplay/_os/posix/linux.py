@@ -1,0 +1,89 @@
+"""Linux, where a segment's file in /dev/shm is the shared memory itself."""
+
+from __future__ import annotations
+
+import sys
+
+assert sys.platform == "linux"
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ... import _core
+from ..._util.interrupts import checkpoint
+from ..base import Host, Memory
+from . import cgroups, shared_memory
+
+HUGE_PAGE = 2**21
+RESERVE_STEP = 32 * HUGE_PAGE  # small enough for Ctrl-C to be prompt
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+class Linux(Host):
+    folder = Path("/dev/shm")
+    folder_holds_memory = True
+
+    def boot_id(self) -> str:
+        return boot_id()
+
+    def lock_scope(self) -> dict[str, Any]:
+        """A robust mutex is laid out by the C library, and knows its owner by thread id."""
+        namespace = None
+        with suppress(OSError):
+            namespace = os.readlink("/proc/self/ns/pid")
+        return {"libc": _core.MUTEX_KIND, "pid_namespace": namespace}
+
+    def create_draft(self, name: str, size: int) -> None:
+        shared_memory.create(name, size)
+
+    def create_memory(self, fd: int, size: int, persist: bool) -> Memory:
+        memory, use_huge_pages = self.map(fd, size), True
+        for start in range(0, size, RESERVE_STEP):
+            checkpoint()
+            part = memory[start : start + RESERVE_STEP]
+            whole_pages = len(part) - len(part) % HUGE_PAGE
+            if use_huge_pages and whole_pages:
+                # The kernel makes a huge page of any range that has one small page in it.
+                for offset in range(start, start + whole_pages, HUGE_PAGE):
+                    self.reserve(fd, offset, 1)
+                use_huge_pages = _core.use_huge_pages(part[:whole_pages])
+            self.reserve(fd, start, len(part))
+        return memory
+
+    def map(self, fd: int, size: int) -> Memory:
+        return _core.map_file(fd, size)
+
+    def reserve(self, fd: int, start: int, size: int) -> None:
+        os.posix_fallocate(fd, start, size)
+
+    def start_writeback(self, fd: int) -> None:
+        _core.start_writeback(fd)
+
+    def open_unnamed(self, folder: str) -> int | None:
+        with suppress(OSError):  # not every file system has them
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+        return None
+
+    def give_name(self, fd: int, path: str) -> None:
+        # Without a dir_fd, which an absolute path ignores, Python would link the link itself.
+        os.link(f"/proc/self/fd/{fd}", path, src_dir_fd=fd)
+
+    def users(self, paths: Collection[str]) -> Iterator[tuple[str, int]]:
+        """psutil's `memory_maps` would walk the page tables of a busy process."""
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with suppress(OSError):
+                lines = os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes()).split("\n")
+                mapped = {line.split(maxsplit=5)[-1] for line in lines if " rw-s " in line}
+                yield from ((path, int(pid)) for path in mapped.intersection(paths))
+
+    def memory_limits(self) -> Iterator[int]:
+        return cgroups.memory_left()
+
+    def usable_cores(self) -> int:
+        return min([len(os.sched_getaffinity(0)), *cgroups.core_quotas()])

@@ -1,0 +1,81 @@
+"""macOS. For its tests it also runs on Linux, which has stand-ins for three of Apple's things."""
+
+from __future__ import annotations
+
+import sys
+
+assert sys.platform != "win32"
+
+import fcntl
+import mmap
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from ..base import Memory
+from ..portable import Portable
+from . import shared_memory
+
+if sys.platform == "darwin":
+
+    def _users_folder() -> Path:
+        """Not a cache or a temporary folder, which the system clears while they are in use."""
+        return Path.home() / "Library/Application Support/shmreplay"
+
+    @cache
+    def _boot_id() -> str:
+        import ctypes
+
+        text, size = ctypes.create_string_buffer(64), ctypes.c_size_t(64)
+        lookup = ctypes.CDLL(None, use_errno=True).sysctlbyname
+        if lookup(b"kern.bootsessionuuid", text, ctypes.byref(size), None, ctypes.c_size_t()):
+            raise OSError(ctypes.get_errno(), "kern.bootsessionuuid cannot be read")
+        return text.value.decode()
+
+    def _flush_drive(fd: int) -> None:
+        with suppress(OSError):  # a network's file system may not know it
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+
+else:
+    from .linux import boot_id as _boot_id
+
+    def _users_folder() -> Path:
+        return Path(f"/dev/shm/shmreplay@{os.geteuid()}")  # tmpfs, like APFS, never reuses an inode
+
+    def _flush_drive(fd: int) -> None:
+        """Here, fsync has done that."""
+
+
+class MacOS(Portable):
+    def users_folder(self) -> Path:
+        return _users_folder()
+
+    def boot_id(self) -> str:
+        return _boot_id()
+
+    def open_memory(self, name: str, size: int, *, create: bool) -> mmap.mmap:
+        import _posixshmem
+
+        if create:
+            shared_memory.create(name, size)
+        fd = _posixshmem.shm_open(f"/{name}", os.O_RDWR, mode=0o600)
+        try:
+            if os.fstat(fd).st_size < size:  # it may be larger, by part of a page
+                raise ValueError(name)
+            return mmap.mmap(fd, size)
+        finally:
+            os.close(fd)
+
+    def sync(self, fd: int, memory: Memory | None = None) -> None:
+        super().sync(fd, memory)
+        _flush_drive(fd)
+
+    def users(self, paths: Collection[str]) -> Iterator[tuple[str, int]]:
+        import psutil
+
+        for process in psutil.process_iter():
+            with suppress(OSError, psutil.Error):
+                held = {file.path for file in process.open_files()}
+                yield from ((path, process.pid) for path in held.intersection(paths))

@@ -1,0 +1,153 @@
+"""As posix/files.py. A descriptor's position is used, so threads must not share one."""
+
+from __future__ import annotations
+
+import sys
+
+assert sys.platform == "win32"
+
+import ctypes
+import msvcrt
+import os
+import stat
+import time
+from contextlib import suppress
+from ctypes import wintypes
+
+_kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+_kernel.CreateFileW.restype = wintypes.HANDLE
+
+READ, WRITE, DELETE, SHARE_ALL = 0x80000000, 0x40000000, 0x10000, 7
+CREATE_NEW, OPEN_EXISTING, OPEN_ALWAYS = 1, 3, 4
+DELETE_ON_CLOSE = 0x04000000
+AT_ONCE, EXCLUSIVE = 1, 2
+REPLACE_EXISTING, WRITE_THROUGH = 1, 8
+# A locked byte cannot be read, so these are far past the end of any file.
+IN_USE, REMOVING, FIRST_PID = 2**62, 2**62 + 1, 2**62 + 2
+
+
+def open_fd(path: str, flags: int, mode: int = 0o600) -> int:
+    """Unlike `os.open`, it lets others remove the file meanwhile. Its folder sets who reads it."""
+    access = READ | WRITE if flags & (os.O_RDWR | os.O_WRONLY) else READ
+    how = CREATE_NEW if flags & os.O_EXCL else OPEN_ALWAYS if flags & os.O_CREAT else OPEN_EXISTING
+    return _open(path, access, how, 0)
+
+
+def _open(path: str, access: int, how: int, options: int) -> int:
+    if "\0" in (path := os.fspath(path)):
+        raise ValueError("embedded null character")
+    handle = _kernel.CreateFileW(path, wintypes.DWORD(access), SHARE_ALL, None, how, options, None)
+    if handle == wintypes.HANDLE(-1).value:
+        raise _last_error(path)
+    return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
+
+
+def _last_error(path: str) -> OSError:
+    code = ctypes.get_last_error()
+    return OSError(0, ctypes.FormatError(code), path, code)
+
+
+def read_at(fd: int, size: int, offset: int, /) -> bytes:
+    os.lseek(fd, offset, os.SEEK_SET)
+    return os.read(fd, size)
+
+
+def write_at(fd: int, data: bytes, offset: int, /) -> int:
+    os.lseek(fd, offset, os.SEEK_SET)
+    return os.write(fd, data)
+
+
+def check_owner(fd: int, name: str) -> None:
+    """Each user has a folder of their own."""
+
+
+def copy_permissions(path: str, fd: int) -> None:
+    """Both have their folder's."""
+
+
+def allocated_size(fd: int) -> int:
+    info = os.fstat(fd)
+    return 0 if info.st_file_attributes & stat.FILE_ATTRIBUTE_SPARSE_FILE else info.st_size
+
+
+def _byte(fd: int, offset: int) -> tuple[wintypes.HANDLE, ctypes.Array[ctypes.c_uint64]]:
+    overlapped = (ctypes.c_uint64 * 4)(0, 0, offset, 0)
+    return wintypes.HANDLE(msvcrt.get_osfhandle(fd)), overlapped
+
+
+def _lock(fd: int, offset: int, flags: int) -> bool:
+    handle, place = _byte(fd, offset)
+    return bool(_kernel.LockFileEx(handle, flags, 0, 1, 0, place))
+
+
+def _unlock(fd: int, offset: int) -> None:
+    handle, place = _byte(fd, offset)
+    _kernel.UnlockFileEx(handle, 0, 1, 0, place)
+
+
+def try_lock(fd: int, *, exclusive: bool) -> bool:
+    unlock(fd)  # locks add up, and do not convert
+    if not _lock(fd, IN_USE, AT_ONCE | EXCLUSIVE * exclusive):
+        return False
+    _lock(fd, FIRST_PID + os.getpid(), AT_ONCE)
+    return True
+
+
+def unlock(fd: int) -> None:
+    _unlock(fd, IN_USE)
+    _unlock(fd, FIRST_PID + os.getpid())
+
+
+def is_locked_by(fd: int, pid: int) -> bool:
+    is_free = _lock(fd, FIRST_PID + pid, AT_ONCE | EXCLUSIVE)
+    _unlock(fd, FIRST_PID + pid)
+    return not is_free
+
+
+def add_name(old: str, new: str) -> None:
+    os.rename(old, new)
+
+
+def replace(new: str, old: str) -> None:
+    """This fails while the old file is open, as it may be for a moment in a virus scanner."""
+    for _ in range(100):
+        if _kernel.MoveFileExW(new, old, REPLACE_EXISTING | WRITE_THROUGH):
+            return
+        if not isinstance(error := _last_error(old), PermissionError):
+            raise error
+        time.sleep(0.01)
+    raise PermissionError(error.errno, "it is read-only, or open in a program; close it", old)
+
+
+def sync_folder(folder: str) -> None:
+    """NTFS's journal has a file's name by the time that the file is flushed."""
+
+
+def leads_to(path: str, inode: int | None) -> bool:
+    try:
+        return inode in (os.lstat(path).st_ino, None)
+    except (FileNotFoundError, PermissionError):  # the second, if it is being deleted
+        return False
+
+
+def remove(path: str, inode: int | None) -> None:
+    """A mapped file cannot be deleted. It can be moved aside, to go when its last user does."""
+    if not leads_to(path, inode):
+        return
+    with suppress(FileNotFoundError):
+        fd = open_fd(path, os.O_RDONLY)
+        try:
+            for _ in range(200):
+                if _lock(fd, REMOVING, AT_ONCE | EXCLUSIVE):
+                    break
+                time.sleep(0.005)
+            if leads_to(path, inode):
+                aside = os.path.join(os.path.dirname(path), f"~shmreplay-{os.urandom(8).hex()}")
+                os.rename(path, aside)
+                os.close(_open(aside, READ | DELETE, OPEN_EXISTING, DELETE_ON_CLOSE))
+        finally:
+            os.close(fd)
+
+
+def remove_memory(name: str) -> None:
+    """It goes with its last handle."""

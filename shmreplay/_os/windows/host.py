@@ -1,0 +1,82 @@
+from __future__ import annotations
+
+import sys
+
+assert sys.platform == "win32"
+
+import ctypes
+import errno
+import mmap
+import os
+import winreg
+from collections.abc import Collection, Iterator
+from contextlib import closing, suppress
+from ctypes import wintypes
+from functools import cache
+from pathlib import Path
+
+from ..._util.interrupts import checkpoint
+from ..base import Memory
+from ..portable import Portable
+from . import files
+
+VOLATILE = 1
+COMMITMENT_LIMIT = 1455
+RESERVE_STEP = 2**28
+
+
+class Windows(Portable):
+    def users_folder(self) -> Path:
+        """The prefix allows long paths, and names such as `nul`."""
+        base = os.environ.get("LOCALAPPDATA") or Path.home() / "AppData/Local"
+        return Path(rf"\\?\{os.path.abspath(base)}", "shmreplay")
+
+    def boot_id(self) -> str:
+        return _boot_id()
+
+    def open_memory(self, name: str, size: int, *, create: bool) -> mmap.mmap:
+        from multiprocessing.shared_memory import SharedMemory
+
+        name = rf"Local\{name}"
+        try:
+            with closing(SharedMemory(name, create, size)) as memory:
+                if memory.size < size:
+                    raise ValueError(name)
+                return mmap.mmap(-1, size, name)  # its own would be closed under our views
+        except OSError as error:
+            if error.winerror == COMMITMENT_LIMIT:
+                raise OSError(errno.ENOMEM, error.strerror) from error
+            raise
+
+    def create_memory(self, fd: int, size: int, persist: bool) -> Memory:
+        """Shared memory goes with its last handle, so what must persist is in the file itself."""
+        if not persist:
+            return super().create_memory(fd, size, persist)
+        for start in range(0, size, RESERVE_STEP):
+            checkpoint()
+            self.reserve(fd, start, min(RESERVE_STEP, size - start))
+        return self.map(fd, size)
+
+    def users(self, paths: Collection[str]) -> Iterator[tuple[str, int]]:
+        import psutil
+
+        for path in paths:
+            with suppress(OSError), open(path, "rb", opener=files.open_fd) as file:
+                yield from (
+                    (path, n) for n in psutil.pids() if files.is_locked_by(file.fileno(), n)
+                )
+
+
+@cache
+def _boot_id() -> str:
+    """When a key was made that Windows forgets at logoff. The time of booting drifts."""
+    key, root = wintypes.HKEY(), wintypes.HKEY(winreg.HKEY_CURRENT_USER)
+    arguments = (r"Software\shmreplay-session", 0, None, VOLATILE, winreg.KEY_READ, None)
+    if error := ctypes.WinDLL("advapi32").RegCreateKeyExW(
+        root, *arguments, ctypes.byref(key), None
+    ):
+        raise ctypes.WinError(error)
+    try:
+        return f"{winreg.QueryInfoKey(key.value or 0)[2]:x}"
+    finally:
+        winreg.CloseKey(key.value or 0)

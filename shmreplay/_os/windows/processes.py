@@ -1,0 +1,45 @@
+"""As posix/processes.py."""
+
+from __future__ import annotations
+
+import sys
+
+assert sys.platform == "win32"
+
+import msvcrt
+import os
+import signal
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+
+def start_detached(command: list[Any], **streams: Any) -> None:
+    import subprocess
+
+    own_console = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
+    process = subprocess.Popen(command, **streams, cwd=os.sep, creationflags=own_console)
+    process.returncode = 0  # or Python would warn that nobody waited for it
+
+
+def detach() -> None:
+    signal.signal(signal.SIGBREAK, signal.SIG_IGN)
+
+
+def holding_signals() -> AbstractContextManager[None]:
+    """Windows can discard Ctrl-C but not hold it, so it ends a child that is still starting."""
+    return nullcontext()
+
+
+def release_signals() -> None:
+    pass
+
+
+def give_to_child(fd: int) -> Any:
+    from multiprocessing.context import get_spawning_popen
+
+    child: Any = get_spawning_popen()
+    return child.duplicate_for_child(msvcrt.get_osfhandle(fd))
+
+
+def take_from_parent(given: Any) -> int:
+    return msvcrt.open_osfhandle(given, os.O_RDONLY | os.O_NOINHERIT)

@@ -1,0 +1,63 @@
+/* Linux and macOS. */
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "os/os.h"
+
+/* By default, Linux ignores the rest of a longer request. */
+#define READ_AHEAD ((size_t)128 << 10)
+
+static size_t page;
+int32_t os_pid;
+unsigned os_forks;
+
+static void note_fork(void) {
+    os_pid = getpid();
+    os_forks++;
+}
+
+void os_init(void) {
+    page = (size_t)sysconf(_SC_PAGESIZE);
+    os_pid = getpid();
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
+uint64_t os_entropy(void) {
+    uint64_t bits;
+    if (getentropy(&bits, sizeof bits) == 0) return bits;
+    return (uint64_t)os_now() ^ ((uint64_t)os_pid << 40);
+}
+
+void os_die(void) { kill(os_pid, SIGKILL); }
+
+size_t os_physical_memory(void) { return (size_t)sysconf(_SC_PHYS_PAGES) * page; }
+
+int64_t os_now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+void os_sleep(int64_t nanoseconds) {
+    nanosleep(&(struct timespec){nanoseconds / SECOND, nanoseconds % SECOND}, NULL);
+}
+
+void os_yield(void) { sched_yield(); }
+
+bool os_is_resident(const void *address) {
+    unsigned char state = 1;
+    mincore((void *)((uintptr_t)address & -page), 1, (void *)&state);
+    return state & 1;
+}
+
+void os_start_reading(const void *start, size_t size) {
+    uintptr_t end = (uintptr_t)start + size;
+    for (uintptr_t at = (uintptr_t)start & -page; at < end; at += READ_AHEAD)
+        posix_madvise((void *)at, end - at < READ_AHEAD ? end - at : READ_AHEAD,
+                      POSIX_MADV_WILLNEED);
+}
