@@ -5,10 +5,10 @@ import multiprocessing
 import pickle
 from contextlib import contextmanager
 
-from shmreplay._collect.parcel import Pickler
-
-from .systems import QUICKEST
-
+START_METHODS = [
+    x for x in ("fork", "spawn", "forkserver") if x in multiprocessing.get_all_start_methods()
+]
+QUICKEST = START_METHODS[0]
 PATIENCE = 60  # seconds for something that should happen at once
 preparations = []  # what a child that is not forked must first call, to be like this process
 
@@ -21,6 +21,8 @@ class _Call:
         self.target(*self.args)
 
     def __reduce__(self):
+        from shmreplay._collect.parcel import Pickler
+
         Pickler(file := io.BytesIO()).dump((self.target, self.args))
         return _receive, (preparations, file.getvalue())
 

@@ -1,6 +1,5 @@
 """What tests must do differently on each system, and what each system lacks."""
 
-import multiprocessing
 import os
 import signal
 import subprocess
@@ -13,10 +12,6 @@ import pytest
 from shmreplay._os import host
 
 SYSTEM = type(host).__name__.lower()  # "macos" also for its code on Linux
-START_METHODS = sorted(
-    multiprocessing.get_all_start_methods(), key=["fork", "spawn", "forkserver"].index
-)
-QUICKEST = START_METHODS[0]
 KILLED = (9, -signal.SIGTERM) if SYSTEM == "windows" else (-signal.SIGKILL,)  # as exit codes
 
 

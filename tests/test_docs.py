@@ -11,8 +11,8 @@ import pytest
 
 import shmreplay as sr
 
+from .processes import START_METHODS
 from .support import ROOT
-from .systems import START_METHODS
 from .test_examples import run_code
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,7 +34,8 @@ def starts_workers(code):
 
 
 def needs_of(code):
-    return sorted(set(re.findall(r"(?m)^(?:from|import) (\w+)", code)) - ALWAYS_INSTALLED)
+    imported = re.findall(r"(?m)^(?:from|import) (?:shmreplay\.integrations\.)?(\w+)", code)
+    return sorted({x.replace("sb3", "stable_baselines3") for x in imported} - ALWAYS_INSTALLED)
 
 
 def runs_of(page):

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 
 import pytest
 
+from .processes import START_METHODS
 from .support import ROOT
-from .systems import START_METHODS
 
 
 def run(path, *arguments, needs=(), cwd=ROOT):

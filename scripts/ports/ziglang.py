@@ -4,6 +4,7 @@ It runs the same release's Linux build, which $LINUX_ZIG names, on the same argu
 start a Linux program but not wait for it, so the result comes back in files.
 """
 
+import _winapi
 import ctypes
 import os
 import re
@@ -12,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 to_unix = ctypes.CDLL("kernel32").wine_get_unix_file_name
@@ -30,8 +30,16 @@ with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
     here, there = (shlex.quote(translate(path)) for path in (os.getcwd(), folder))
     lines = [f"cd {here}", f"{command} >{there}/output 2>&1", f"echo $? >{there}/status"]
     script.write_bytes("\n".join(lines).encode())
-    with suppress(OSError):  # there is no handle for it
-        subprocess.Popen([r"Z:\bin\sh", translate(str(script))])
+    _winapi.CreateProcess(
+        None,
+        rf'Z:\bin\sh "{translate(str(script))}"',
+        *[None] * 2,
+        0,
+        0,
+        None,
+        None,
+        subprocess.STARTUPINFO(),
+    )
     while not (status.exists() and status.read_text()):
         time.sleep(0.02)
     sys.stderr.buffer.write(output.read_bytes())

@@ -25,6 +25,14 @@ from .base import Host, Memory
 RESERVE_CHUNK = 2**22
 
 
+class _Mapped:
+    """An array's base. With the mapping itself for one, a read-only view could be made writable."""
+
+    def __init__(self, mapping: mmap.mmap) -> None:
+        self.mapping = mapping
+        self.__array_interface__ = np.frombuffer(mapping, np.uint8).__array_interface__
+
+
 class Portable(Host):
     roll: int | None = None  # see csrc/os/roll.h
     _enrolling = threading.Lock()
@@ -80,7 +88,7 @@ class Portable(Host):
             return None
 
     def map(self, fd: int, size: int) -> Memory:
-        return np.frombuffer(mmap.mmap(fd, size), np.uint8)  # it keeps a descriptor
+        return np.asarray(_Mapped(mmap.mmap(fd, size)))  # it keeps a descriptor
 
     def reserve(self, fd: int, start: int, size: int) -> None:
         """By writing: zeros past the end, and elsewhere what is there, in case it is a hole."""
@@ -92,9 +100,8 @@ class Portable(Host):
                 file.write(content)
 
     def sync(self, fd: int, memory: Memory | None = None) -> None:
-        if memory is not None:
-            view: Any = memory.base
-            view.obj.flush()
+        if memory is not None and isinstance(memory.base, _Mapped):
+            memory.base.mapping.flush()
         os.fsync(fd)
 
 
@@ -105,4 +112,4 @@ def _chunks(start: int, size: int) -> Iterator[tuple[int, int]]:
 
 def _with_card(mapping: mmap.mmap, card: int) -> Memory:
     weakref.finalize(mapping, os.close, os.dup(card)).atexit = False
-    return np.frombuffer(mapping, np.uint8)
+    return np.asarray(_Mapped(mapping))

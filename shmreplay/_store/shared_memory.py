@@ -31,13 +31,13 @@ def opened(name: str) -> Iterator[int]:
     """The descriptor of a segment's file."""
     path = path_of(check_name(name))
     try:
-        if not stat.S_ISREG((seen := os.lstat(path)).st_mode):
+        if not stat.S_ISREG(os.lstat(path).st_mode):
             raise FormatError(f"{name!r} is not a shmreplay buffer")
         fd = files.open_fd(path, os.O_RDWR)
     except FileNotFoundError:
         raise not_found(name) from None
     try:
-        if not os.path.samestat(seen, os.fstat(fd)):  # a link may have taken its place
+        if not files.leads_to(path, os.fstat(fd).st_ino):  # a link may have taken its place
             raise not_found(name)
         files.check_owner(fd, name)
         yield fd

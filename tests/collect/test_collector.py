@@ -11,9 +11,8 @@ import shmreplay as sr
 
 from ..collect.test_fill import fail_at_ten
 from ..envs import Counter
-from ..processes import PATIENCE
+from ..processes import PATIENCE, START_METHODS
 from ..support import run_script, script, wait_until, with_private_shm
-from ..systems import START_METHODS
 
 
 def test_fill_never_waits_for_the_limit(make):

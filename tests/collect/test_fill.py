@@ -14,17 +14,9 @@ import shmreplay as sr
 from shmreplay import _core
 
 from ..envs import Counter
-from ..processes import PATIENCE, run
+from ..processes import PATIENCE, START_METHODS, run
 from ..support import ROOT, assert_distributed, assert_same, everything, script, wait_until
-from ..systems import (
-    OWN_TERMINAL,
-    START_METHODS,
-    die,
-    needs_fork,
-    needs_native_linux,
-    press_ctrl_c,
-    real_pid,
-)
+from ..systems import OWN_TERMINAL, die, needs_fork, needs_native_linux, press_ctrl_c, real_pid
 
 
 def fill(buffer, env, *args, **options):

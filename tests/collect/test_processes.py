@@ -17,9 +17,9 @@ import pytest
 import shmreplay as sr
 
 from ..envs import Counter
-from ..processes import PATIENCE
+from ..processes import PATIENCE, START_METHODS
 from ..support import ROOT, exists, wait_until
-from ..systems import START_METHODS, needs_fork
+from ..systems import needs_fork
 from .test_fill import filled
 
 

@@ -16,9 +16,8 @@ from shmreplay._collect.progress import showing
 from shmreplay._collect.reports import MAX_REPORTS, Reports
 
 from ..envs import Counter
-from ..processes import PATIENCE
+from ..processes import PATIENCE, START_METHODS
 from ..support import exists, run_script, wait_until
-from ..systems import START_METHODS
 from .clocks import WAYS, Clock, answering
 from .test_fill import fail_at_ten, fill
 

@@ -8,9 +8,9 @@ from gymnasium.vector import SyncVectorEnv
 import shmreplay as sr
 
 from ..envs import Counter
-from ..processes import PATIENCE
+from ..processes import PATIENCE, START_METHODS
 from ..support import assert_same, everything
-from ..systems import START_METHODS, die
+from ..systems import die
 from .clocks import CLOCKS, WAYS, Clock, Clocks, answering
 from .test_fill import fill, filled
 

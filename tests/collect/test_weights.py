@@ -6,9 +6,9 @@ import pytest
 
 import shmreplay as sr
 
-from ..processes import PATIENCE, run
+from ..processes import PATIENCE, START_METHODS, run
 from ..support import exists, run_script, wait_until
-from ..systems import FORK, START_METHODS
+from ..systems import FORK
 from .clocks import Clock
 
 Layer = namedtuple("Layer", "weight bias")

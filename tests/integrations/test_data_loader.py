@@ -7,8 +7,8 @@ import pytest
 
 import shmreplay as sr
 
+from ..processes import QUICKEST
 from ..support import add_steps, assert_same, everything
-from ..systems import QUICKEST
 
 pytestmark = [pytest.mark.extras, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 

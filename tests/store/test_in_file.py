@@ -19,7 +19,7 @@ from shmreplay._store.arrays import Arrays
 from shmreplay._store.header import ALIGNMENT, read_header
 
 from ..cli.test_cli import as_json, shmreplay
-from ..processes import run, running
+from ..processes import START_METHODS, run, running
 from ..support import (
     PRIORITIES,
     add_episode,
@@ -31,7 +31,7 @@ from ..support import (
     wait_until,
     with_private_shm,
 )
-from ..systems import KILLED, START_METHODS, SYSTEM, die, needs_linux, segment_path
+from ..systems import KILLED, SYSTEM, die, needs_linux, segment_path
 
 attach, load = sr.ReplayBuffer.attach, sr.ReplayBuffer.load
 

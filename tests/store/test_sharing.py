@@ -7,9 +7,9 @@ import pytest
 
 import shmreplay as sr
 
-from ..processes import run
+from ..processes import START_METHODS, run
 from ..support import add_steps, everything, exists, run_script
-from ..systems import START_METHODS, needs_fork, needs_native_linux
+from ..systems import needs_fork, needs_native_linux
 
 
 def add_and_draw(buffer):

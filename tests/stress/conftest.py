@@ -1,6 +1,6 @@
 import pytest
 
-from . import builds
+from . import builds, cores
 
 
 @pytest.fixture(scope="session")
@@ -10,7 +10,7 @@ def crash_core(tmp_path_factory):
 
 @pytest.fixture
 def crash_points(crash_core, monkeypatch):
-    builds.use(crash_core, monkeypatch)
+    cores.use(crash_core, monkeypatch)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Death at every step of every operation, and of the recovery from it."""
 
 import itertools
+import random
 import re
 from functools import partial
 from pathlib import Path
@@ -10,16 +11,23 @@ import pytest
 
 import shmreplay as sr
 
-from ..processes import run
+from ..processes import QUICKEST, run
 from ..read.test_exact_ranks import assert_exact
 from ..read.test_priorities import (
     test_an_update_for_an_overwritten_row_is_dropped_and_counted as stale_keys,
 )
 from ..support import add_steps, assert_same, everything, new_buffer
 from ..systems import segment_path
-from . import builds
+from . import builds, cores
 from .deaths import die_at, stopped_at
-from .stamps import add_stamped, assert_whole, extend_stamped, stamped_buffer, write_back
+from .stamps import (
+    add_stamped,
+    assert_whole,
+    extend_stamped,
+    first_stamp,
+    stamped_buffer,
+    write_back,
+)
 from .test_long_writes import die_while_sharing
 
 pytestmark = pytest.mark.filterwarnings("ignore:the shared frames")
@@ -31,6 +39,11 @@ CONFIGURATIONS = [
     {"priority": sr.Proportional(), "limit": sr.RateLimit(1, 1e9)},
     {"priority": sr.Rank(stride=2)},
 ]
+POINTS = {
+    name
+    for path in builds.SOURCE.rglob("*.[ch]")
+    for name in re.findall(r'CRASH_POINT\("(.*)"\)', path.read_text())
+}
 EXACT = {"priority": sr.Rank(exact=True)}
 
 
@@ -95,65 +108,88 @@ def assert_survived(buffer, operation):
     buffer.close()
 
 
-def die_at_each_step(make, options, operation):
-    points = set()
+class Deaths:
+    """Dies at every visit of every point. Without fork that takes too long, so once at each point."""
+
+    def __init__(self):
+        self.reached = set()
+
+    def at(self, visit, operation):
+        if QUICKEST == "fork":
+            point = die_at(visit, operation)
+        else:
+            point = die_at(1, operation, "none", *POINTS - self.reached)
+        self.reached |= {point} - {""}
+        return point
+
+
+def die_at_each_step(deaths, make, options, operation):
     for visit in itertools.count(1):
         buffer = prepared(make, options)
-        point = die_at(visit, partial(OPERATIONS[operation], buffer))
+        point = deaths.at(visit, partial(OPERATIONS[operation], buffer))
         assert_survived(buffer, operation)
         if not point:
             break
-        points.add(point)
-    return points
 
 
-def die_at_each_step_of_recovery(make, options, operation, first_point):
+def die_at_each_step_of_recovery(deaths, make, options, operation, first_point):
     """After one death at `first_point`, each helper gets one step further than the last."""
-    for visit in itertools.count(1):
-        buffer = prepared(make, options)
-        point = die_at(visit, partial(OPERATIONS[operation], buffer))
-        assert point
-        if point == first_point:
-            break
-    points = set(itertools.takewhile(bool, (die_at(n, buffer.stats) for n in itertools.count(1))))
+    buffer = prepared(make, options)
+    assert die_at(1, partial(OPERATIONS[operation], buffer), first_point)
+    visit = 1
+    while deaths.at(visit, buffer.stats):
+        visit += 1
     assert_survived(buffer, operation)
-    return points
 
 
-def die_at_each_step_of_reshaping_ranks(make):
+def die_at_each_step_of_reshaping_ranks(deaths, make):
     """The tree has leaves of 16 and 32 rows, so these changes move rows between them."""
-    points, keys, values = set(), [16, 0, 1], [0.5, 0.25, 0.125]
+    keys, values = [16, 0, 1], [0.5, 0.25, 0.125]
     for visit in itertools.count(1):
         buffer, priorities = make(48, priority=sr.Rank(exact=True)), np.arange(48.0, 0, -1)
         add_steps(buffer, 48, priority=priorities)
-        point = die_at(visit, partial(buffer.update_priorities, keys, values))
+        point = deaths.at(visit, partial(buffer.update_priorities, keys, values))
         done = int((buffer.priorities(keys) < 1).sum())
         priorities[keys[:done]] = values[:done]
         assert_exact(buffer, priorities)
         if not point:
             break
-        points.add(point)
-    return points
 
 
 def test_death_at_every_crash_point_leaves_a_whole_buffer(make, either_home, crash_points, report):
-    reached = die_at_each_step(make, CONFIGURATIONS[2], "evict an episode")  # long, so only once
-    reached |= {die_while_sharing(make), *die_at_each_step_of_reshaping_ranks(make)}
+    deaths = Deaths()
+    die_at_each_step(deaths, make, CONFIGURATIONS[2], "evict an episode")  # long, so only once
+    die_at_each_step_of_reshaping_ranks(deaths, make)
     for operation in ("snapshot, add", "update_priorities", "clear"):
-        reached |= die_at_each_step(make, EXACT, operation)
-    reached |= die_at_each_step_of_recovery(make, EXACT, "update_priorities", "ranks:erasing")
+        die_at_each_step(deaths, make, EXACT, operation)
+    die_at_each_step_of_recovery(deaths, make, EXACT, "update_priorities", "ranks:erasing")
     for options in CONFIGURATIONS:
-        for operation in OPERATIONS.keys() - {"evict an episode", "snapshot, add"}:
-            reached |= die_at_each_step(make, options, operation)
+        for operation in sorted(OPERATIONS.keys() - {"evict an episode", "snapshot, add"}):
+            die_at_each_step(deaths, make, options, operation)
         for first_death in [
             ("update", "edit:half_copied"),
             ("extend", "append:committed"),
             ("add", "evict:tail_moved"),
         ]:
-            reached |= die_at_each_step_of_recovery(make, options, *first_death)
-    sources = "".join(path.read_text() for path in builds.SOURCE.rglob("*.[ch]"))
-    assert reached == set(re.findall(r'CRASH_POINT\("(.*)"\)', sources))
-    report("crash points", len(reached))
+            die_at_each_step_of_recovery(deaths, make, options, *first_death)
+    assert deaths.reached | {die_while_sharing(make)} == POINTS
+    report(f"crash points, {either_home}", len(POINTS))
+
+
+def test_two_hundred_holders_of_the_lock_die_and_no_row_is_lost(make, crash_points, report):
+    """Each dies at some point of an `extend`."""
+    buffer, rng = prepared(make, CONFIGURATIONS[1]), random.Random(0)
+    for number in range(1, 201):
+        key = add_stamped(buffer, first_stamp(2 * number))
+        write = partial(extend_stamped, buffer, first_stamp(2 * number + 1), 8)
+        assert die_at(rng.randint(1, 30), write)
+        buffer.check()
+        assert_whole(everything(buffer))
+        assert (buffer.get(key).action, buffer.stats().recoveries) == (
+            first_stamp(2 * number),
+            number,
+        )
+    report("holders of the lock killed in turn", buffer.stats().recoveries)
 
 
 def test_death_at_each_step_of_reopening_a_file_leaves_it_whole(make, crash_points, tmp_path):
@@ -222,7 +258,7 @@ MUTANTS = {
         "sync/lock.c",
         "if (sound) recover(b);",
         "",
-        lambda make: die_at_each_step(make, CONFIGURATIONS[1], "add"),
+        lambda make: die_at_each_step(Deaths(), make, CONFIGURATIONS[1], "add"),
     ),
     "stale keys": (
         "ops/edit.c",
@@ -242,9 +278,9 @@ def expect_failure(test):
 @pytest.mark.parametrize("safeguard", MUTANTS)
 def test_the_suite_notices_a_missing_safeguard(make, crash_core, monkeypatch, tmp_path, safeguard):
     *mutation, test = MUTANTS[safeguard]
-    builds.use(crash_core, monkeypatch)
+    cores.use(crash_core, monkeypatch)
     test(make)
-    builds.use(builds.mutate(crash_core, tmp_path / "mutant", *mutation), monkeypatch)
+    cores.use(builds.mutate(crash_core, tmp_path / "mutant", *mutation), monkeypatch)
 
     run(expect_failure, test)
 

@@ -12,7 +12,8 @@ import pytest
 import shmreplay as sr
 
 from ..envs import Counter
-from ..systems import QUICKEST, SYSTEM, open_handles
+from ..processes import QUICKEST
+from ..systems import SYSTEM, open_handles
 from .interrupts import interrupt, moments
 
 

@@ -14,7 +14,7 @@ import shmreplay as sr
 from shmreplay._os import host
 from shmreplay._store.header import PREFIX
 
-from ..processes import run, running
+from ..processes import START_METHODS, run, running
 from ..support import (
     ROOT,
     exists,
@@ -27,7 +27,6 @@ from ..support import (
 from ..systems import (
     KILLED,
     OWN_TERMINAL,
-    START_METHODS,
     SYSTEM,
     die,
     needs_fork,

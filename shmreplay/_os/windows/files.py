@@ -19,11 +19,14 @@ _kernel.CreateFileW.restype = wintypes.HANDLE
 
 READ, WRITE, DELETE, SHARE_ALL = 0x80000000, 0x40000000, 0x10000, 7
 CREATE_NEW, OPEN_EXISTING, OPEN_ALWAYS = 1, 3, 4
-DELETE_ON_CLOSE = 0x04000000
+DELETE_ON_CLOSE, NO_FOLLOW = 0x04000000, 0x00200000
 AT_ONCE, EXCLUSIVE = 1, 2
 REPLACE_EXISTING, WRITE_THROUGH = 1, 8
 # A locked byte cannot be read, so these are far past the end of any file.
 IN_USE, REMOVING, FIRST_PID = 2**62, 2**62 + 1, 2**62 + 2
+
+# Shared memory goes with its last handle, so its creator keeps one until the name is removed.
+kept_memory: dict[str, object] = {}
 
 
 def open_fd(path: str, flags: int, mode: int = 0o600) -> int:
@@ -124,10 +127,15 @@ def sync_folder(folder: str) -> None:
 
 
 def leads_to(path: str, inode: int | None) -> bool:
+    """`os.lstat` shares nothing, so for a file that is in use it may give no inode."""
     try:
-        return inode in (os.lstat(path).st_ino, None)
+        fd = _open(path, 0, OPEN_EXISTING, NO_FOLLOW)
     except (FileNotFoundError, PermissionError):  # the second, if it is being deleted
         return False
+    try:
+        return inode in (os.fstat(fd).st_ino, None)
+    finally:
+        os.close(fd)
 
 
 def remove(path: str, inode: int | None) -> None:
@@ -150,4 +158,4 @@ def remove(path: str, inode: int | None) -> None:
 
 
 def remove_memory(name: str) -> None:
-    """It goes with its last handle."""
+    kept_memory.pop(name, None)

@@ -51,7 +51,9 @@ class Windows(Portable):
     def create_memory(self, fd: int, size: int, persist: bool) -> Memory:
         """Shared memory goes with its last handle, so what must persist is in the file itself."""
         if not persist:
-            return super().create_memory(fd, size, persist)
+            memory = super().create_memory(fd, size, persist)
+            files.kept_memory[self.memory_name(os.fstat(fd).st_ino)] = memory
+            return memory
         for start in range(0, size, RESERVE_STEP):
             checkpoint()
             self.reserve(fd, start, min(RESERVE_STEP, size - start))

@@ -16,7 +16,7 @@ void rank_law_init(RankLaw *law, double alpha) {
 /* Of x^-alpha, over the positions [first, first + count). */
 static double integral(const RankLaw *law, int64_t first, int64_t count) {
     double from = (double)first + 0.5, power = 1 - law->alpha, span = log1p((double)count / from);
-    return pow(from, power) * (power ? expm1(power * span) / power : span);
+    return pow(from, power) * (power != 0 ? expm1(power * span) / power : span);
 }
 
 double rank_law_total(const RankLaw *law, int64_t size) {
@@ -40,6 +40,6 @@ int64_t rank_law_position(const RankLaw *law, double point, int64_t size) {
         return position < size ? position : size - 1;
     }
     double power = 1 - law->alpha, integral = (point - law->sums[TABLED_RANKS]) * law->edge_scale;
-    double x = TABLE_EDGE * exp(power ? log1p(power * integral) / power : integral);
+    double x = TABLE_EDGE * exp(power != 0 ? log1p(power * integral) / power : integral);
     return x < (double)size ? (int64_t)(x - 0.5) : size - 1;
 }

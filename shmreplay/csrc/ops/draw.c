@@ -88,7 +88,7 @@ typedef struct {
 } Scan;
 
 static bool scan_next(const Draw *d, Scan *scan) {
-    for (scan->chance = 0; !scan->chance; heartbeat(d->b)) {
+    for (scan->chance = 0; scan->chance == 0; heartbeat(d->b)) {
         if (scan->seen == d->candidates) return false;
         int64_t key = scan->key = candidate(d, scan->seen++);
         if (!suits(d, key)) continue;
@@ -153,7 +153,7 @@ static bool draw_by_scan(Draw *d, int64_t first, int64_t end) {
     Read *r = d->r;
     double total = 0;
     for (Scan scan = {0}; scan_next(d, &scan);) total += scan.chance;
-    if (!total) return false;
+    if (total == 0) return false;
     int64_t count = 0;
     for (int64_t item = first; item < end; pulse(d->b, item++)) count += r->starts[item] == NO_KEY;
 
@@ -210,7 +210,9 @@ static void propose_stratified(Draw *d) {
     if (d->index) d->index->locate(d->b, r->masses, r->starts, r->count);
     for (int64_t i = 0; i < r->count; pulse(d->b, i++)) {
         if (d->index) r->starts[i] = key_at(&r->ring, r->starts[i]);
-        else r->starts[i] = d->floor + (r->masses[i] < size ? (int64_t)r->masses[i] : size - 1);
+        else
+            r->starts[i] =
+                d->floor + (r->masses[i] < (double)size ? (int64_t)r->masses[i] : size - 1);
     }
     shuffle(d, 0, r->count);
 }
@@ -328,7 +330,7 @@ bool replace_lost_starts(Call *call, Read *r) {
         int64_t other = set_size ? unused++ : i;
         r->starts[i] = fresh.starts[other];
         if (r->future) r->future->starts[i] = NO_KEY;
-        if (r->total_mass) r->masses[i] = probability_of(&fresh, other) * r->total_mass;
+        if (r->total_mass != 0) r->masses[i] = probability_of(&fresh, other) * r->total_mass;
     }
     return true;
 }

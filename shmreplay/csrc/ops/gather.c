@@ -166,7 +166,7 @@ static void gather_block(const Buffer *b, const Read *block, int64_t item, Pass 
 void gather(const Buffer *b, Read *r, Pass pass) {
     if (pass == REQUEST_RECORDS) request_paths(b, r);
     r->least_mass = INFINITY;
-    for (int64_t i = 0; r->total_mass && i < r->count; i++)
+    for (int64_t i = 0; r->total_mass != 0 && i < r->count; i++)
         if (r->masses[i] < r->least_mass) r->least_mass = r->masses[i];
     for (int64_t item = 0, count = items_a_block(r); item < r->count; item += count) {
         Read block = block_of(r, item, count), future;

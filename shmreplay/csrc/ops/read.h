@@ -92,7 +92,7 @@ static inline int64_t values_an_item(const Query *q, Extent extent) {
 }
 
 static inline double probability_of(const Read *r, int64_t item) {
-    return r->total_mass ? r->masses[item] / r->total_mass : 1 / (double)ring_size(&r->ring);
+    return r->total_mass != 0 ? r->masses[item] / r->total_mass : 1 / (double)ring_size(&r->ring);
 }
 
 #define BLOCK_VALUES 1024

@@ -64,7 +64,7 @@ static void absorbed_obs(const Buffer *b, const Read *r, void *data) { absorb(b,
 
 /* (N P)^-beta over the batch's largest: N and the total mass cancel. */
 static float weight_of(const Read *r, int64_t item) {
-    return r->total_mass ? (float)pow(r->least_mass / r->masses[item], r->beta) : 1;
+    return r->total_mass != 0 ? (float)pow(r->least_mass / r->masses[item], r->beta) : 1;
 }
 
 static void summed_reward(const Buffer *b, const Read *r, void *data) {

@@ -16,7 +16,7 @@ bool limit_holds_draw(Call *call) {
 
 void limit_count_draw(Buffer *b, int64_t rows) {
     State *s = b->state;
-    if (b->samples_per_insert && !s->limit.counting) {
+    if (b->samples_per_insert != 0 && !s->limit.counting) {
         s->limit.head = s->head;
         s->limit.sampled = s->sampled;
         atomic_signal_fence(memory_order_seq_cst);
