@@ -32,7 +32,7 @@ from ._spec.field import Field
 from ._spec.options import LinearSchedule, Options, Proportional, Rank, RateLimit, SharedFrames
 from ._write import VectorWriter, Writer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Act", "BatchView", "BootstrapIterator", "BufferClosed", "BufferExists", "BufferFull",

@@ -17,6 +17,7 @@ import contention
 import disk
 import floors
 import loading
+import locks
 import psutil
 import scaling
 import stalls
@@ -32,7 +33,7 @@ BENCHMARKS = {
         actors.actors,
         *(floors.floors, stalls.stalls),
         *(calls.size, contention.latency, contention.writers, calls.other, bulk.files),
-        *(loading.hdf5, disk.disk),
+        *(loading.hdf5, disk.disk, locks.locks),
     )
 }
 ON_REQUEST = {"scaling": scaling.scaling}  # it needs more cores than the rest were measured on

@@ -13,7 +13,6 @@ from gymnasium import spaces
 
 import shmreplay as sr
 from shmreplay._cli.arguments import build_parser
-from shmreplay.integrations.sb3 import SharedReplayBuffer
 
 from ..systems import segment_bytes
 from .contents import buffer_contents, interface, plain
@@ -75,6 +74,8 @@ def values_to_pickle(buffer, named):
 
 
 def sb3_buffer():
+    from shmreplay.integrations.sb3 import SharedReplayBuffer
+
     box = spaces.Box(0, 99, (2,))
     buffer = SharedReplayBuffer(12, box, spaces.Discrete(9), "cpu", 2, n_steps=2, gamma=0.5)
     for t in range(8):

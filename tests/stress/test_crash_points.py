@@ -109,7 +109,7 @@ def assert_survived(buffer, operation):
 
 
 class Deaths:
-    """Dies at every visit of every point. Without fork that takes too long, so once at each point."""
+    """At every visit to every point. Without fork that takes too long, so once at each point."""
 
     def __init__(self):
         self.reached = set()

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import _posixshmem
 import errno
 import fcntl
 import os
 import stat
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 assert sys.platform != "win32"
 
@@ -33,7 +35,7 @@ def allocated_size(fd: int) -> int:
 
 
 def try_lock(fd: int, *, exclusive: bool) -> bool:
-    """Lock the open file, until its last descriptor is closed. A failure drops any old lock."""
+    """Lock the open file, until its last descriptor is closed. A failure may drop an old lock."""
     try:
         fcntl.flock(fd, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -72,32 +74,30 @@ def leads_to(path: str, inode: int | None) -> bool:
 
 def remove(path: str, inode: int | None) -> None:
     """Remove a name, unless it has since been given to another file. `None` is any file."""
-    if not leads_to(path, inode):
-        return
-    fd = None
-    try:
-        # Removers take turns, or the name could change hands between a look and its unlink.
-        with suppress(OSError):  # being out of descriptors is no reason to keep the name
-            _wait_for_turn(fd := open_fd(path, os.O_RDWR | os.O_NOFOLLOW))
-        if leads_to(path, inode):
-            with suppress(FileNotFoundError):
+    if leads_to(path, inode):
+        with _taking_turn(os.path.dirname(path)), suppress(FileNotFoundError):
+            if leads_to(path, inode):
                 os.unlink(path)
-    finally:
-        if fd is not None:
-            os.close(fd)
 
 
-def _wait_for_turn(fd: int) -> None:
-    """Not for long, as a remover may be stopped."""
-    for _ in range(200):
-        with suppress(BlockingIOError):
-            fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return
-        time.sleep(0.005)
+@contextmanager
+def _taking_turn(folder: str) -> Iterator[None]:
+    """Or a name could change hands between a remover's look and its unlink.
+
+    It locks the folder, because on macOS any lock on the file would meet those of its users.
+    """
+    with ExitStack() as stack:
+        with suppress(OSError):  # being out of descriptors is no reason to keep the name
+            stack.callback(os.close, fd := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+            for _ in range(200):  # not for long, as a remover may be stopped
+                if try_lock(fd, exclusive=True):
+                    stack.callback(unlock, fd)  # closing would leave it to another thread's fork
+                    break
+                time.sleep(0.005)
+        yield
 
 
 def remove_memory(name: str) -> None:
-    import _posixshmem  # `SharedMemory` would first have to map it, and start its tracker
-
+    """`SharedMemory` would first have to map it, and start its tracker."""
     with suppress(FileNotFoundError):
         _posixshmem.shm_unlink(f"/{name}")

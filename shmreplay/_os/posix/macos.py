@@ -6,6 +6,7 @@ import sys
 
 assert sys.platform != "win32"
 
+import _posixshmem
 import fcntl
 import mmap
 import os
@@ -56,8 +57,6 @@ class MacOS(Portable):
         return _boot_id()
 
     def open_memory(self, name: str, size: int, *, create: bool) -> mmap.mmap:
-        import _posixshmem
-
         if create:
             shared_memory.create(name, size)
         fd = _posixshmem.shm_open(f"/{name}", os.O_RDWR, mode=0o600)
