@@ -16,12 +16,12 @@ from .support import ROOT
 from .test_examples import run_code
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-REFERENCE = (ROOT / "docs/reference.md").read_text()
+REFERENCE = (ROOT / "docs/reference.md").read_text("utf-8")
 ALWAYS_INSTALLED = {"shmreplay", "gymnasium", "numpy", *sys.stdlib_module_names}
 
 
 def blocks_of(page):
-    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
+    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text("utf-8"))
 
 
 def starts_workers(code):
@@ -62,7 +62,7 @@ def test_a_pages_code_runs_in_order(code, method, needs, tmp_path):
 
 
 def prose_of(page):
-    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text("utf-8"))
 
 
 def links_of(page):

@@ -24,13 +24,13 @@ def run(path, *arguments, needs=(), cwd=ROOT):
 def run_code(code, method, folder, needs=()):
     """As the main script of a Python whose default start method is `method`."""
     default = f"import multiprocessing; multiprocessing.set_start_method({method!r}, force=True)"
-    (folder / "main.py").write_text(f"{default}\n{code}")
+    (folder / "main.py").write_text(f"{default}\n{code}", "utf-8")
     return run("main.py", needs=needs, cwd=folder)
 
 
 @pytest.mark.parametrize("method", START_METHODS)
 def test_the_demo_draws_three_kinds_of_batch(method, tmp_path):
-    output = run_code((ROOT / "scripts/examples/demo.py").read_text(), method, tmp_path)
+    output = run_code((ROOT / "scripts/examples/demo.py").read_text("utf-8"), method, tmp_path)
     assert re.search(r"(?s)uniform .*rank-stratified .*bootstrap +obs \(5, 256, 4\)", output)
 
 

@@ -26,7 +26,7 @@ def test_c_includes_point_down():
     sources = ROOT / "shmreplay/csrc"
     for path in sources.rglob("*.[ch]"):
         own = path.relative_to(sources)
-        for included in re.findall(r'#include "(.*)"', path.read_text()):
+        for included in re.findall(r'#include "(.*)"', path.read_text("utf-8")):
             assert layer(included) >= layer(own), f"{own} includes {included}"
 
 
@@ -34,7 +34,7 @@ def test_only_the_systems_own_files_ask_which_it_is():
     asking = r"sys\.platform|os\.name|_WIN32|__APPLE__|__linux__|\bfcntl\b|/proc/|pthread_"
     for path in (ROOT / "shmreplay").rglob("*"):
         if path.suffix in (".py", ".c", ".h") and {"_os", "os"}.isdisjoint(path.parts):
-            assert not re.search(asking, path.read_text()), path
+            assert not re.search(asking, path.read_text("utf-8")), path
 
 
 def test_pickles_name_only_the_public_module(make):

@@ -31,7 +31,7 @@ def numbers_in(section):
 
 
 def sections_of(page):
-    return dict(SECTION.findall(page.read_text()))
+    return dict(SECTION.findall(page.read_text("utf-8")))
 
 
 def rewrite(page, sections):
@@ -41,4 +41,4 @@ def rewrite(page, sections):
 
     if missing := sections.keys() - sections_of(page).keys():
         raise ValueError(f"{page.name} has no section <!-- {missing.pop()} -->")
-    page.write_text(SECTION.sub(replace, page.read_text()))
+    page.write_text(SECTION.sub(replace, page.read_text("utf-8")))

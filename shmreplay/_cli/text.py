@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 import re
-import shlex
 import sys
 from collections.abc import Iterable, Sequence
 
 from .._errors import FormatError
+from .._os import processes
 
 BAR_WIDTH = 24
 # Messages about files suggest options of `load`.
@@ -35,7 +35,7 @@ def complain(message: str) -> None:
 
 
 def say_kept(name: str, size: int) -> None:
-    print(printable(f"{name} holds {size:,} rows, until `shmreplay rm {shlex.quote(name)}`."))
+    print(printable(f"{name} holds {size:,} rows, until `shmreplay rm {processes.quote(name)}`."))
 
 
 def explain(error: object) -> str:

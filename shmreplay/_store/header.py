@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import _core
 from .._errors import FormatError
-from .._os import files, host
+from .._os import files, host, processes
 from .._spec.encoding import MAX_JSON_BYTES, decode_spec, decoding, encode_spec
 from .._spec.spec import Spec
 from . import layout1
@@ -110,8 +110,8 @@ def check_layout(header: Header, name: str, path: str) -> None:
     if header.version != _core.LAYOUT_VERSION:
         raise FormatError(
             f"{name!r} has layout {header.version}, from an earlier shmreplay, so it cannot be "
-            f"attached; copy its rows with ReplayBuffer.load({path!r}), or `shmreplay save {path} "
-            "FILE`"
+            f"attached; copy its rows with ReplayBuffer.load({path!r}), or "
+            f"`shmreplay save {processes.quote(path)} FILE`"
         )
 
 

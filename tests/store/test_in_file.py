@@ -310,7 +310,11 @@ def test_users_that_come_and_go_lose_no_row(make, path):
 def test_the_commands_take_a_path(tmp_path, name):
     path, saved, second = (tmp_path / x for x in ("a b.buffer", "rows.npz", "second"))
     fill = ("fill", "CartPole-v1", "--workers", 0, "--capacity", 500)
-    assert f"`shmreplay rm '{path}'`" in shmreplay(*fill, "--size", 100, "--path", path).stdout
+    quote = '"' if SYSTEM == "windows" else "'"
+    assert (
+        f"`shmreplay rm {quote}{path}{quote}`"
+        in shmreplay(*fill, "--size", 100, "--path", path).stdout
+    )
     shmreplay(*fill, "--size", 300, "--name", path)
     with attach(path=path):
         about = as_json("info", path)

@@ -51,3 +51,10 @@ def give_to_child(fd: int) -> Any:
 
 def take_from_parent(given: Any) -> int:
     return int(given.detach())
+
+
+def quote(argument: str) -> str:
+    """As a user would type it."""
+    import shlex
+
+    return shlex.quote(argument)

@@ -8,6 +8,7 @@ assert sys.platform == "win32"
 
 import msvcrt
 import os
+import re
 import signal
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -43,3 +44,7 @@ def give_to_child(fd: int) -> Any:
 
 def take_from_parent(given: Any) -> int:
     return msvcrt.open_osfhandle(given, os.O_RDONLY | os.O_NOINHERIT)
+
+
+def quote(argument: str) -> str:
+    return argument if re.fullmatch(r"[\w.:\\/-]+", argument) else f'"{argument}"'
