@@ -41,4 +41,4 @@ def rewrite(page, sections):
 
     if missing := sections.keys() - sections_of(page).keys():
         raise ValueError(f"{page.name} has no section <!-- {missing.pop()} -->")
-    page.write_text(SECTION.sub(replace, page.read_text("utf-8")))
+    page.write_text(SECTION.sub(replace, page.read_text("utf-8")), "utf-8")

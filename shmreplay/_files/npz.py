@@ -32,7 +32,7 @@ class Reader(ExitStack):
         with parsing(label):
             self._archive = self.enter_context(zipfile.ZipFile(file))
         self._members = {
-            info.filename.removesuffix(".npy"): info for info in self._archive.infolist()
+            info.orig_filename.removesuffix(".npy"): info for info in self._archive.infolist()
         }
         self.names = list(self._members)
 

@@ -40,6 +40,7 @@ class _Member:
         )
         self.npy_header = header.getvalue()
         self.info = zipfile.ZipInfo(f"{name}.npy", max(time.localtime()[:6], (1980, 1, 1, 0, 0, 0)))
+        self.info.filename = self.info.orig_filename  # on Windows, a backslash became a slash
         self.info.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
         self.info.external_attr, self.info.CRC = 0o600 << 16, 0
         self.info.file_size = len(self.npy_header) + math.prod(shape) * dtype.itemsize

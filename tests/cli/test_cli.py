@@ -163,7 +163,7 @@ def test_ctrl_c_saves_what_was_collected(name, tmp_path):
         ("info no-such-thing", 1, "no buffer or file"),
         ("info README.md", 1, "not an .npz"),
         ("watch no-such-thing", 1, "no buffer"),
-        ("load no-such-file --name x", 1, "No such file"),
+        ("load no-such-file --name x", 1, "no-such-file: "),
     ],
 )
 def test_a_mistake_is_one_clear_line(arguments, status, message):
