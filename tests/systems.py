@@ -78,7 +78,7 @@ def real_pid(process):
     """On Windows, a virtual environment's Python is a launcher, which starts the real one."""
     if SYSTEM != "windows" or sys.executable == sys._base_executable:
         return process.pid
-    [python] = [x for x in psutil.Process(process.pid).children() if "python" in x.name()]
+    [python] = [x for x in psutil.Process(process.pid).children() if "python" in x.cmdline()[0]]
     return python.pid
 
 

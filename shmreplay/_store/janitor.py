@@ -62,13 +62,12 @@ def _tell(verb: str, name: Name) -> bool:
 
 
 def _start() -> None:
-    from multiprocessing.spawn import get_executable
     from subprocess import DEVNULL
 
     theirs, ours = os.pipe()
     try:
-        command = [get_executable(), "-S", SCRIPT, os.path.dirname(files.__file__)]
-        processes.start_detached(command, stdin=theirs, stdout=DEVNULL, stderr=DEVNULL)
+        arguments = ["-S", SCRIPT, os.path.dirname(files.__file__)]
+        processes.start_detached(arguments, stdin=theirs, stdout=DEVNULL, stderr=DEVNULL)
         _pipes.setdefault(os.getpid(), ours)
     finally:
         os.close(theirs)

@@ -37,22 +37,24 @@ from .test_waits import pause_elsewhere
 pytestmark = pytest.mark.filterwarnings("ignore:the shared frames")
 
 CAPACITY, ADDED = 100, 130
+SMALL_CHUNK = 3000
 OLDEST = ADDED - CAPACITY
 
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 3000)
-    monkeypatch.setattr(reader, "CHUNK_BYTES", 3000)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", SMALL_CHUNK)
+    monkeypatch.setattr(reader, "CHUNK_BYTES", SMALL_CHUNK)
 
 
 @pytest.fixture(params=["save", "save compressed", "snapshot"])
 def copy(request, tmp_path):
     """A function that copies a buffer in one way, and returns the rows of the copy."""
+    compress = request.param == "save compressed"
 
     def through_a_file(buffer):
         path = tmp_path / f"{os.getpid()}.npz"
-        buffer.save(path, compress=request.param == "save compressed")
+        buffer.save(path, compress=compress)
         with zipfile.ZipFile(path) as archive:
             assert archive.testzip() is None
         with np.load(path) as file, sr.ReplayBuffer.load(path) as loaded:
@@ -106,6 +108,7 @@ def stopped_copier(buffer, copy, past):
             wait_until(lambda: reached[1])
 
     def work():
+        chunks.CHUNK_BYTES = reader.CHUNK_BYTES = SMALL_CHUNK  # in case it is not a fork
         with between_chunks(stop):
             assert_same(copy(buffer), expected)
 

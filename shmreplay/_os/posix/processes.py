@@ -14,10 +14,12 @@ assert sys.platform != "win32"
 STOPS = {signal.SIGINT, signal.SIGTERM}
 
 
-def start_detached(command: list[Any], **streams: Any) -> None:
-    """Start a program that calls `detach`, and outlives this one's job and terminal."""
+def start_detached(arguments: list[str], **streams: Any) -> None:
+    """Start a Python that calls `detach`, and outlives this one's job and terminal."""
     import subprocess
+    from multiprocessing.spawn import get_executable
 
+    command = [get_executable(), *arguments]
     subprocess.run(command, **streams, cwd="/", start_new_session=True, check=True)
 
 

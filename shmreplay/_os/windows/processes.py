@@ -9,21 +9,21 @@ assert sys.platform == "win32"
 import msvcrt
 import os
 import re
-import signal
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 
-def start_detached(command: list[Any], **streams: Any) -> None:
+def start_detached(arguments: list[str], **streams: Any) -> None:
     import subprocess
 
-    own_console = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
-    process = subprocess.Popen(command, **streams, cwd=os.sep, creationflags=own_console)
+    python = vars(sys)["_base_executable"]  # a virtual environment's launcher would open a console
+    flags = subprocess.DETACHED_PROCESS
+    process = subprocess.Popen([python, *arguments], **streams, cwd=os.sep, creationflags=flags)
     process.returncode = 0  # or Python would warn that nobody waited for it
 
 
 def detach() -> None:
-    signal.signal(signal.SIGBREAK, signal.SIG_IGN)
+    """With no console, it gets no signals."""
 
 
 def holding_signals() -> AbstractContextManager[None]:
