@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import mmap
 import os
-import threading
 import weakref
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -35,7 +34,6 @@ class _Mapped:
 
 class Portable(Host):
     roll: int | None = None  # see csrc/os/roll.h
-    _enrolling = threading.Lock()
 
     @abstractmethod
     def users_folder(self) -> Path: ...
@@ -57,13 +55,12 @@ class Portable(Host):
         return names
 
     def lock_scope(self) -> dict[str, Any]:
-        with self._enrolling:
-            if self.roll is None:
-                # Closing any descriptor of it would drop this process's signature.
-                roll = os.open(path := self.folder.with_name("roll"), os.O_RDWR | os.O_CREAT, 0o600)
-                if not _core.enroll(roll):
-                    raise OSError(f"{str(path)!r} cannot be locked; its disk must be a local one")
-                self.roll = roll
+        if self.roll is None:
+            # It is never closed, even if two threads get here: that would drop the signature.
+            roll = os.open(path := self.folder.with_name("roll"), os.O_RDWR | os.O_CREAT, 0o600)
+            if not _core.enroll(roll):
+                raise OSError(f"{str(path)!r} cannot be locked; its disk must be a local one")
+            self.roll = roll
         return {"libc": _core.MUTEX_KIND, "roll": os.fstat(self.roll).st_ino}
 
     def create_draft(self, name: str, size: int) -> None:

@@ -18,6 +18,7 @@ from ..systems import segment_bytes
 from .contents import buffer_contents, interface, plain
 
 INTEGRATIONS = ["torch.prefetch", "sb3.SharedReplayBuffer", "ray.ShardedBuffer"]
+INTEGRATIONS += ["sb3.SharedHerReplayBuffer", "minari.load", "minari.save"]
 # Legal names for extras, which later features may want for themselves.
 TEMPTING_NAMES = [
     *("is_first", "source", "future", "future_key", "future_steps", "future_next_obs", "newest"),

@@ -12,7 +12,7 @@ import shmreplay as sr
 from .contents import interface
 
 HERE = Path(__file__).parent
-NEEDS = {"torch": "torch", "sb3": "stable_baselines3", "ray": "ray"}
+NEEDS = {"torch": "torch", "sb3": "stable_baselines3", "ray": "ray", "minari": "minari"}
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 # Exported for annotations alone, as the reference says.
 PRIVATE_CONSTRUCTORS = {"Writer", "VectorWriter", "BatchView", "Dataset"}

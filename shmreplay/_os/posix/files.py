@@ -52,9 +52,9 @@ def add_name(old: str, new: str) -> None:
     os.link(old, new)
 
 
-def replace(new: str, old: str) -> None:
-    os.replace(new, old)
-    sync_folder(os.path.dirname(old))
+def replace(source: str, target: str) -> None:
+    os.replace(source, target)
+    sync_folder(os.path.dirname(target))
 
 
 def sync_folder(folder: str) -> None:

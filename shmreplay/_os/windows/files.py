@@ -111,15 +111,15 @@ def add_name(old: str, new: str) -> None:
     os.rename(old, new)
 
 
-def replace(new: str, old: str) -> None:
-    """This fails while the old file is open, as it may be for a moment in a virus scanner."""
+def replace(source: str, target: str) -> None:
+    """This fails while either file is open, as it may be for a moment in a virus scanner."""
     for _ in range(100):
-        if _kernel.MoveFileExW(new, old, REPLACE_EXISTING | WRITE_THROUGH):
+        if _kernel.MoveFileExW(source, target, REPLACE_EXISTING | WRITE_THROUGH):
             return
-        if not isinstance(error := _last_error(old), PermissionError):
+        if not isinstance(error := _last_error(target), PermissionError):
             raise error
         time.sleep(0.01)
-    raise PermissionError(error.errno, "it is read-only, or open in a program; close it", old)
+    raise PermissionError(error.errno, "it is read-only, or open in a program; close it", target)
 
 
 def sync_folder(folder: str) -> None:
@@ -151,7 +151,7 @@ def remove(path: str, inode: int | None) -> None:
                 time.sleep(0.005)
             if leads_to(path, inode):
                 aside = os.path.join(os.path.dirname(path), f"~shmreplay-{os.urandom(8).hex()}")
-                os.rename(path, aside)
+                replace(path, aside)
                 os.close(_open(aside, READ | DELETE, OPEN_EXISTING, DELETE_ON_CLOSE))
         finally:
             os.close(fd)

@@ -1,3 +1,5 @@
+"""Windows' shared memory, and what it has in place of a boot id."""
+
 from __future__ import annotations
 
 import sys

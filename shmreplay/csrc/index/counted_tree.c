@@ -8,9 +8,8 @@
 
 #define WIDTH 32
 #define HALF (WIDTH / 2)
-#define UNUSED \
-    UINT64_MAX /* fills a node past its keys, so that a search need not know how many \
-                */
+/* It fills a node past its keys, so that a search need not know how many there are. */
+#define UNUSED UINT64_MAX
 #define NO_NODE UINT32_MAX
 #define MAX_HEIGHT 10
 
