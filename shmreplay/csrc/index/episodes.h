@@ -51,8 +51,11 @@ static inline void episodes_insert(Buffer *b, const Ring *ring, int64_t key) {
     CRASH_POINT("episodes:entered");
     b->episodes[entry].newest = slot;
     b->episode_of[slot] = entry;
-    if (link->step && link->step % HINT_SPACING == 0)
+    if (link->step && link->step % HINT_SPACING == 0) {
         *hint_for(b, link->episode, link->step) = slot;
+        /* A store that misses the cache holds up those of the next rows. */
+        __builtin_prefetch(hint_for(b, link->episode, link->step + 2 * HINT_SPACING));
+    }
 }
 
 /* For the row that the tail has just passed. */
