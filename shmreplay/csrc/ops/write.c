@@ -131,6 +131,16 @@ static Link link_for(const Buffer *b, const Write *w, const Lane *lane, int64_t 
     return link;
 }
 
+/* Not given the Buffer, whose fields would be read again after every store. */
+static inline void copy_row(char *record, const Leaf *leaf, int n_leaves, const Column *column,
+                            int64_t row) {
+    for (const Leaf *end = leaf + n_leaves; leaf < end; leaf++, column++) {
+        if (leaf->in_frames) continue;
+        copy_leaf(record + leaf->offset, cell(*column, row), leaf->size);
+        CRASH_POINT("append:copying");
+    }
+}
+
 /* A death before the head moves leaves a slot that is not live. After it, the row is whole. */
 static inline int64_t append(Buffer *b, Ring *ring, Write *w, int64_t row, const Note *note) {
     Lane *lane = lane_of(w, row);
@@ -156,11 +166,7 @@ static inline int64_t append(Buffer *b, Ring *ring, Write *w, int64_t row, const
         const char *before = is_live(ring, prev) ? record_at(b, slot_of(ring, prev)) : NULL;
         frames_store(b, record, before, w->columns, row, note->sources);
     }
-    for (int i = 0; i < b->n_leaves; i++) {
-        if (b->leaves[i].in_frames) continue;
-        copy_leaf(record + b->leaves[i].offset, cell(w->columns[i], row), b->leaves[i].size);
-        CRASH_POINT("append:copying");
-    }
+    copy_row(record, b->leaves, b->n_leaves, w->columns, row);
     Link link = b->links[slot] = link_for(b, w, lane, key, prev != NO_KEY);
     if (b->index) b->priorities[slot] = has_priority(b, &link) ? priority : 0;
     CRASH_POINT("append:ready");
