@@ -27,13 +27,11 @@ def _profiled(call, at):
                 sys.setprofile(None)
                 signal.raise_signal(signal.SIGINT)
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.setprofile(hook)
     try:
         call()
     finally:
         sys.setprofile(None)
-        signal.signal(signal.SIGINT, handler)
     return passed
 
 

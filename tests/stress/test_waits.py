@@ -107,8 +107,6 @@ def for_a_creator(stack, buffer):
 
 
 def wait_for_ctrl_c(wait, times):
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-
     def press():
         times[0] = time.monotonic_ns()
         signal.raise_signal(signal.SIGINT)
