@@ -32,7 +32,8 @@ def partner(method):
     """A function that has another process use a buffer, and returns that process's id."""
     if method != "unrelated":
         with multiprocessing.get_context(method).Pool(1) as pool:
-            yield lambda buffer: pool.apply(use, (buffer,))
+            # A pool's worker drops a task after it has answered, but before it takes the next.
+            yield lambda buffer: pool.apply(use, (buffer,)) and pool.apply(os.getpid)
         return
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-W", "error", "-m", __spec__.name], **pipes) as other:

@@ -43,8 +43,7 @@ def test_a_thousand_cycles_leak_nothing_and_warn_of_nothing(name, method):
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert (done.returncode, done.stderr) == (0, "")
     growth = json.loads(done.stdout)
-    assert growth["descriptors"] == 0
-    assert growth["mappings"] <= 1  # a pool's worker may not yet have dropped its last task
+    assert growth["descriptors"] == growth["mappings"] == 0
     if "ASAN_OPTIONS" not in os.environ:  # its allocator holds on to what has been freed
         assert growth["bytes"] < 2e6
     assert not [entry for entry in os.listdir(host.folder) if entry.startswith(name)]
