@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy  # which loads `stats` on first use, so that a child does not wait for it
 
 import shmreplay as sr
 from shmreplay._util.tree import walk
@@ -76,13 +77,12 @@ def assert_same(actual, expected):
 
 def assert_distributed(draws, probabilities, level=1e-4):
     """A chi-squared test that values 0, 1, ... were drawn with these relative probabilities."""
-    from scipy import stats  # slow, for a child that needs the rest of this file
-
     probabilities = np.asarray(probabilities, float) / np.sum(probabilities)
     counts = np.bincount(np.ravel(draws).astype(int), minlength=len(probabilities))
     possible = probabilities > 0
     assert not counts[~possible].any()
-    assert stats.chisquare(counts[possible], probabilities[possible] * counts.sum()).pvalue > level
+    expected = probabilities[possible] * counts.sum()
+    assert scipy.stats.chisquare(counts[possible], expected).pvalue > level
 
 
 def lock_state(buffer):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+import scipy
 
 import shmreplay as sr
 
@@ -15,7 +15,7 @@ def chances(priorities, alpha=EXACT.alpha):
     """The mean of rank^-alpha over each row's tie, as a probability. NaN is no priority."""
     priorities = np.asarray(priorities, float)
     ranked = priorities[~np.isnan(priorities)]
-    masses = stats.rankdata(-ranked, "ordinal") ** -float(alpha)
+    masses = scipy.stats.rankdata(-ranked, "ordinal") ** -float(alpha)
     ties = np.unique(ranked, return_inverse=True)[1]
     result = np.zeros(len(priorities))
     result[~np.isnan(priorities)] = (np.bincount(ties, masses) / np.bincount(ties))[ties]

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from scipy import stats
+import scipy
 
 import shmreplay as sr
 
@@ -69,9 +69,8 @@ def test_a_bootstrap_member_draws_from_a_fixed_poisson_resample(make):
     buffer = make(200, priority=sr.Proportional())
     add_steps(buffer, 200, priority=np.arange(200))
     copies, _ = resample_counts(buffer, 10)
-    assert_distributed(
-        np.minimum(copies, 4), [*stats.poisson(1).pmf(range(4)), stats.poisson(1).sf(3)]
-    )
+    poisson = scipy.stats.poisson(1)
+    assert_distributed(np.minimum(copies, 4), [*poisson.pmf(range(4)), poisson.sf(3)])
     assert len({row.tobytes() for row in copies}) == 10
     with sr.ReplayBuffer.attach(buffer.name, seed=5) as other:
         batch = other.sample_bootstrap(20_000, 3)
