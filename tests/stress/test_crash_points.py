@@ -30,7 +30,8 @@ from .stamps import (
 )
 from .test_long_writes import die_while_sharing
 
-pytestmark = pytest.mark.filterwarnings("ignore:the shared frames")
+# Hundreds of children are slow to start without fork, and each wait has its own limit.
+pytestmark = [pytest.mark.timeout(0), pytest.mark.filterwarnings("ignore:the shared frames")]
 
 CAPACITY, ADDED = 11, 19
 EDITED = np.array([18, 9, 12])

@@ -37,9 +37,9 @@ from ..systems import (
 
 
 @pytest.mark.parametrize("method", [*START_METHODS, "unrelated"])
-def test_a_thousand_cycles_leak_nothing_and_warn_of_nothing(name, method):
+def test_a_thousand_cycles_leak_nothing_and_warn_of_nothing(name, method, scaled):
     command = [sys.executable, "-W", "error", "-W", "ignore::DeprecationWarning"]
-    command += ["-m", "tests.stress.cycles", method, name, "1000"]
+    command += ["-m", "tests.stress.cycles", method, name, str(scaled(1000))]
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert (done.returncode, done.stderr) == (0, "")
     growth = json.loads(done.stdout)
