@@ -21,7 +21,7 @@ from ..support import (
     wait_until,
     with_private_names,
 )
-from ..systems import OWN_TERMINAL, press_ctrl_c, segment_path
+from ..systems import OWN_TERMINAL, SYSTEM, press_ctrl_c, segment_path
 
 COMMAND = [sys.executable, "-m", "shmreplay"]
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -128,23 +128,16 @@ def test_watch_shows_rates_until_the_buffer_is_removed(make):
 
 
 def test_ctrl_c_saves_what_was_collected(name, tmp_path):
-    command = [
-        *COMMAND,
-        "fill",
-        "Acrobot-v1",
-        "--size",
-        "3M",
-        "--name",
-        name,
-        "--out",
-        tmp_path / "f",
-    ]
+    command = [*COMMAND, "fill", "Acrobot-v1", "--size", "3M", "--name", name]
+    command += ["--out", tmp_path / "f"]
+    if SYSTEM == "windows":  # where Ctrl-C would end a second worker that was still starting
+        command += ["--workers", "1"]
     with subprocess.Popen(command, **OWN_TERMINAL, **PIPES) as fill:
         wait_until(lambda: exists(name))
         sr.ReplayBuffer.attach(name).sample(1, min_size=100, timeout=PATIENCE)
         press_ctrl_c(fill.pid)
         errors = fill.communicate(timeout=PATIENCE)[1]
-    assert (fill.returncode, "Traceback" in errors) == (130, False)
+    assert (fill.returncode, "Traceback" in errors) == (130, False), errors
     assert len(sr.ReplayBuffer.load(tmp_path / "f")) == len(sr.ReplayBuffer.attach(name)) >= 100
 
 
