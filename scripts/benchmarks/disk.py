@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import timeit
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +28,29 @@ def cached_costs(name, rows, batch_size, path):
                 "shared memory", call(memory), [(f"{work}, {name}, cached", call(file), 1.5)]
             )
         ]
+
+
+def written_back_cost(rows, path):
+    """The first write to a page after the system has saved it is a fault."""
+    row = rows.one()
+
+    def lap(buffer):
+        return timeit.timeit(partial(buffer.add, *row), number=buffer.capacity)
+
+    with (
+        full_buffer(rows) as memory,
+        full_buffer(rows, path=path) as file,
+        open(path, "rb") as on_disk,
+    ):
+        file.unlink()
+
+        def ours():
+            os.fsync(on_disk.fileno())
+            return lap(file)
+
+        seconds = interleave({"ours": ours, "memory": partial(lap, memory)})
+    ratio = seconds["ours"] / seconds["memory"]
+    return Cost("add, pixel, cached and written back", "shared memory", ratio, 1.5)
 
 
 def drop_pages(path):
@@ -66,4 +90,4 @@ def disk():
         path, pixels = Path(folder, "rows.buffer"), pixel_rows()
         found = cached_costs("vector", vector_rows(), BATCH, path)
         found += cached_costs("pixel", pixels, PIXEL_BATCH, path)
-        return Results.of([*found, cold_cost(pixels, path)])
+        return Results.of([*found, written_back_cost(pixels, path), cold_cost(pixels, path)])
