@@ -65,6 +65,14 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker(pytest.mark.timeout(limit * factor))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def sb3_log_folder(tmp_path_factory):
+    """Or each `learn` would leave a folder of its own behind."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SB3_LOGDIR", str(tmp_path_factory.mktemp("sb3")))
+        yield
+
+
 @pytest.fixture(params=["in memory", "in a file"])
 def either_home(request):
     """Runs a test twice: the second time, `make` puts its buffers in files."""
