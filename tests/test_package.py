@@ -40,8 +40,8 @@ def test_only_the_systems_own_files_ask_which_it_is():
 def test_pickles_name_only_the_public_module(make):
     buffer = make(priority=sr.Rank())
     values = [buffer.options, buffer.fields, buffer.stats(), buffer.get([]), sr.FormatError()]
-    texts = {text for _, text, _ in pickletools.genops(pickle.dumps(values))}
-    assert {text for text in texts if "shmreplay" in str(text)} == {"shmreplay"}
+    texts = {str(text) for _, text, _ in pickletools.genops(pickle.dumps(values))}
+    assert {text for text in texts if "shmreplay" in text} == {"shmreplay"}
     assert typing.get_type_hints(sr.Options)["limit"] == sr.RateLimit | None
 
 
