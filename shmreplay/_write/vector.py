@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _core
+from .._errors import BufferClosed
 from .._spec.convert import convert
 from .._spec.schema import FLAG
 from .._store import Store
@@ -114,7 +115,8 @@ class VectorWriter:
             values = self._schema.flatten(standard, extras, batched=True)
             keys: NDArray[np.int64] = self._stream.step(priority, timeout, *values)
             if last_obs is not next_obs:
-                self.reset(next_obs, ended)
+                with suppress(BufferClosed):  # the rows are stored, so the next step must say it
+                    self.reset(next_obs, ended)
         except BaseException:
             self._stream.cut()
             raise
@@ -145,30 +147,24 @@ class VectorWriter:
     def _with_final_obs(self, next_obs: Any, ended: NDArray[np.bool_], info: Any) -> Tree:
         """In same-step mode, `next_obs` of an environment that ended is already the reset one."""
         schema, final = self._schema, _final_obs(info, ended)
+        result = schema.copy_field("next_obs", next_obs, self._shape)  # checked for the reset too
         if isinstance(final, list):
-            result = schema.copy_field("next_obs", next_obs, self._shape)
             rows = [schema.copy_field("next_obs", obs) for obs in final]
             map_leaves(lambda array, *values: array.__setitem__(ended, values), result, *rows)
             return result
 
-        pairs = zip(
-            *(schema.flatten_field("next_obs", x, batched=True) for x in (final, next_obs)),
-            strict=True,
-        )
+        batches = map(as_array, schema.flatten_field("next_obs", final, batched=True))
 
-        def choose(position: int) -> NDArray[Any]:
-            last, first = map(as_array, next(pairs))
-            if last.shape[:1] != self._shape:
+        def choose(position: int, first: NDArray[Any]) -> Any:
+            if (last := next(batches)).shape[:1] != self._shape:
                 return schema.convert(position, last, self._shape)  # which names the mistake
-            chosen: NDArray[Any]
             if (last.shape, last.dtype) == (first.shape, first.dtype):
-                chosen = choose_rows(ended, last, first)
-            else:  # the rows of environments that go on may hold anything
-                chosen, last = schema.convert(position, first, self._shape), last[ended]
-                chosen[ended] = schema.convert(position, last, last.shape[:1])
-            return chosen
+                return choose_rows(ended, last, first)
+            last = last[ended]  # the rows of environments that go on may hold anything
+            first[ended] = schema.convert(position, last, last.shape[:1])
+            return first
 
-        return map_leaves(choose, schema.positions["next_obs"])
+        return map_leaves(choose, schema.positions["next_obs"], result)
 
 
 def _final_obs(info: Any, ended: NDArray[np.bool_]) -> Tree:

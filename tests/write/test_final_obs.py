@@ -1,5 +1,7 @@
 """The forms in which same-step environments give an episode's last observation."""
 
+import pickle
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -24,11 +26,14 @@ def row(i):
     return map_leaves(lambda array: array[i], observations([11, 12, 13]))
 
 
-def step(buffer, info):
+def started(buffer):
     writer = buffer.vector_writer(num_envs=3, autoreset_mode="same_step")
     writer.reset(observations([1, 2, 3]))
-    writer.step([0] * 3, observations([21, 22, 23]), [0] * 3, ENDED, False, info)
     return writer
+
+
+def step(writer, info, after=(21, 22, 23)):
+    return writer.step([0] * 3, observations(after), [0] * 3, ENDED, False, info)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +50,8 @@ def step(buffer, info):
 )
 def test_only_the_ended_take_their_final_obs(make, info):
     buffer = make(obs=NESTED)
-    step(buffer, info).step([0] * 3, observations([31, 32, 33]), [0] * 3, [False] * 3)
+    step(writer := started(buffer), info)
+    writer.step([0] * 3, observations([31, 32, 33]), [0] * 3, [False] * 3)
     rows = everything(buffer)
     assert_same(rows.obs, observations([1, 2, 3, 21, 22, 23]))
     assert_same(rows.next_obs, observations([11, 22, 13, 31, 32, 33]))
@@ -67,5 +73,29 @@ def test_only_the_ended_take_their_final_obs(make, info):
 def test_a_missing_or_wrong_final_obs_stores_nothing(make, info, message):
     buffer = make(obs=NESTED)
     with pytest.raises(ValueError, match=message):
-        step(buffer, info)
+        step(started(buffer), info)
     assert len(buffer) == 0
+
+
+@pytest.mark.parametrize("final", [observations([11, 12, 13]), [row(0), None, row(2)]])
+def test_a_wrong_first_obs_of_the_next_episode_stores_nothing(make, final):
+    buffer = make(obs=NESTED)
+    with pytest.raises(sr.SchemaError, match="expects values from 1 to 50, but got 99"):
+        step(started(buffer), {"final_obs": final}, after=(21, 22, 99))
+    assert len(buffer) == 0
+
+
+def test_a_step_that_was_stored_just_before_a_close_gives_its_keys(make):
+    buffer, info = make(obs=NESTED), {"final_obs": observations([11, 12, 13])}
+    writer = started(handle := pickle.loads(pickle.dumps(buffer)))
+    reset = writer.reset
+
+    def close_and_reset(*arguments):
+        handle.close()
+        reset(*arguments)
+
+    writer.reset = close_and_reset
+    assert step(writer, info).tolist() == [0, 1, 2]
+    with pytest.raises(sr.BufferClosed):
+        step(writer, info)
+    assert len(buffer) == 3
