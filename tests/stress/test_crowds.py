@@ -1,6 +1,7 @@
 """Many processes at once, with and without random kills."""
 
 import itertools
+import multiprocessing
 import random
 import time
 from contextlib import ExitStack
@@ -10,7 +11,7 @@ import pytest
 
 import shmreplay as sr
 
-from ..processes import running, start
+from ..processes import PATIENCE, QUICKEST, running, start
 from ..support import PRIORITIES, everything, lock_state, wait_until
 from ..systems import KILLED, resume, suspend
 from .matrix import HOMES, matrix
@@ -66,6 +67,12 @@ def save(buffer, path):
         time.sleep(0.02)
 
 
+def after(gate, role, *arguments):
+    """Those that are at work would leave the others no core on which to start Python."""
+    gate.wait()
+    role(*arguments)
+
+
 def wait_for_everyone(progress, processes, but=None):
     """Returns once every process has got further. One that failed an assertion has exited."""
     before, started = progress.copy(), time.monotonic()
@@ -90,7 +97,9 @@ def test_no_row_is_torn_or_wrongly_joined_and_nobody_starves(
     with ExitStack() as stack:
         roles = [(write, buffer, i, progress[i], ledgers[i]) for i in range(writers)]
         roles += [(learn, buffer, batch_size, mine) for mine in progress[writers:]]
-        processes = [stack.enter_context(running(*role)) for role in roles]
+        gate = multiprocessing.get_context(QUICKEST).Barrier(len(roles) + 1)
+        processes = [stack.enter_context(running(after, gate, *role)) for role in roles]
+        gate.wait(PATIENCE * len(roles))  # under an emulator, each takes seconds to start
         wait_for_everyone(progress, processes)
         while progress[writers:].sum() < scaled(rows):
             report(
