@@ -15,7 +15,6 @@ from .._errors import BufferClosed
 from .._spec.convert import convert
 from .._spec.schema import FLAG
 from .._store import Store
-from .._util.arrays import choose_rows
 from .._util.checks import as_array, one_of, whole
 from .._util.tree import Path, Tree, map_leaves, walk
 
@@ -155,11 +154,9 @@ class VectorWriter:
 
         batches = map(as_array, schema.flatten_field("next_obs", final, batched=True))
 
-        def choose(position: int, first: NDArray[Any]) -> Any:
+        def choose(position: int, first: NDArray[Any]) -> NDArray[Any]:
             if (last := next(batches)).shape[:1] != self._shape:
                 return schema.convert(position, last, self._shape)  # which names the mistake
-            if (last.shape, last.dtype) == (first.shape, first.dtype):
-                return choose_rows(ended, last, first)
             last = last[ended]  # the rows of environments that go on may hold anything
             first[ended] = schema.convert(position, last, last.shape[:1])
             return first
