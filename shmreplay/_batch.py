@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
+import inspect
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,8 +16,8 @@ from ._util.checks import as_array, real, whole
 from ._util.tree import Tree, dotted, map_leaves, walk
 
 _KEYS = ("key", "start_key", "future_key")
-_NEWER_METHODS = ("to_jax", "pin_memory")  # an extra could have these names first, so it still can
-_TORCHS_PINNING = "torch.utils.data._utils.pin_memory"
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Origin(NamedTuple):
@@ -27,29 +27,24 @@ class Origin(NamedTuple):
     per_window: tuple[str, ...] = ("start_key", "weight")  # fields that lack the time axis
 
 
-class _PinningHook:
-    """The method `pin_memory`, which an extra of that name hides from all but a `DataLoader`.
+class _Kept:
+    """A method that no field hides. An extra of its name, as older files have, is `batch[name]`."""
 
-    A loader calls whatever has that name, and offers no other hook. So only the caller tells
-    whether the method or the array is wanted.
-    """
-
-    def __init__(self, method: Callable[[Any], TransitionBatch]) -> None:
+    def __init__(self, method: Any) -> None:
         self._method = method
 
-    def __get__(self, batch: TransitionBatch | None, owner: type | None = None) -> Any:
-        if batch is None:
-            return self._method
-        caller = sys._getframe(1).f_globals.get("__name__")
-        if "pin_memory" in vars(batch) and caller != _TORCHS_PINNING:
-            return vars(batch)["pin_memory"]
-        return partial(self._method, batch)
+    def __get__(self, batch: object, owner: type) -> Any:
+        return self._method.__get__(batch, owner)
 
-    def __set__(self, batch: TransitionBatch, extra: Any) -> None:
-        vars(batch)["pin_memory"] = extra
+    def __set__(self, batch: object, extra: Any) -> None:
+        vars(batch)[self._method.__name__] = extra
 
-    def __delete__(self, batch: TransitionBatch) -> None:
-        del vars(batch)["pin_memory"]
+    def __delete__(self, batch: object) -> None:
+        del vars(batch)[self._method.__name__]
+
+
+def _kept(method: Method) -> Method:
+    return cast(Method, _Kept(method))
 
 
 class TransitionBatch:
@@ -92,7 +87,7 @@ class TransitionBatch:
         **extras: Any,
     ) -> None:
         for name in extras:
-            if getattr(TransitionBatch, name, None) is not None and name not in _NEWER_METHODS:
+            if inspect.isroutine(vars(TransitionBatch).get(name)):
                 raise ValueError(f"{name!r} is a method of TransitionBatch; rename this field")
         self.obs, self.action, self.next_obs, self.reward = obs, action, next_obs, reward
         self.terminated, self.truncated = terminated, truncated
@@ -112,7 +107,7 @@ class TransitionBatch:
         if not isinstance(index, str):
             return self._take(index)
         if index in vars(self) or index in TransitionBatch.__annotations__:
-            return getattr(self, index)
+            return vars(self).get(index)
         raise KeyError(f"{index!r} is not a field; this batch has {list(self.asdict())}")
 
     def __contains__(self, name: object) -> bool:
@@ -189,7 +184,7 @@ class TransitionBatch:
             _refuse_float64(self)
         return self._map(lambda array: to_tensor(array, device))
 
-    @_PinningHook
+    @_kept
     def pin_memory(self) -> TransitionBatch:
         """The same fields in page-locked memory, as `DataLoader(pin_memory=True)` asks for.
 
@@ -197,6 +192,7 @@ class TransitionBatch:
         """
         return self._map(_pinned)
 
+    @_kept
     def to_jax(self, device: Any = None) -> TransitionBatch:
         """A copy of the fields as JAX arrays, in a batch that is a pytree.
 

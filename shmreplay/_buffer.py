@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -62,7 +61,8 @@ class Stats:
 class ReplayBuffer(Queued):
     """A ring of transitions in shared memory, for any number of processes and threads at once.
 
-    It pickles as a small handle, so it can be passed to a `Process` or a `Pool`.
+    Pass it to a `Process` or a `Pool`, and it goes as a small handle. `copy.deepcopy` gives a
+    buffer of its own.
 
     Args:
         capacity: The number of rows.
@@ -182,7 +182,7 @@ class ReplayBuffer(Queued):
     @classmethod
     def load(
         cls: type[Self],
-        source: str | os.PathLike[str] | None = None,
+        source: str | os.PathLike[str],
         /,
         *,
         path: str | os.PathLike[str] | None = None,
@@ -201,7 +201,7 @@ class ReplayBuffer(Queued):
         episode.
 
         Args:
-            path: A file for the new buffer to live in. Without a `source`, it is the source.
+            path: A file for the new buffer to live in.
             capacity: The default is the saved one, or the number of rows. A smaller one keeps the
                 newest rows, with a warning.
             fields: For another tool's file, our names and its own: `{"terminated": "done"}`.
@@ -221,10 +221,6 @@ class ReplayBuffer(Queued):
         from ._files.foreign.data_set import Hints
         from ._files.load import load, opened
 
-        if source is None:
-            source, path = path, None
-        if source is None:
-            raise TypeError("load needs a file to read")
         hints = Hints.checked(fields, max_episode_steps, like, episodes, image_size)
         contents = opened(source, hints)
         return cls.__new__(cls)._create(load, contents, capacity, options | {"path": path})
@@ -250,14 +246,6 @@ class ReplayBuffer(Queued):
 
     def __copy__(self: Self) -> Self:
         return self._on(copy.copy(self._store))
-
-    def __deepcopy__(self: Self, memo: dict[int, Any]) -> Self:
-        warnings.warn(
-            "a copy of a buffer is another handle on the same rows; for rows of your own, use "
-            "buffer.snapshot(), or buffer.save(path) and ReplayBuffer.load(path)",
-            stacklevel=3,
-        )
-        return copy.copy(self)
 
     def close(self) -> None:
         """Detach. The creating handle also removes the name, unless `persist` was set.
@@ -312,9 +300,10 @@ class ReplayBuffer(Queued):
 
     def stats(self) -> Stats:
         """Its size and counts, as they were at one moment."""
-        s = self._store.counts()
+        s, takes = self._store.counts(), self._reader.takes
         totals = (s.head % SHARD_KEYS, s.sampled, s.episodes, s.stale_updates, s.recoveries)
-        return Stats(s.size, self.capacity, *totals, s.frame_bytes, s.queued, s.dropped)
+        unrolls = (s.queued + takes.held, s.dropped + takes.dropped)
+        return Stats(s.size, self.capacity, *totals, s.frame_bytes, *unrolls)
 
     def check(self) -> None:
         """Verify every internal invariant, and raise `ShmReplayError` on the first that fails."""
@@ -324,6 +313,7 @@ class ReplayBuffer(Queued):
     def clear(self, *, timeout: float | None = None) -> None:
         """Drop every row. Keys are not reused. `LockTimeout` if a pause outlasts `timeout`."""
         self._store.core.clear(timeout)
+        self._reader.takes.drop_held()
 
     def add(
         self,
@@ -346,7 +336,8 @@ class ReplayBuffer(Queued):
 
         Raises:
             SchemaError: A value does not match its field.
-            BufferFull: There is no room, and `on_full` is "reject".
+            BufferFull: There is no room, and `on_full` is "reject"; or the row would overwrite an
+                unroll that only this thread would take.
             LockTimeout, RateLimited: The wait ended first.
 
         Nothing is stored if it raises.
@@ -467,9 +458,9 @@ class ReplayBuffer(Queued):
     def dataset(self, keys: ArrayLike | None = None, **options: Unpack[RowOptions]) -> Dataset:
         """These rows in this order, or by default those live now, oldest first. None is copied.
 
-        The options are those of `get`, and apply to indexing. Key -1 is left out, as are the rows
-        whose earlier steps the options need and are gone. Once a row has been overwritten, reading
-        it is a `StaleKeyError`, and so is a draw that might have chosen it.
+        The options are those of `get`, and apply to indexing and draws. Key -1 is left out, as are
+        the rows whose earlier steps the options need and are gone. Once a row has been overwritten,
+        reading it is a `StaleKeyError`, and so is a draw that might have chosen it.
         """
         return dataset_of(self._reader, keys, options)
 

@@ -8,8 +8,6 @@ _MOVED = {
     "_field": "_spec.field",
     "_iterators": "_read.epochs",
     "_options": "_spec.options",
-    "_views": "_read.views",
-    "_writers": "_write",
 }
 
 

@@ -41,17 +41,18 @@ class Mix(Source):
     """Draws that take `B * share` rows from each buffer, in random order, and add `source`.
 
     A count is rounded up or down without bias. `source` is each row's buffer, as an index. Keys are
-    the mix's own, so pass them to its updates. It pickles as handles, and closes nothing.
+    the mix's own, so pass them to its updates. It closes nothing.
 
     Each buffer draws by its own default method, and weights are within its part. `beta` is for
     those that draw by priority. `min_size` and `newest` count in each that has a share. Priorities
     are skipped, or NaN, for a buffer that has none.
 
     Args:
-        buffers: Buffers or datasets with the same fields. Extras that only some have are left out.
+        buffers: Buffers or datasets with the same fields and tasks. Extras that only some have are
+            left out. The options of datasets are those of the mix's draws.
         shares: One for each. They are normalised, equal by default, and can be set at any time.
         balance: Scale each buffer's weights to a mean of 1, so that its share of the loss is its
-            share of the rows.
+            share of the rows. With `False`, the largest of each is 1.
     """
 
     _reader: MixReader
@@ -61,7 +62,7 @@ class Mix(Source):
         buffers: Iterable[ReplayBuffer | Dataset],
         shares: Iterable[float] | None = None,
         *,
-        balance: bool = False,
+        balance: bool = True,
     ) -> None:
         members = tuple(buffers) if isinstance(buffers, Iterable) else ()
         if not members or not all(
@@ -108,6 +109,8 @@ class MixReader(PartsReader):
         self._stores = [member.stores()[0] for member in self._members]
         schemas = [member.spec.schema for member in self._members]
         super().__init__(Spec(_core.MAX_CAPACITY, _shared_schema(schemas), Options(), 0))
+        _check_tasks(self.spec.schema, [member.spec.metadata for member in self._members])
+        self.defaults = tuple(pair for member in self._members for pair in member.defaults)
         self._left_out = {x for each in schemas for x in each.extras} - {*self.spec.schema.extras}
         self.shares: dict[int, float] = {}  # those above 0
         self.balance, self.offsets = balance, _key_offsets(self._stores)
@@ -158,12 +161,13 @@ class MixReader(PartsReader):
             chosen = routes or [0]
         deadline = None if terms.timeout is None else time.monotonic() + terms.timeout
         arrays: Arrays = ()
-        last = plan
+        last, is_weighted = plan, False
         for i in chosen:
             own = self._members[i].plan(plan.request)
             if deadline is not None:
                 terms = terms._replace(timeout=max(deadline - time.monotonic(), 0))
             out, last = arrays and own.arrange(arrays, last), own
+            is_weighted = is_weighted or own.beta is not None
             try:
                 arrays = self._members[i].carry_out(
                     own, items, terms, out, (source, i, self.offsets[i])
@@ -171,7 +175,7 @@ class MixReader(PartsReader):
             except REASONS as error:
                 name = self._stores[i].name
                 raise type(error)(f"buffer {i} of the mix, {name!r}: {error}") from None
-        if self.balance and plan.is_draw:
+        if self.balance and is_weighted and source.size > 1:  # a lone weight would always be 1
             weight = arrays[last.places["weight"]]
             sizes, totals = np.bincount(source.ravel()), np.bincount(source.ravel(), weight.ravel())
             weight *= sizes[source] / totals[source]
@@ -214,6 +218,22 @@ def _key_offsets(stores: list[Store]) -> list[int]:
         ranges.add(first)
         offsets.append((first - store.core.head() // SHARD_KEYS) * SHARD_KEYS + shift)
     return offsets
+
+
+def _check_tasks(schema: Schema, metadata: list[dict[str, Any]]) -> None:
+    """A `task_index` must mean the same in every buffer."""
+    if not any(leaf.path[-1] == "task_index" for leaf in schema.leaves):
+        return
+    lists = {i: x["tasks"] for i, x in enumerate(metadata) if isinstance(x.get("tasks"), list)}
+    longest = max(lists, key=lambda i: len(lists[i]), default=0)
+    for number, tasks in lists.items():
+        for index, (task, other) in enumerate(zip(tasks, lists[longest], strict=False)):
+            if task != other:
+                raise ValueError(
+                    f"task_index {index} is {task!r} in buffer {number}, but {other!r} in buffer "
+                    f"{longest}; ReplayBuffer.load(file, like=buffer) numbers a data set's tasks "
+                    "as another's"
+                )
 
 
 def _shared_schema(schemas: list[Schema]) -> Schema:

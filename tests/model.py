@@ -116,6 +116,7 @@ class Model:
         self.leaves |= dict.fromkeys(("action", "reward", "terminated", "truncated", *extras), 1)
         self.all, self.live = [], []
         self.queue, self.waiting, self.dropped = options.get("queue"), [], 0
+        self.reach = 0  # the most steps before an unroll that a take has asked for
         self.new_writers()
 
     def new_writers(self):
@@ -126,7 +127,9 @@ class Model:
         number = self.base + key
         obs = last.next_obs if last and goes_on else 1000 + number
         joined = related and last and goes_on and not (last.terminated or last.truncated)
-        priority = max((row.priority for row in self.live if self.has_priority(row)), default=1)
+        priority = (
+            max((row.priority for row in self.live if self.has_priority(row)), default=0) or 1
+        )
         values = (obs, number, number + 1, key % 5, *map(bool, flags), -number)
         episode, stream = last.episode if joined else [], self.streams[writer] if related else []
         row = Row(*values, key, priority, episode, len(episode), stream, related)
@@ -142,6 +145,16 @@ class Model:
             self.waiting.append(stream[-self.queue.length])
         self.drop([start for start in self.waiting if not self.has_history(start, 0)])
         return values
+
+    def would_lose_unroll(self, count):
+        """Whether so many more rows would evict a waiting one, or what takers read before it."""
+        evicted = self.live[: max(len(self.live) + count - self.capacity, 0)]
+        return any(
+            start.stream is row.stream
+            and 0 <= row.stream.index(start) - row.stream.index(row) <= self.reach
+            for row in evicted
+            for start in self.waiting
+        )
 
     def drop(self, starts):
         self.waiting = [start for start in self.waiting if start not in starts]
@@ -197,6 +210,11 @@ class Model:
     def fits(self, row, asked):
         run = row.stream if asked.across_episodes else row.episode
         return bool(asked.pad) or run.index(row) + asked.length <= len(run)
+
+    def has_target(self, row, asked):
+        """Whether a draw with `next_fields` may start here."""
+        has_next = row.step + asked.n_step < len(row.episode)
+        return not asked.next_fields or has_next or row.episode[-1].terminated
 
     def transition(self, row, asked, leaves, goal=None):
         """What reading this row should give, by dotted name."""

@@ -28,6 +28,7 @@ ROWS = [
     {"offsets": {"next_obs": [1, -2, 1, 0], "reward": [2, 0], "terminated": [1]}},
     {"offsets": {"obs.eye": [3], "note": [-(10**15), 10**15]}},
     {"offsets": {"next_obs.eye": [0, 2], "truncated": [0]}, "padding": "zero"},
+    {"offsets": {"next_obs": [-70, 1], "action": [-1, 0, 2, 90], "obs": [0, 1]}},
     {"future": "uniform"},
     {"future": "episode", "future_fields": ("obs.arm", "action")},
 ]
@@ -68,10 +69,7 @@ class Member:
         priority = self.model.priority
         if not priority or self.subset is not None or call not in ("sample", "sample_windows"):
             return False
-        if call == "sample" or asked.method:
-            return asked.method != "uniform"
-        suits = asked.stride == priority.stride and (asked.stride > 1 or asked.pad)
-        return asked.by == "step" and bool(suits or asked.beta)
+        return asked.method != "uniform"
 
     def starts(self, call, asked):
         model, rows = self.model, sorted(self.rows, key=lambda row: row.key)
@@ -82,6 +80,7 @@ class Member:
             rows = [x for x in rows if x.step == 0 and {*x.episode} <= {*self.rows}]
             return [row for row in rows if model.is_complete(row.episode)]
         rows = [row for row in rows if row.step % asked.stride == 0 and model.fits(row, asked)]
+        rows = [row for row in rows if call == "get" or model.has_target(row, asked)]
         return [row for row in rows if model.has_history(row, asked.history)]
 
 
@@ -123,6 +122,7 @@ class Subject:
             "dataset priorit": stratified
             and any(x.subset is not None and x.model.priority for x in self.members),
             "stratified by": stratified and by_episode,
+            "by uniform": by_episode and any(weighted),
             "across_episodes by": asked.across_episodes and by_episode,
             "across_episodes length": asked.across_episodes and is_endless,
             "pad length": is_endless and not asked.pad,
@@ -209,9 +209,10 @@ class Subject:
         self.assert_true_to_model(batch[1, :10] if keys.ndim > 1 else batch[:10], asked)
 
     def assert_weights(self, call, asked, keys, weights):
-        """They are within each part of a mix, and over all of the shards."""
+        """Each part of a mix has a mean of 1. Otherwise the largest, over all shards, is 1."""
         weight_of = dict(zip(keys.tolist(), weights.tolist(), strict=True))
-        raw, largest = {}, Counter()
+        raw, largest, totals, counts = {}, Counter(), Counter(), Counter()
+        times = Counter(keys.tolist())
         for key in weight_of:
             number, row = self.locate(key)
             member, weight = self.members[number], 1
@@ -221,7 +222,10 @@ class Subject:
                 weight = (row.priority + law.epsilon) ** (-law.alpha * (asked.beta or law.beta))
             raw[key] = weight, (part := number * self.is_mix)
             largest[part] = max(largest[part], weight)
-        expected = [weight / largest[part] for weight, part in raw.values()]
+            totals[part] += weight * times[key]
+            counts[part] += times[key]
+        unit = {part: totals[part] / counts[part] for part in counts} if self.is_mix else largest
+        expected = [weight / unit[part] for weight, part in raw.values()]
         assert np.allclose(list(weight_of.values()), expected, rtol=1e-4, atol=0)
 
     def assert_true_to_model(self, batch, asked):

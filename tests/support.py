@@ -2,11 +2,13 @@
 
 import ctypes
 import os
+import pickle
 import shutil
 import subprocess
 import sys
 import textwrap
 import time
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +60,11 @@ def interleave(buffer, lengths, episode_length=None):
         ended = bool(episode_length) and (step + 1) % episode_length == 0
         keys[i].append(writers[i].add(1000 * i + step, step, 1000 * i + step + 1, 0, ended))
     return [np.array(each) for each in keys]
+
+
+def passed_on(value):
+    """As another process would get it."""
+    return pickle.loads(ForkingPickler.dumps(value))
 
 
 def everything(buffer, **options):

@@ -40,7 +40,8 @@ def test_an_extra_may_have_a_name_that_was_once_free(make, name):
     buffer.add(0, 0, 0, 0, True, **{name: 7})
     drawn = buffer.sample(1, out=buffer.sample(1))
     for batch in (drawn, TransitionBatch(*drawn.astuple(), **{name: drawn[name]})):
-        assert getattr(batch, name) == batch[name] == batch[:1].asdict()[name] == 7
+        assert batch[name] == batch[:1].asdict()[name] == 7
+        assert callable(getattr(batch, name)) == (name != "is_pad")  # a method keeps its name
         setattr(batch, name, np.float32([8]))
         assert pickle.loads(pickle.dumps(batch))[name] == 8
     delattr(drawn, name)

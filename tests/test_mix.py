@@ -1,7 +1,7 @@
 """Batches from several buffers."""
 
-import pickle
 import threading
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ import pytest
 import shmreplay as sr
 
 from .processes import PATIENCE, run
-from .support import add_steps, assert_distributed, assert_same, everything
+from .support import add_steps, assert_distributed, assert_same, everything, passed_on
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def test_counts_are_rounded_without_bias_and_rows_are_shuffled(members):
 
 
 def test_each_member_draws_and_weights_in_its_own_way(members):
-    batch = sr.Mix(members[:2]).sample(20_000, beta=0.5)
+    batch = sr.Mix(members[:2], balance=False).sample(20_000, beta=0.5)
     assert_same(batch.source, (batch.obs // 100).astype(batch.source.dtype))
     uniform, weighted = batch[batch.source == 0], batch[batch.source == 1]
     assert_distributed(uniform.action, np.ones(10))
@@ -132,7 +132,7 @@ def write_back(mix, keys):
 def test_a_mix_pickles_as_handles(members):
     mix = sr.Mix(members, [0, 1, 0])
     batch = mix.sample(3)
-    assert len(pickle.dumps(mix)) < 2000
+    assert len(ForkingPickler.dumps(mix)) < 2000
     run(write_back, mix, batch.key, method="spawn")
     assert members[1].priorities(batch.action).tolist() == [50] * 3
 
@@ -166,9 +166,6 @@ def test_another_mixs_keys_are_refused_and_mistakes_are_named(make):
     with pytest.raises(TypeError, match=r"^sample\(\).*'nstep'"):
         mix.sample(4, nstep=3)
     assert mix.sample_windows(64, None).mask.shape == (64, 5)
-    with pytest.warns(UserWarning, match="uniformly") as caught:
-        mix.sample_windows(4, 2, stride=2)
-    assert caught[0].filename == __file__
     assert len(buffers[2].extend(mix.sample(4))) == 4
 
 
@@ -217,10 +214,10 @@ def test_shares_must_be_in_order(members, shares):
 
 
 def test_balance_gives_each_member_its_share_of_the_loss(members):
-    plain, mix = (sr.Mix(members, [2, 3, 3], balance=balance) for balance in (False, True))
+    plain, mix = sr.Mix(members, [2, 3, 3], balance=False), sr.Mix(members, [2, 3, 3])
     batch = plain.sample(80)
     assert batch.weight[batch.source == 0].sum() > 0.3 * batch.weight.sum()
-    for batch in (pickle.loads(pickle.dumps(mix)).sample(80), mix.sample_windows(80, 2)):
+    for batch in (passed_on(mix).sample(80), mix.sample_windows(80, 2)):
         assert batch.weight.dtype == np.float32
         np.testing.assert_allclose(np.bincount(batch.source, batch.weight), [20, 30, 30], 1e-5)
     own = (batch := mix.sample(80))[batch.source == 1]
@@ -242,7 +239,7 @@ def test_the_field_that_differs_is_named(make):
 
 def test_a_pickle_keeps_shares_balance_and_keys(members):
     mix = sr.Mix([members[0].snapshot(), members[1]], [1, 3], balance=True)
-    copy = pickle.loads(pickle.dumps(mix))
+    copy = passed_on(mix)
     batch = copy.sample(40)
     assert copy.shares == (0.25, 0.75)
     assert batch.weight[batch.source == 1].mean() == pytest.approx(1)
@@ -263,3 +260,21 @@ def test_an_extra_that_only_some_have_cannot_be_asked_for(make):
     ):
         pytest.raises(ValueError, call).match("note")
     assert everything(noted).note.all()
+
+
+def test_a_lone_row_keeps_its_correction(members):
+    mix = sr.Mix(members[1:2])
+    for row in (mix.sample(1, beta=1) for _ in range(20)):
+        np.testing.assert_allclose(row.weight, 1 / (row.action + 1), 1e-4)
+
+
+@pytest.mark.parametrize("tasks", [["pick"], ["pick", "pour", "push"], None, ["pour", "pick"]])
+def test_a_task_index_means_one_thing(make, tasks):
+    extras = {"task_index": sr.Field((), "int64")}
+    first, second = (make(extras=extras, metadata={"tasks": x}) for x in (["pick", "pour"], tasks))
+    if tasks != ["pour", "pick"]:
+        assert sr.Mix([first, second]).shares == (0.5, 0.5)
+        return
+    with pytest.raises(ValueError, match=r"task_index 0 is 'pour'.*'pick'.*like="):
+        sr.Mix([first, second.dataset()])
+    assert sr.Mix([first, make(metadata={"tasks": tasks})]).shares  # no row has a task_index

@@ -1,5 +1,6 @@
 """Random sequences of calls, against a plain list that does the same in the obvious way."""
 
+import copy
 import tempfile
 
 import numpy as np
@@ -26,7 +27,9 @@ paddings = st.sampled_from(["repeat", "zero"])
 GOES_ON = (True, (0, 0))
 recent = {"newest": st.integers(1, 20), "n_frames": st.integers(1, 3)}
 offsets = st.dictionaries(
-    st.sampled_from(STORED), st.lists(st.integers(-5, 12), min_size=1, max_size=4), min_size=1
+    st.sampled_from(STORED),
+    st.lists(st.integers(-5, 12) | st.sampled_from([-25, 20]), min_size=1, max_size=4),
+    min_size=1,
 )
 row_options = st.fixed_dictionaries(
     {"offsets": offsets, "padding": paddings, "n_step": st.integers(1, 4), "gamma": st.just(0.5)},
@@ -43,6 +46,7 @@ class Machine(RuleBasedStateMachine):
     all = property(lambda self: self.model.all)
     live = property(lambda self: self.model.live)
     last = property(lambda self: self.model.last)
+    keeps_unrolls = property(lambda self: self.model.queue and self.model.queue.depth == "auto")
     subject = property(lambda self: Subject(self.buffer, Member(self.model)))
 
     @initialize(
@@ -50,9 +54,11 @@ class Machine(RuleBasedStateMachine):
         priority=st.sampled_from([*PRIORITIES, sr.Rank(stride=2), sr.Proportional(stride=3)]),
         frames=st.sampled_from([None, None, sr.SharedFrames(spare=0.3), COMPRESSED, WOVEN]),
         length=st.sampled_from([None, 1, 2, 3, 5]),
-        depth=st.sampled_from([None, None, 1, 3]),
+        depth=st.sampled_from([None, None, "auto", "auto", 1, 3]),
     )
     def create(self, capacity, priority, frames, length, depth):
+        if depth == "auto" and frames and not frames.compress:
+            frames = COMPRESSED  # a pool that may run out stops writers a little early
         queue = length and sr.Queue(min(length, capacity), depth)
         model = self.model = Model(
             capacity, frames is WOVEN, priority=priority, frames=frames, queue=queue
@@ -77,11 +83,18 @@ class Machine(RuleBasedStateMachine):
     def among_newest(self, newest):
         return self.live[-newest:] if newest else self.live
 
-    def make_way(self):
-        """A write is refused for exactly as long as the queue is full."""
-        while (queue := self.model.queue) and len(self.model.waiting) >= (queue.depth or np.inf):
-            with pytest.raises(sr.RateLimited):
-                self.buffer.add(*self.observed(0, 0, 0, 0, False), note=0, timeout=0)
+    def make_way(self, count=1):
+        """A write of so many rows is refused for exactly as long as the queue is full."""
+        model, depth = self.model, self.model.queue and self.model.queue.depth
+        zeros = np.zeros(count, int)
+        rows = self.observed(*[zeros] * 5)
+        while (
+            model.would_lose_unroll(count)
+            if depth == "auto"
+            else len(model.waiting) >= (depth or np.inf)
+        ):
+            with pytest.raises(sr.BufferFull if depth == "auto" else sr.RateLimited):
+                self.buffer.extend(*rows, note=zeros, timeout=0)
             self.take(1)
 
     @rule(writer=writers, step=steps)
@@ -97,7 +110,8 @@ class Machine(RuleBasedStateMachine):
         as_batch=st.booleans(),
     )
     def extend(self, writer, run, consecutive, as_batch):
-        self.make_way()
+        run = run[: self.buffer.capacity] if self.keeps_unrolls else run
+        self.make_way(len(run))
         rows = [self.model.add(writer, *step, consecutive) for step in run]
         *columns, notes = self.observed(*map(list, zip(*rows, strict=True)))
         if as_batch:
@@ -118,7 +132,7 @@ class Machine(RuleBasedStateMachine):
         writer=writers, length=st.integers(1, 20), terminated=st.booleans(), tempting=st.booleans()
     )
     def add_episode(self, writer, length, terminated, tempting):
-        self.make_way()
+        self.make_way(min(length, self.buffer.capacity))
         if length > self.buffer.capacity:
             with pytest.raises(sr.BufferFull, match="no room for an episode"):
                 self.writers[writer].add_episode(
@@ -158,6 +172,14 @@ class Machine(RuleBasedStateMachine):
             old.save(f"{folder}/saved")
             self.buffer = sr.ReplayBuffer.load(f"{folder}/saved", seed=0)
         self.new_writers()
+        self.model.reach = 0
+
+    @precondition(lambda self: len(self.all) % 3 == 1)
+    @rule()
+    def go_on_with_a_deep_copy(self):
+        with self.buffer as old:
+            self.buffer = copy.deepcopy(old)
+        self.new_writers()
 
     @rule(ages=st.lists(st.integers(1, 16), max_size=5), value=st.integers(-9, 9))
     def write_back(self, ages, value):
@@ -184,16 +206,18 @@ class Machine(RuleBasedStateMachine):
         for key in {row.key for row in self.live} - expected:
             with pytest.raises(sr.StaleKeyError):
                 self.buffer.get(key, **options)
+        if expected:
+            self.subject.assert_true_to_model(
+                self.buffer.get(list(expected), **options), Asked(options)
+            )
+        expected = {key for key in expected if self.model.has_target(self.all[key], Asked(options))}
         if not expected:
             with pytest.raises(sr.NotEnoughData):
                 self.buffer.sample(1, **options)
             return
         distinct = self.buffer.sample(len(expected), method="uniform", replace=False, **options)
         assert set(distinct.key) == expected
-        batches = [
-            distinct,
-            self.buffer.get(list(expected), **options),
-        ]
+        batches = [distinct]
         if candidates := {key for key in expected if self.model.has_priority(self.all[key])}:
             batches.append(self.buffer.sample(5, **options))
             assert set(batches[-1].key) <= candidates
@@ -255,10 +279,10 @@ class Machine(RuleBasedStateMachine):
 
         if kind != "episode":
             if weighted := starts_among(filter(self.model.has_priority, self.live)):
-                assert set(draw(50, method="stratified").start_key) <= weighted
+                assert set(draw(50).start_key) <= weighted
             else:
                 with pytest.raises(sr.NotEnoughData):
-                    draw(1, method="stratified")
+                    draw(1)
         choice |= {"method": "uniform", "newest": newest}
         if not (starts := starts_among(self.among_newest(newest))):
             with pytest.raises(sr.NotEnoughData):
@@ -280,7 +304,11 @@ class Machine(RuleBasedStateMachine):
     def take(self, count, partial=False, burn_in=0, n_frames=None):
         model, options = self.model, {"burn_in": burn_in, "n_frames": n_frames}
         asked = Asked(options, length=model.queue.length, across_episodes=True)
-        count = min(count, model.queue.depth or count)
+        count = min(count, model.queue.depth if isinstance(model.queue.depth, int) else count)
+        if count * model.queue.length > model.capacity and not partial:
+            pytest.raises(ValueError, self.buffer.take, count, **options).match("capacity")
+            return
+        model.reach = max(model.reach, burn_in + asked.stacked)
         starts = model.take(count, asked.stacked)
         while partial and starts is None:
             starts = model.take(len(model.waiting), asked.stacked)

@@ -51,7 +51,7 @@ def take_cost(kind, rows, capacity):
 
 def add_cost(rows):
     obs, action, _, *outcome = rows.one()
-    with full_buffer(rows) as plain, full_buffer(rows, queue=sr.Queue(LENGTH)) as queued:
+    with full_buffer(rows) as plain, full_buffer(rows, queue=sr.Queue(LENGTH, None)) as queued:
         adds = {
             name: rounds_of(partial(buffer.add, obs, action, obs, *outcome), 0.05)
             for name, buffer in {"plain": plain, "queued": queued}.items()

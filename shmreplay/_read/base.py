@@ -19,7 +19,7 @@ from .._util.checks import as_keys
 from .._util.tree import Tree, map_leaves
 from .._util.warn import warn
 from .moments import Tally
-from .options import UNPLANNED, Request, Terms, amended
+from .options import UNPLANNED, Defaults, Request, Terms, amended
 from .plan import Arrays, Asked, Plan
 from .rows import plan_rows
 from .windows import fillers_for, plan_windows
@@ -36,6 +36,7 @@ class BaseReader(ABC):
         self.spec = spec
         self._plans: dict[Request, Plan] = {}
         self._warned: set[str] = set()
+        self.defaults: Defaults = ()  # for draws, from the datasets that it reads
 
     @abstractmethod
     def carry_out(self, plan: Plan, items: Items, terms: Terms, out: Arrays) -> Arrays:
@@ -78,8 +79,6 @@ class BaseReader(ABC):
             if len(self._plans) >= MAX_PLANS:
                 self._plans.clear()
             plan = self._plans[request] = self._new_plan(Asked(request))
-            if plan.warning:
-                self.warn_once("uniform", plan.warning)
         return plan
 
     def _new_plan(self, asked: Asked) -> Plan:

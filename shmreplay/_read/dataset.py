@@ -6,7 +6,7 @@ import copy
 import math
 import sys
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,8 +15,8 @@ from .._batch import TransitionBatch, register_collation
 from .._errors import StaleKeyError
 from .._util.checks import one_of, real
 from .base import Keys
-from .options import Request, request_for
-from .reader import Reader, rows_with
+from .options import Request, Unit, request_for, rows_with
+from .reader import Reader
 from .snapshot import of_unlinked_rows
 from .source import Source, reader_of
 from .subset import SubsetReader, overwritten
@@ -26,17 +26,20 @@ class Dataset(Source):
     """Rows in a fixed order, from `buffer.dataset()` or `buffer.snapshot()`.
 
     An int, a slice, an index array or a mask gives a new `TransitionBatch`, read with the options
-    that the dataset was made with. Draws start uniformly at its own rows, and take only
-    the options that they are given.
+    that the dataset was made with. A draw starts uniformly at its own rows, and has those of the
+    options that it can take, unless it passes its own.
     """
 
     _reader: SubsetReader
 
-    def __init__(self, whole: Reader, keys: Keys, request: Request = ("get",)) -> None:
-        self._reader, self._request = SubsetReader(whole, keys), request
+    def __init__(
+        self, whole: Reader, keys: Keys, request: Request = ("get",), split_by: Unit | None = None
+    ) -> None:
+        self._reader, self._request = SubsetReader(whole, keys, request[1:], split_by), request
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"whole": self._reader.whole, "keys": self._reader.keys, "request": self._request}
+        state = {name: getattr(self._reader, name) for name in ("whole", "keys", "split_by")}
+        return state | {"request": self._request}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_source" in state:
@@ -64,23 +67,40 @@ class Dataset(Source):
         return copy.deepcopy(self._reader.spec.metadata)
 
     def split(
-        self, val_ratio: float, by: Literal["step", "episode"] = "step", seed: int | None = None
+        self, val_ratio: float, by: Unit | None = None, seed: int | None = None
     ) -> tuple[Dataset, Dataset]:
         """`(train, val)`, where `val` has `floor(count * val_ratio)` random steps or episodes.
 
-        No rows are copied, and both keep the options. An unrelated row counts as an episode.
+        By default they are episodes if the dataset's options span steps. Otherwise they are steps,
+        and the parts refuse such reads. A part with a share has at least one, or it is a
+        `ValueError`. No rows are copied, and both keep the options. An unrelated row counts as an
+        episode.
         """
-        ratio, keys = real("val_ratio", val_ratio, 0, 1), self._reader.keys
-        by_episode = one_of("by", by, {"step": False, "episode": True})
+        reader, ratio = self._reader, real("val_ratio", val_ratio, 0, 1)
+        spans_steps = reader.whole.plan(self._request).joins_steps
+        units: dict[Unit | None, Unit] = {"step": "step", "episode": "episode"}
+        unit = one_of("by", by, units | {None: "episode" if spans_steps else "step"})
         try:
-            groups = self._reader.episodes_of(keys) if by_episode else keys
+            groups = reader.episodes_of(reader.keys) if unit == "episode" else reader.keys
         except StaleKeyError:
             raise overwritten() from None
         distinct, group_of_row = np.unique(groups, return_inverse=True)
+        least, most = int(ratio > 0), len(distinct) - (ratio < 1)
+        if least > most:
+            way = ', or pass by="step" to let the parts share frames' * (unit == "episode")
+            raise ValueError(
+                f"a part would be empty, as there are only {len(distinct)} to split by {unit}; add "
+                f"more rows{way}"
+            )
         count = math.floor(round(len(distinct) * ratio, 6))  # 100 * 0.29 is 28.999999999999996
-        held_out = (np.random.default_rng(seed).permutation(len(distinct)) < count)[group_of_row]
+        order = np.random.default_rng(seed).permutation(len(distinct))
+        held_out = (order < min(max(count, least), most))[group_of_row]
+        split_by = reader.split_by
+        if by != "step" and split_by != "step" and 0 < ratio < 1:
+            split_by = unit
         train, val = (
-            Dataset(self._reader.whole, keys[x], self._request) for x in (~held_out, held_out)
+            Dataset(reader.whole, reader.keys[x], self._request, split_by)
+            for x in (~held_out, held_out)
         )
         return train, val
 
@@ -94,7 +114,7 @@ def dataset_of(whole: Reader, keys: ArrayLike | None, options: Mapping[str, Any]
         own = (given := whole.as_keys(keys))[given != -1]
         if own.size:  # so that a key that is gone, or is another's, is refused now
             whole.read(rows_with(()), np.array([own.min(), own.max()]))
-    if plan.query["history"]:
+    if plan.query["reach"]:
         own = own[whole.core.suits(plan.compiled, own)]
     return Dataset(whole, own, plan.request)
 

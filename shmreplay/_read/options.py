@@ -4,6 +4,7 @@ A call's checked options are its `Request`, from which a plan is made once and t
 """
 
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from functools import partial
@@ -16,6 +17,7 @@ from .._batch import TransitionBatch
 from .._util.checks import as_names, one_of, real, whole
 
 MAX_STEPS = 2**24  # in one n-step return, frame stack or window
+MAX_OFFSETS = 2**16  # of one field
 
 Method = Literal["uniform", "stratified"]
 Padding = Literal["repeat", "zero"]
@@ -26,6 +28,7 @@ Stack = int | Mapping[str, int] | None
 Names = Iterable[str]
 
 Request = tuple[Any, ...]  # a call's name, and a (name, value) pair for each option that is set
+Defaults = tuple[tuple[str, Any], ...]  # such pairs
 Check = Callable[[str, Any], Hashable]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -67,11 +70,12 @@ def _steps(field: str, steps: Any) -> Hashable:
             not np.iterable(steps) or isinstance(steps, (str, bytes, Set, Mapping))
         ):
             raise TypeError(f"the offsets of {field!r} must be a list of integers, not {steps!r}")
+        given = itertools.islice(steps, MAX_OFFSETS + 1)
         steps = tuple(
-            [x if type(x) is int else whole("an offset", x, -(2**63), 2**63) for x in steps]
+            [x if type(x) is int else whole("an offset", x, -(2**63), 2**63) for x in given]
         )
-    if not steps or steps[MAX_STEPS:]:
-        raise ValueError(f"offsets must have from 1 to {MAX_STEPS:,} steps for {field!r}")
+    if not steps or steps[MAX_OFFSETS:]:
+        raise ValueError(f"offsets must have from 1 to {MAX_OFFSETS:,} steps for {field!r}")
     return cast(Hashable, steps)
 
 
@@ -182,9 +186,46 @@ def request_for(call: str, options: Mapping[str, Any]) -> Request:
     return request
 
 
+def draw_request(call: str, options: Mapping[str, Any], defaults: Defaults) -> Request:
+    """With those of the defaults that the call can take, and does not pass itself."""
+    request = request_for(call, options)
+    if not defaults:
+        return request
+    taken: dict[str, Any] = {}
+    for name, value in defaults:
+        if (
+            name in _OPTIONS[call]
+            and name not in options
+            and taken.setdefault(name, value) != value
+        ):
+            raise ValueError(
+                f"these datasets were made with different values of {name}, and a batch has one; "
+                f"pass {name}= to the draw"
+            )
+    chosen = taken | dict(request[1:])
+    if "offsets" in taken and (fields := chosen.get("fields")) is not None:
+        gathered = (x for x in taken["offsets"] if any(_overlap(x[0], name) for name in fields))
+        chosen["offsets"] = taken["offsets"] = tuple(gathered)
+    if not (chosen.get("n_frames") or chosen.get("offsets")):
+        taken.pop("padding", None)
+    if not chosen.get("future"):
+        taken.pop("future_fields", None)
+    return amended(request, **taken)
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether one dotted name is the other, or a part of it."""
+    return f"{one}.".startswith(f"{other}.") or other.startswith(f"{one}.")
+
+
 def amended(request: Request, **options: Hashable) -> Request:
     """With values that need no check, which may also be `length`, and `notes`: see `rows_with`."""
     return (*request, *options.items())
+
+
+def rows_with(fields: tuple[str, ...] | None, *notes: str) -> Request:
+    """Plain rows by key, with `_<note>` for each of these sources of the core."""
+    return amended(("get",), fields=fields, notes=notes)
 
 
 def with_length(request: Request, length: int | None) -> Request:

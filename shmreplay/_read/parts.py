@@ -14,7 +14,7 @@ from .._errors import StaleKeyError
 from .._util.tree import Tree, map_leaves
 from .base import BaseReader, Items, Keys
 from .options import Terms
-from .plan import Arrays, Asked, Plan
+from .plan import Arrays, Asked, Plan, fill
 
 Routes = dict[int, tuple[NDArray[np.bool_], Keys]]  # which keys are a member's, and its own names
 
@@ -46,17 +46,7 @@ class PartsReader(BaseReader):
                 "keys[keys >= 0]"
             )
         arrays = self._join(plan, items, terms)
-        if not out:
-            return arrays
-        pairs = list(zip(out, arrays, strict=False))
-        for given, array in pairs:
-            if type(given) is not np.ndarray or (given.shape, given.dtype) != (
-                array.shape,
-                array.dtype,
-            ):
-                raise ValueError("out must be a batch from an earlier call with the same options")
-        for given, array in pairs:
-            np.copyto(given, array)
+        fill(out, arrays)
         return arrays
 
     def update(self, keys: Keys, fields: dict[str, Tree], timeout: float | None) -> int:

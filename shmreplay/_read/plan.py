@@ -11,6 +11,7 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
@@ -23,6 +24,7 @@ from .options import DEFAULTS, Request
 NO_PRIORITIES = "this buffer has no priorities; create it with Rank() or Proportional()"
 
 Arrays = tuple[NDArray[Any], ...]  # one for each of a plan's outputs
+Spread = tuple[str, tuple[int, ...]]  # a track, and offsets from it
 Spreads = Mapping[int, Any]  # by leaf: a number of frames to stack, or a tuple of offsets
 
 
@@ -55,7 +57,7 @@ class Plan:
         self.why_uniform = 'method="uniform" is not one; leave out method, or beta'
         if spec.options.priority is None:
             self.why_uniform = NO_PRIORITIES
-        self.warning: str | None = None
+        self.columns: dict[Spread, int] = {}  # where those that are sought begin in a path
         self.per_window = Origin().per_window
         self.places: dict[str, Tree] = {}  # where each field's arrays are among the outputs
         self._outputs: list[tuple[Any, ...]] = []  # see csrc/binding/plan.c
@@ -75,16 +77,20 @@ class Plan:
         self._claim(name)
 
         def add(leaf: int) -> int:
-            self._outputs.append((name, source, leaf, spreads.get(leaf, 0), of_future))
+            spread = spreads.get(leaf, 0)
+            column = self.columns.get((source, spread), 0)
+            self._outputs.append((name, source, leaf, spread, column, of_future))
             return len(self._outputs) - 1
 
         self.places[name] = map_leaves(add, leaves)
 
-    def mark_padding(self, spreads: dict[str, tuple[str, tuple[int, ...]]]) -> None:
+    def mark_padding(self, spreads: dict[str, Spread]) -> None:
         """Add `is_pad`, from each name's track and offsets."""
         self._claim("is_pad")
         self.places["is_pad"] = {name: len(self._outputs) + i for i, name in enumerate(spreads)}
-        self._outputs += [("is_pad", f"pads_of_{x}", 0, at, False) for x, at in spreads.values()]
+        for track, offsets in spreads.values():
+            column = self.columns.get((track, offsets), 0)
+            self._outputs.append(("is_pad", f"pads_of_{track}", 0, offsets, column, False))
 
     def derive(self, *sources: str, prefix: str = "") -> None:
         """Add fields that the core computes, named as their sources."""
@@ -108,7 +114,7 @@ class Plan:
     @cached_property
     def _all_outputs(self) -> list[tuple[Any, ...]]:
         """The links come last, since `out` has no array for them."""
-        return self._outputs + [("links", "to_next", 0, 0, False)] * self.keeps_links
+        return self._outputs + [("links", "to_next", 0, 0, 0, False)] * self.keeps_links
 
     @cached_property
     def compiled(self) -> _core.Plan:
@@ -162,6 +168,20 @@ class Plan:
         elif out is not None:
             set_origin(batch, Origin())
         return batch
+
+
+def fill(out: Arrays, arrays: Arrays) -> None:
+    """Copy outputs into a caller's arrays, all or none."""
+    pairs = list(zip(out, arrays, strict=False))
+    for given, array in pairs:
+        if (
+            type(given) is not np.ndarray
+            or given.shape != array.shape
+            or given.dtype != array.dtype
+        ):
+            raise ValueError("out must be a batch from an earlier call with the same options")
+    for given, array in pairs:
+        np.copyto(given, array)
 
 
 def _picker(places: Tree) -> Callable[[Arrays], Tree]:

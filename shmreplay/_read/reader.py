@@ -15,16 +15,18 @@ from .._errors import StaleKeyError, WorkerError
 from .._store import Counts, Store
 from .._util.tree import Path, Tree, walk
 from .base import AT_ONCE, BaseReader, Items, Keys
+from .joins import check_joins
 from .moments import Tally, tally
-from .options import Request, Terms, amended
+from .options import Request, Terms, rows_with
 from .plan import NO_PRIORITIES, Arrays, Plan
-from .waiting import REASONS, Wait, check_hope
+from .takes import Takes
+from .waiting import REASONS, Wait, check_hope, explain
 
 CHUNK_BYTES = 2**18  # of a long copy, between moves of its pin
 SCAN_BYTES = 2**21  # or of one without a pin
 SCAN_ROWS = 2**13  # so that finding them under the lock is brief
 MAX_MISSES = 1000  # of a scan, in a row
-PROBES = 256  # rows by which to judge whether a buffer's rows are joined
+QUEUE_IS_FULL = "Writers are waiting too, as the queue is full; call take() first"
 
 T = TypeVar("T")
 Among = tuple[Keys, Keys]  # the only starts of a draw, and the edges of their groups: see read.h
@@ -33,11 +35,6 @@ Part = tuple[Keys, int, int]  # each item's owner, the one whose items to read, 
 
 def count_of(shape: tuple[int, ...], part: Part | None) -> int:
     return shape[-1] if part is None else int(np.count_nonzero(part[0] == part[1]))
-
-
-def rows_with(fields: tuple[str, ...] | None, *notes: str) -> Request:
-    """Plain rows by key, with `_<note>` for each of these sources of the core."""
-    return amended(("get",), fields=fields, notes=notes)
 
 
 def stored_in(chunks: Iterable[TransitionBatch]) -> Iterator[tuple[Path, NDArray[Any]]]:
@@ -49,7 +46,9 @@ class Reader(BaseReader):
     def __init__(self, store: Store) -> None:
         super().__init__(store.spec)
         self.store, self.core = store, store.core
-        self._look_again_at: float = 1  # a head: see `_warn_of_lone_rows`
+        self.takes = OwnTakes(self)
+        self._judged = 0  # the head, when the rows were last found to be joined as they should
+        self._judge_again_at = 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.store,)
@@ -75,14 +74,16 @@ class Reader(BaseReader):
         beta, min_size, timeout = terms
         beta, wait = (plan.beta or 0.0) if beta is None else beta, None
         while True:
-            if plan.joins_steps and self.core.head() >= self._look_again_at:
-                self._warn_of_lone_rows()
+            if plan.joins_steps and self.core.head() >= self._judge_again_at:
+                self._judge_joins()
             if plan.takes and "drops" not in self._warned:
                 self.warn_of_drops()
             if self.store.failure is not None and plan.is_draw:
                 self.store.check_open()
                 raise WorkerError(self.store.failure)
             try:
+                if plan.takes:
+                    return self.takes.attempt(plan, items[0], out)
                 return self.core.read(plan.compiled, items, beta, min_size, out, among, part)
             except REASONS as reason:
                 if not wait and plan.is_draw:
@@ -93,8 +94,19 @@ class Reader(BaseReader):
                         "after the block, or pass partial=True and no timeout"
                     ) from None
                 if not (wait := wait or Wait(timeout, [self.store])).nap(reason):
-                    self._blame_queue(plan, reason)
+                    if self._blocks_writers(plan):
+                        raise type(reason)(f"{reason}. {QUEUE_IS_FULL}") from None
                     raise
+                if wait.is_long and self._blocks_writers(plan):
+                    self.warn_once("wait", f"this draw is still waiting for rows. {QUEUE_IS_FULL}")
+                elif wait.is_long and (cause := explain(reason, plan, terms)):
+                    self.warn_once("wait", cause)
+
+    def _judge_joins(self) -> None:
+        """Of the rows that are new since the last time, which is once a good part of them are."""
+        counts = self.store.counts()
+        check_joins(self, range(max(counts.tail, self._judged), counts.head), counts.tail)
+        self._judged, self._judge_again_at = counts.head, counts.head + counts.size // 4 + 1
 
     def update(self, keys: Keys, fields: dict[str, Tree], timeout: float | None) -> int:
         given, leaves = dict(walk(fields)), self.spec.schema.leaves
@@ -171,47 +183,31 @@ class Reader(BaseReader):
     def everything(self, request: Request) -> TransitionBatch:
         return TransitionBatch.concatenate(self.stream(request, lambda _, chunks: list(chunks)))
 
-    def _blame_queue(self, plan: Plan, reason: Exception) -> None:
-        queue = self.spec.options.queue
-        if not queue or not queue.depth or plan.takes or not plan.is_draw:
-            return
-        if self.store.counts().queued >= queue.depth:
-            raise type(reason)(
-                f"{reason}. Writers are waiting too, as the queue is full; call take() first"
-            ) from None
+    def _blocks_writers(self, plan: Plan) -> bool:
+        """Whether a draw waits for writers, who wait for a take."""
+        if not self.spec.options.queue or plan.takes or not plan.is_draw:
+            return False
+        counts = self.store.counts()
+        return counts.is_jammed or counts.queued >= (self.spec.depth or math.inf)
 
     def warn_of_drops(self) -> None:
         if self.store.counts().was_overtaken:
             self.warn_once(
                 "drops",
                 "an unroll was overwritten before it was taken, and stats().dropped counts such; "
-                "raise the capacity, or pass a Queue(depth=...) whose unrolls fit in it beside "
-                "every stream's unfinished one",
+                "raise the capacity, to hold all that is written from the first step of the "
+                "slowest stream's unroll until it is taken",
             )
 
-    def _warn_of_lone_rows(self) -> None:
-        """It looks again once a good part of the rows are new."""
-        counts = self.store.counts()
-        self._look_again_at = counts.head + counts.size // 4 + 1
-        if 2 * counts.live_episodes > counts.size and self._share_of_lone_rows(counts) > 0.5:
-            self._look_again_at = math.inf
-            self.warn_once(
-                "lone rows",
-                "most rows are unrelated to any other, so n-step returns, frame stacks and "
-                "windows hold one step each: add() joins a row only if its obs is the last "
-                "next_obs, and extend() only with consecutive=True. Give each environment its "
-                "own buffer.writer(), or use buffer.vector_writer",
-            )
 
-    def _share_of_lone_rows(self, counts: Counts) -> float:
-        """Those that have no flag, and will never have a neighbour."""
-        places = np.random.default_rng(0).choice(counts.size, min(counts.size, PROBES), False)
-        keys = counts.head - 1 - places * 7 // 8  # not the oldest, which writers may be evicting
-        try:
-            rows = self.read(
-                rows_with(("terminated", "truncated"), "episode", "step", "to_next"), keys
-            )
-        except StaleKeyError:
-            return 0
-        is_alone = (rows["_episode"] < 0) | ((rows["_step"] == 0) & (rows["_to_next"] < 0))
-        return float(np.mean(is_alone & ~rows.terminated & ~rows.truncated))
+class OwnTakes(Takes):
+    def __init__(self, reader: Reader) -> None:
+        super().__init__(reader)
+        self._core = reader.core
+
+    def look(self, plan: Plan, wanted: int) -> tuple[int, bool]:
+        counts = Counts(*self._core.come_to_take(plan.compiled, wanted))
+        return counts.queued, counts.is_jammed
+
+    def fetch(self, plan: Plan, count: int, out: Arrays) -> None:
+        self.hold(plan, self._core.read(plan.compiled, (count,), 0.0, 1, out))

@@ -15,6 +15,7 @@ _NEEDS = {
     "BOOTSTRAP": ("a place in each member's resample", "lower ensemble_size"),
     "DISTINCT": ("no other row of the batch the same", "lower batch_size"),
 }
+_NEXT = ("a next step or a termination", "leave out next_fields")
 
 
 def _method(spec: Spec, asked: Asked) -> str:
@@ -57,22 +58,31 @@ def plan_rows(spec: Spec, asked: Asked) -> Plan:
     fields, (frames, stacking) = select_fields(spec, asked.fields), frames_by_leaf(spec, asked)
     offsets = Offsets(spec, asked, fields, frames)
     history = max(stacking["history"], offsets.history)
+    reach, sought = max(history, offsets.reach), sum(len(x) for _, x in offsets.sought)
     following = schema.select("next_fields", asked.next_fields or (), ("action", *schema.extras))
     plan = Plan(
         spec,
         asked,
-        describe_needs(spec, asked, method, history, _NEEDS.get(method)),
+        describe_needs(
+            spec, asked, method, reach, _NEEDS.get(method), _NEXT if following else None
+        ),
         method=method,
         newest=asked.newest,
+        reach=reach,
         history=history,
         span=min(asked.n_step, spec.capacity),
         following=max(offsets.following, int(bool(following))),
+        sought=sought,
+        needs_next=bool(following),
         repeat_edges=stacking["repeat_edges"],
         future=asked.future and f"FUTURE_{asked.future.upper()}",
         future_history=stacking["history"],
         gamma=asked.gamma,
     )
-    plan.joins_steps = bool(asked.n_step > 1 or history or plan.query["following"] or asked.future)
+    column = history + plan.query["span"] + plan.query["following"]
+    plan.joins_steps = bool(column > 1 or sought or asked.future)
+    for spread in offsets.sought:
+        plan.columns[spread], column = column, column + len(spread[1])
 
     plan.derive("key", "weight")
     if not asked.copy:

@@ -18,7 +18,8 @@ from .._spec.spec import Spec
 from .._store import Store
 from .._util.tree import map_leaves, walk
 from .base import Keys
-from .reader import Reader, rows_with
+from .options import rows_with
+from .reader import Reader
 
 _TRUTH = rows_with(None, "episode", "step", "to_prev", "priority")
 _LINKS = {"key": "key", "episode": "_episode", "step": "_step", "prev": "_to_prev"}

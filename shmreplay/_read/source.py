@@ -22,6 +22,7 @@ from .options import (
     TakeOptions,
     WindowOptions,
     amended,
+    draw_request,
     request_for,
     spelt_out,
     with_length,
@@ -80,7 +81,8 @@ class Source(Protocol):
                 last step. Outside the episode `is_pad[name]` is true, and `padding` applies.
             fields: Gather only these, or parts such as "obs.front". The others are `None`.
             next_fields: For "action" or an extra, add `next_<name>`: its value at the step taken
-                from `next_obs`, or zero where `has_next` is false, as at a time limit.
+                from `next_obs`. A draw passes over rows that lack that step, unless they
+                terminated. There, and in `get`, `has_next` is false and the values are zero.
             future: Also draw a step of the row's episode: "uniform" from the row's own to the
                 newest, "final" for the newest, "episode" for any, or "geometric" by `gamma`. Adds
                 `future_key`, `future_steps`, and `future_<name>` for each of `future_fields`,
@@ -95,8 +97,8 @@ class Source(Protocol):
             NotEnoughData, RateLimited: The wait ended first.
             ValueError: The options cannot be combined.
         """
-        shape = (whole("batch_size", batch_size),)
-        request = request_for("sample", options) if options else ("sample",)
+        shape, defaults = (whole("batch_size", batch_size),), self._reader.defaults
+        request = draw_request("sample", options, defaults) if options or defaults else ("sample",)
         if options and not options.get("copy", True):
             return BatchView(self._reader, request, shape, options)
         return self._reader.read(request, shape, options)
@@ -138,7 +140,7 @@ class Source(Protocol):
         every call and process, and draws from that resample. Priorities are ignored. Options and
         errors are those of `sample`; a member whose resample is empty is `NotEnoughData`.
         """
-        request = request_for("sample_bootstrap", options)
+        request = draw_request("sample_bootstrap", options, self._reader.defaults)
         shape = (whole("ensemble_size", ensemble_size), whole("batch_size", batch_size))
         if not options.get("copy", True):
             return BatchView(self._reader, request, shape, options)
@@ -165,12 +167,14 @@ class Source(Protocol):
             across_episodes: Follow the stream over ends and cuts, and add `is_first`.
             n_frames, padding: Stack each step's observations, as `(B, T, n_frames, ...)`.
             start_fields: Add `start_<name>`, `(B, ...)`: its value at the first real step.
-            method, beta: Either "stratified" or a `beta` draws by the start's priority. That is the
-                default if `stride` is the priority's and, for a stride of 1, there is padding.
+            method, beta: With priorities, the default is to draw by the start's. There,
+                `by="episode"` needs `method="uniform"`.
 
         The other options, and the errors, are those of `sample`.
         """
-        request = with_length(request_for("sample_windows", options), length)
+        request = with_length(
+            draw_request("sample_windows", options, self._reader.defaults), length
+        )
         return self._reader.read(request, (whole("batch_size", batch_size),), options)
 
     @spelt_out
@@ -201,7 +205,7 @@ class Source(Protocol):
         The options are those of `sample_windows`. With `newest`, an episode's first step is among
         that many of the newest rows.
         """
-        request = request_for("sample_episodes", options)
+        request = draw_request("sample_episodes", options, self._reader.defaults)
         return self._reader.read(request, (whole("batch_size", batch_size),), options)
 
     def update(self, keys: ArrayLike, *, timeout: float | None = None, **fields: Any) -> int:
@@ -251,15 +255,20 @@ class Queued(Source):
 
         Raises:
             NotEnoughData: There are too few, and none was taken.
-            ValueError: The buffer has no `Queue`, or B is above its `depth`.
+            ValueError: The buffer has no `Queue`, or its `depth` or capacity is too small for B.
         """
         if (queue := self._reader.spec.options.queue) is None:
             raise ValueError("this buffer has no queue; create it with queue=Queue(length)")
         request = amended(request_for("take", options), length=queue.length, across_episodes=True)
-        if (count := whole("batch_size", batch_size)) > (queue.depth or count):
+        if (count := whole("batch_size", batch_size)) > (self._reader.spec.depth or count):
             raise ValueError(
                 f"writers stop once {queue.depth:,} unrolls are waiting, so there will not be "
                 f"{count:,}; lower batch_size, or raise Queue(depth=...)"
+            )
+        if count * queue.length > self.capacity and not options.get("partial"):
+            raise ValueError(
+                f"this call would wait forever: {count:,} unrolls are {count * queue.length:,} "
+                f"rows, and the capacity is {self.capacity:,}; raise it, or lower batch_size"
             )
         if options.get("partial") and options.get("out") is not None:
             raise ValueError("partial=True gives batches of varying size, so out cannot be used")
@@ -270,6 +279,10 @@ class Queued(Source):
                 if not options.get("partial"):
                     raise
             count, options["timeout"] = min(self.stats().queued, count - 1), None
+
+    @property
+    @abstractmethod
+    def capacity(self) -> int: ...
 
     @abstractmethod
     def stats(self) -> Any: ...

@@ -30,7 +30,7 @@ def frames_by_leaf(spec: Spec, asked: Asked) -> tuple[dict[int, int], dict[str, 
             if frames.setdefault(leaf, count) != count:
                 raise ValueError(f"n_frames has two counts for {schema.leaves[leaf].name!r}")
     history = max(frames.values(), default=1) - 1
-    return frames, {"history": history, "repeat_edges": asked.padding == "repeat"}
+    return frames, {"history": history, "reach": history, "repeat_edges": asked.padding == "repeat"}
 
 
 def describe_needs(spec: Spec, asked: Asked, method: str, history: int, *needs: Need) -> str:

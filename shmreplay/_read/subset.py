@@ -16,9 +16,9 @@ from .._store import Store
 from .._util.tree import Tree
 from .base import BaseReader, Items, Keys
 from .moments import Tally, tally
-from .options import Terms
+from .options import Defaults, Terms, Unit, rows_with
 from .plan import Arrays, Asked, Plan
-from .reader import Among, Part, Reader, count_of, rows_with, stored_in
+from .reader import Among, Part, Reader, count_of, stored_in
 from .waiting import check_hope
 
 NO_GROUPS = np.zeros(0, np.int64)
@@ -28,11 +28,14 @@ UNIFORM = "a dataset is drawn from uniformly; only a buffer draws by priority"
 class SubsetReader(BaseReader):
     """It chooses the starts of draws, and leaves all else to the buffer."""
 
-    def __init__(self, whole: Reader, keys: Keys) -> None:
+    def __init__(
+        self, whole: Reader, keys: Keys, defaults: Defaults, split_by: Unit | None
+    ) -> None:
+        """No read may leave the unit that it was `split_by`, for it would reach the other part."""
         options = dataclasses.replace(whole.spec.options, priority=None)
         super().__init__(dataclasses.replace(whole.spec, options=options))
-        self.whole, self.keys = whole, keys
-        self._starts: dict[Plan, tuple[Hashable, Among]] = {}  # each with what it depends on
+        self.whole, self.keys, self.defaults, self.split_by = whole, keys, defaults, split_by
+        self._starts: dict[Hashable, Among] = {}
 
     def size(self) -> int:
         return len(self.keys)
@@ -62,6 +65,16 @@ class SubsetReader(BaseReader):
         if asked.method == "stratified" and self.whole.spec.options.priority:
             raise ValueError(f'method="stratified" draws by priority here, but {UNIFORM}')
         plan = super()._new_plan(asked)
+        if self.split_by == "step" and plan.joins_steps:
+            raise ValueError(
+                "this dataset was split by step, so a read of several steps would have rows of the "
+                'other part; split with by="episode", or with by="step" to allow that'
+            )
+        if self.split_by == "episode" and asked.across_episodes:
+            raise ValueError(
+                "this dataset was split by episode, so a window across episodes would have rows of "
+                'the other part; leave out across_episodes, or split with by="step" to allow that'
+            )
         plan.why_uniform, plan.query["by"] = UNIFORM, "BY_STEP"
         return plan
 
@@ -94,19 +107,18 @@ class SubsetReader(BaseReader):
         return self.keys if (self.keys[1:] >= self.keys[:-1]).all() else np.sort(self.keys)
 
     def _starts_for(self, plan: Plan) -> Among:
-        state = None
-        if plan.asked.by == "episode":  # writers change which steps suit, by adding and evicting
-            counts = self.whole.store.counts()
-            state = (plan.query["history"] and counts.tail, plan.asked.pad or counts.head)
-        if (known := self._starts.get(plan)) is None or known[0] != state:
+        asked = plan.asked
+        grouping = asked.by == "episode" and asked.stride
+        kind = (asked.call == "sample_episodes", asked.newest, asked.replace, grouping)
+        if (known := self._starts.get(kind)) is None:
             if len(self._starts) >= 8:  # each may be as large as the keys
                 self._starts.clear()
-            known = self._starts[plan] = state, self._find_starts(plan)
-        return known[1]
+            known = self._starts[kind] = self._find_starts(asked)
+        return known
 
-    def _find_starts(self, plan: Plan) -> Among:
-        asked, keys = plan.asked, self._sorted
-        keys = keys[-asked.newest :] if asked.newest else keys
+    def _find_starts(self, asked: Asked) -> Among:
+        """What writers cannot change. The core passes over those that do not suit at the time."""
+        keys = self._sorted[-asked.newest :] if asked.newest else self._sorted
         if asked.call == "sample_episodes":
             rows = self.whole.read(rows_with((), "episode", "step", "completes"), np.unique(keys))
             episodes, counts = np.unique(rows["_episode"], return_counts=True)
@@ -115,10 +127,12 @@ class SubsetReader(BaseReader):
             return np.sort(ends["_episode"][is_whole]), NO_GROUPS
         if asked.by == "step":
             return (keys if asked.replace else np.unique(keys)), NO_GROUPS
-        episodes, suits = self.episodes_of(keys), self.whole.core.suits(plan.compiled, keys)
-        _, firsts, episode_of = np.unique(episodes[suits], return_index=True, return_inverse=True)
+        if asked.stride > 1:
+            keys = keys[self.whole.read(rows_with((), "step"), keys)["_step"] % asked.stride == 0]
+        episodes = self.episodes_of(keys)
+        _, firsts, episode_of = np.unique(episodes, return_index=True, return_inverse=True)
         order = np.argsort(groups := firsts[episode_of], kind="stable")
-        return keys[suits][order], np.flatnonzero(np.diff(groups[order], prepend=-1, append=-1))
+        return keys[order], np.flatnonzero(np.diff(groups[order], prepend=-1, append=-1))
 
     def episodes_of(self, keys: Keys) -> Keys:
         """An unrelated row counts as an episode of its own."""

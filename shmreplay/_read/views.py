@@ -13,8 +13,7 @@ from .._returns import Links
 from .._store import Store
 from .._util.tree import map_leaves, prune
 from .base import BaseReader
-from .options import Request
-from .reader import rows_with
+from .options import Request, rows_with
 from .steps import select_fields
 
 

@@ -9,8 +9,10 @@ from __future__ import annotations
 import math
 import threading
 import time
+from collections.abc import Callable
 from contextvars import ContextVar
 
+from .. import _core
 from .._errors import NotEnoughData, RateLimited
 from .._store import Store
 from .options import Terms
@@ -26,6 +28,7 @@ class Watch:
     def __init__(self) -> None:
         self.giving_up = threading.Event()
         self.limited_by: list[Store] = []  # whose rate limit it last waited for
+        self.undoing: list[Callable[[], None]] = []  # each gives back what a take gave it
 
 
 watching: ContextVar[Watch | None] = ContextVar("watching", default=None)
@@ -46,12 +49,25 @@ def check_hope(plan: Plan, count: int, terms: Terms, capacity: int) -> None:
         ) from None
 
 
+def explain(reason: Exception, plan: Plan, terms: Terms) -> str | None:
+    """What a long wait is for, unless it is only for rows, as it is at the start of any run."""
+    if isinstance(reason, RateLimited):
+        return "this draw is still waiting for the rate limit; check that writers are running"
+    if plan.takes and terms.timeout == math.inf:
+        return "this take is still waiting for the queue; check that writers are running"
+    return None
+
+
 class Wait:
     """The naps between a draw's attempts."""
 
     def __init__(self, timeout: float | None, stores: list[Store]) -> None:
         self._timeout, self._stores = timeout, stores
         self._started, self._spent = time.monotonic(), 0.0
+
+    @property
+    def is_long(self) -> bool:
+        return time.monotonic() - self._started > _core.SILENT_SECONDS
 
     def nap(self, reason: Exception) -> bool:
         """False once the draw should give up."""

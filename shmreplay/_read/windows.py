@@ -29,10 +29,12 @@ def _method(spec: Spec, asked: Asked) -> str:
         return {"get_windows": "GIVEN", "take": "QUEUED", "sample_episodes": "UNIFORM"}[asked.call]
     if asked.method:
         return str(asked.method.upper())
-    if not (priority := spec.options.priority) or asked.by == "episode":
-        return "UNIFORM"
-    suits = asked.stride == priority.stride and (asked.stride > 1 or asked.pad)
-    return "STRATIFIED" if suits or asked.beta else "UNIFORM"
+    if spec.options.priority and asked.by == "episode":
+        raise ValueError(
+            'by="episode" cannot draw by priority, and this buffer has priorities; pass by="step", '
+            'or method="uniform" to draw uniformly'
+        )
+    return "STRATIFIED" if spec.options.priority else "UNIFORM"
 
 
 def _check(asked: Asked) -> None:
@@ -84,8 +86,6 @@ def plan_windows(spec: Spec, asked: Asked) -> Plan:
     plan.joins_steps = bool(asked.length != 1 or asked.burn_in or stacking["history"])
     if asked.pad is None:
         plan.least_rows = asked.length
-    if spec.options.priority and asked.call == "sample_windows" and method == "UNIFORM":
-        _explain_uniform(plan, asked)
 
     plan.derive("start_key", "weight")
     fields = select_fields(spec, asked.fields)
@@ -101,20 +101,6 @@ def plan_windows(spec: Spec, asked: Asked) -> Plan:
     plan.per_window += tuple(f"start_{name}" for name in at_start)
     plan.keeps_links = asked.across_episodes
     return plan
-
-
-def _explain_uniform(plan: Plan, asked: Asked) -> None:
-    way = 'method="stratified" to draw by priority, or '
-    if asked.by == "episode":
-        way, plan.why_uniform = (
-            "",
-            'by="episode" draws uniformly; pass by="step", or leave out beta',
-        )
-    if not asked.method and not asked.beta:
-        plan.warning = (
-            "this buffer has priorities, but windows with these options are drawn uniformly; "
-            f'pass {way}method="uniform" to say that you mean it'
-        )
 
 
 def fillers_for(plan: Plan, pad_values: Mapping[str, Any]) -> dict[str, Tree]:

@@ -132,16 +132,19 @@ class RateLimit:
 class Queue:
     """Cut each stream into unrolls of `length` steps, which `take` gives out once each.
 
-    A write waits while `depth` unrolls are waiting. With `None` it never does, and an unroll that
-    loses a row before it is taken is dropped.
+    By default, a write waits rather than overwrite an unroll that has not been taken, or raises
+    `BufferFull` if its own thread is the taker. With a number, it waits while `depth` unrolls are
+    waiting. With `None` it never does, and an unroll that loses a row is dropped.
     """
 
     length: int
-    depth: int | None = None
+    depth: int | Literal["auto"] | None = "auto"
 
     def __post_init__(self) -> None:
         _set(self, length=whole("length", self.length, 1, 2**24))
-        if self.depth is not None:
+        if isinstance(self.depth, str):
+            one_of("depth", self.depth, {"auto": None})
+        elif self.depth is not None:
             _set(self, depth=whole("depth", self.depth))
 
 

@@ -38,6 +38,12 @@ class Spec:
                 "steps; raise it, or lower Queue(length=...)"
             )
 
+    @property
+    def depth(self) -> int:
+        """The number of waiting unrolls at which writers stop, or 0 if there is none."""
+        queue = self.options.queue
+        return queue.depth if queue and isinstance(queue.depth, int) else 0
+
     def new_core(self, seed: int, lock_timeout: float, in_file: bool) -> _core.Core:
         schema, priority, limit = self.schema, self.options.priority, self.options.limit
         queue = self.options.queue
@@ -61,7 +67,7 @@ class Spec:
             priority=index,
             limit=(limit.samples_per_insert, limit.tolerance) if limit else (0.0, 0.0),
             in_file=in_file,
-            queue=(queue.length, queue.depth or 0) if queue else (0, 0),
+            queue=(queue.length, self.depth, queue.depth == "auto") if queue else (0, 0, False),
             warn_of_frames=self._warn_of_frames,
         )
 

@@ -1,5 +1,5 @@
 """Segments: where they live, what is in them, and one process's hold on one."""
 
-from .store import SHARD_KEYS, Counts, Store, _reattach, entropy, home_at
+from .store import SHARD_KEYS, Counts, Store, entropy, home_at
 
-__all__ = ["SHARD_KEYS", "Counts", "Store", "_reattach", "entropy", "home_at"]
+__all__ = ["SHARD_KEYS", "Counts", "Store", "entropy", "home_at"]

@@ -21,6 +21,7 @@ from .._errors import (
 )
 from .._spec.spec import Spec
 from .._util.checks import real, whole
+from .._util.interrupts import allowed, deferred
 from . import shared_memory
 from .arrays import Arrays
 from .header import Header
@@ -49,6 +50,7 @@ class Counts(NamedTuple):
     queued: int
     dropped: int
     was_overtaken: bool
+    is_jammed: bool  # whether writers have found no room beside the unrolls that wait
 
     @property
     def size(self) -> int:
@@ -85,6 +87,9 @@ class Store:
         seed: int | None,
         lock_timeout: float,
     ) -> None:
+        from multiprocessing.reduction import ForkingPickler
+
+        ForkingPickler.register(Store, Store.as_handle)
         self.home, self.name, self.spec, in_file = home, home.name, spec, home.path is not None
         self.seed = seed
         self.lock_timeout = real("lock_timeout", lock_timeout, 0, math.inf)
@@ -158,6 +163,38 @@ class Store:
         return store
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Only multiprocessing's pickles are known to be read while the buffer lives."""
+        from multiprocessing.context import get_spawning_popen
+
+        self.check_open()
+        if not (self.header.persist or get_spawning_popen()):
+            raise TypeError(
+                "a pickle of this buffer would hold its name and none of its rows, and the buffer "
+                "ends with its process. To keep the rows, use buffer.save(path) and "
+                "ReplayBuffer.load(path). To share it through a tool such as joblib, pass "
+                "buffer.name, and call ReplayBuffer.attach(name) there"
+            )
+        return self.as_handle()
+
+    def __copy__(self) -> Store:
+        return _reattach(*self.as_handle()[1])
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Store:
+        def copy_bytes(twin: Store) -> None:
+            body = twin._body(twin.memory)
+            with allowed(), _core.Pause(self.core, None):
+                body[:] = self._body(self.memory)
+            if problem := twin.core.renew(body):
+                raise FormatError(f"{self.name!r} is damaged: {problem}")
+            twin._open()
+
+        options: dict[str, Any] = {"seed": self.seed, "lock_timeout": self.lock_timeout}
+        self.check_open()
+        with deferred():
+            return Store.create(self.spec, populate=copy_bytes, **options)
+
+    def as_handle(self) -> tuple[Any, ...]:
+        """A reduction for a pickle that another process reads at once."""
         self.check_open()  # fail here, where the caller sees it, and not in a child
         if not self.home.is_named():
             raise BufferNotFound(

@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from functools import partial
@@ -47,8 +48,8 @@ def prefetch(
     A background thread keeps up to `depth` batches ready, so each reflects the buffer of up to that
     many steps ago. For a GPU it gathers into pinned memory, and copies on a stream of its own. No
     batch is ever overwritten. The errors of a draw are raised in the loop, and leaving the loop
-    stops the thread; if the generator has a name, call its `close()`. That discards the batches
-    that were ready, even unrolls from `take`: to lose none, keep one generator for all loops.
+    stops the thread; if the generator has a name, call its `close()`. The unrolls that `take` had
+    given it and the loop never got go back to their handle, for its next takes.
     """
     if hasattr(buffer, "sample"):
         draw = _sampling(buffer, batch_size, dict(sample_options))
@@ -92,11 +93,12 @@ def _own_text(value: Any) -> Any:
 
 class _Prefetcher:
     def __init__(self, draw: Draw, device: torch.device, depth: int) -> None:
-        self._draw, self._watch = draw, Watch()
+        self._draw, self._watch, self._stopped_itself = draw, Watch(), False
         if device.type == "cuda" and device.index is None:  # each thread has its own current one
             device = torch.device("cuda", torch.cuda.current_device())
         self._device = device
         self._ready: queue.SimpleQueue[TransitionBatch | BaseException] = queue.SimpleQueue()
+        self._undoing: deque[list[Callable[[], None]]] = deque()  # for each batch not yet given
         self._room = threading.Semaphore(whole("depth", depth, 1, 1024))
 
     def batches(self) -> Generator[TransitionBatch, None, None]:
@@ -105,8 +107,10 @@ class _Prefetcher:
         def stop() -> None:
             self._watch.giving_up.set()
             self._room.release()
-            if thread is not threading.current_thread():  # garbage is collected in any thread
+            self._stopped_itself = thread is threading.current_thread()  # as it collected garbage
+            if not self._stopped_itself:
                 thread.join()
+                self._give_back()
 
         thread.start()
         atexit.register(stop)  # a thread that the exit catches inside torch aborts the process
@@ -116,6 +120,11 @@ class _Prefetcher:
         finally:
             atexit.unregister(stop)
             stop()
+
+    def _give_back(self) -> None:
+        while self._undoing:
+            for undo in reversed(self._undoing.pop()):
+                undo()
 
     def _take(self) -> TransitionBatch:
         batch = None
@@ -127,6 +136,7 @@ class _Prefetcher:
                 batch = self._ready.get(timeout=LONGEST_NAP)
         if isinstance(batch, BaseException):
             raise batch
+        self._undoing.popleft()
         self._room.release()
         if self._device.type == "cuda":  # or the thread's stream could reuse the memory
             for _, tensor in walk(vars(batch)):
@@ -142,6 +152,8 @@ class _Prefetcher:
                 torch.cuda.set_device(self._device)
             stream = torch.cuda.Stream(self._device) if is_cuda else None  # type: ignore[no-untyped-call]
             while self._room.acquire() and not self._watch.giving_up.is_set():
+                self._watch.undoing = []
+                self._undoing.append(self._watch.undoing)
                 batch = self._draw(pinned)
                 if is_cuda:
                     if batch is not pinned:
@@ -152,3 +164,5 @@ class _Prefetcher:
                     self._ready.put(batch.to_torch(self._device))
         except BaseException as error:
             self._ready.put(error)
+        if self._stopped_itself:
+            self._give_back()

@@ -1,5 +1,5 @@
-import pickle
 from collections import OrderedDict, namedtuple
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ import pytest
 import shmreplay as sr
 
 from ..processes import PATIENCE, START_METHODS, run
-from ..support import exists, run_script, wait_until
+from ..support import exists, passed_on, run_script, wait_until
 from ..systems import FORK
 from .clocks import Clock
 
@@ -119,7 +119,7 @@ def test_tensors_come_back_as_tensors():
 
     with sr.SharedWeights(tensors(0)) as weights:
         weights.publish(tensors(1))
-        assert_holds(pickle.loads(pickle.dumps(weights)), 1, tensors(1))
+        assert_holds(passed_on(weights), 1, tensors(1))
         swapped = {"half": np.full((3, 1), 2.5), "array": torch.full((2,), 2.0, requires_grad=True)}
         weights.publish(tensors(2) | swapped)
         assert_holds(weights, 2, tensors(2))
@@ -168,7 +168,7 @@ def test_a_collectors_policy_follows_them(make, method):
 def test_the_handle_is_small_and_closing_removes_the_name():
     with sr.SharedWeights(np.zeros(100_000)) as weights:
         name = weights.name
-        assert len(pickle.dumps(weights)) < 2000
+        assert len(ForkingPickler.dumps(weights)) < 2000
     assert not exists(name)
     for use in (weights.fetch, lambda: weights.version, lambda: weights.publish(np.zeros(100_000))):
         with pytest.raises(sr.BufferClosed):

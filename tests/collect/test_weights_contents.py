@@ -3,6 +3,7 @@
 import pickle
 from collections import ChainMap, OrderedDict, UserDict, defaultdict
 from collections.abc import Mapping
+from multiprocessing.reduction import ForkingPickler
 from types import MappingProxyType
 
 import numpy as np
@@ -121,7 +122,7 @@ def test_containers_come_back_as_the_examples_own(kind):
     example = mapping({"layer": mapping({"w": Pair(np.zeros(50_000), np.zeros(1))})})
     with sr.SharedWeights(example) as weights:
         weights.publish({"layer": {"w": [np.ones(50_000), np.full(1, 2.0)]}})
-        handle = pickle.dumps(weights)
+        handle = ForkingPickler.dumps(weights)
         assert len(handle) < 4000
         earlier = weights.fetch()[1]
         weights.publish(example)

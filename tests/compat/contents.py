@@ -1,8 +1,6 @@
 """What a buffer or a pickled value holds, as JSON. It uses only what the first release had."""
 
 import dataclasses
-import inspect
-import pkgutil
 
 import numpy as np
 
@@ -48,31 +46,3 @@ def buffer_contents(buffer):
             ),
         }
     )
-
-
-def interface(name):
-    """The parameters of a public name and of its members. `None` is an attribute."""
-    public = pkgutil.resolve_name(name)
-    found = {"": _parameters(public)}
-    if isinstance(public, type):
-        fields = dataclasses.fields(public) if dataclasses.is_dataclass(public) else ()
-        found |= {field.name: None for field in fields if field.name[0] != "_"}
-        for base in reversed(public.__mro__):
-            for member in vars(base) if base.__module__.startswith("shmreplay") else ():
-                if member[0] != "_" or member in PROTOCOLS:
-                    found[member] = _parameters(getattr(public, member))
-    return found
-
-
-PROTOCOLS = {"__len__", "__getitem__", "__iter__", "__contains__", "__enter__", "__call__"}
-
-
-def _parameters(value):
-    if not inspect.isroutine(value) and not isinstance(value, type):
-        return None
-    if isinstance(value, type) and issubclass(value, BaseException):
-        return None
-    return [
-        [each.name, each.kind.name, None if each.default is each.empty else repr(each.default)]
-        for each in inspect.signature(value).parameters.values()
-    ]

@@ -13,13 +13,10 @@ import numpy as np
 from gymnasium import spaces
 
 import shmreplay as sr
-from shmreplay._cli.arguments import build_parser
 
 from ..systems import segment_bytes
-from .contents import buffer_contents, interface, plain
+from .contents import buffer_contents, plain
 
-INTEGRATIONS = ["torch.prefetch", "sb3.SharedReplayBuffer", "ray.ShardedBuffer"]
-INTEGRATIONS += ["sb3.SharedHerReplayBuffer", "minari.load", "minari.save"]
 # Legal names for extras, which later features may want for themselves.
 TEMPTING_NAMES = [
     *("is_first", "source", "future", "future_key", "future_steps", "future_next_obs", "newest"),
@@ -31,7 +28,7 @@ BUFFERS = {
     "rank": {"priority": sr.Rank(0.6, 0.3, rebalance_every=5)},
     "proportional": {"priority": sr.Proportional(0.5, 0.2, 0.01)},
     "frames": {"frames": sr.SharedFrames(2, 0.5), "priority": sr.Proportional()},
-    "queue": {"queue": sr.Queue(3)},
+    "queue": {"queue": sr.Queue(3, None)},
     "names": {"extras": dict.fromkeys(TEMPTING_NAMES, sr.Field())},
 }
 
@@ -125,14 +122,6 @@ def sb3_buffer():
     return buffer
 
 
-def command_line():
-    commands = build_parser()._subparsers._group_actions[0].choices
-    return {
-        word: [flag for action in parser._actions for flag in action.option_strings]
-        for word, parser in commands.items()
-    }
-
-
 def main():
     folder = Path(__file__).with_name(sr.__version__)
     folder.mkdir()
@@ -146,16 +135,11 @@ def main():
         (folder / f"{name}.segment").write_bytes(segment_bytes(buffer))
         contents[name] = buffer_contents(buffer)
     values, sb3 = values_to_pickle(buffers["rank"], buffers["names"]), sb3_buffer()
-    handles = {"buffer": buffers["plain"], "writer": buffers["plain"].writer()}
-    for name, value in {"values": values, "sb3": sb3, **handles}.items():
+    for name, value in {"values": values, "sb3": sb3}.items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))
     contents |= {"values": plain(values), "sb3": buffer_contents(sb3.buffer)}
-
-    names = [*sr.__all__, *(f"integrations.{name}" for name in INTEGRATIONS)]
-    public = {name: interface(f"shmreplay.{name}") for name in names}
-    for name, entries in {"contents": contents, "names": public, "flags": command_line()}.items():
-        lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
-        (folder / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in contents.items())
+    (folder / "contents.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":

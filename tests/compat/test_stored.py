@@ -151,4 +151,4 @@ def test_an_extra_keeps_a_name_that_a_later_feature_uses(path):
         by_hand = sr.TransitionBatch(*rows.astuple(), **by_name)
         for batch in (buffer.sample(9), buffer.sample_windows(9, 2)[:, 0], by_hand):
             for i, extra in enumerate(extras):
-                assert (getattr(batch, extra) == batch.action + 100 * i).all()
+                assert (batch[extra] == batch.action + 100 * i).all()

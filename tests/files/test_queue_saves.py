@@ -19,7 +19,7 @@ FRAMES = [None, sr.SharedFrames(spare=1), sr.SharedFrames(compress=True)]
 
 def partly_taken(make, **options):
     """Of 15 unrolls, some were dropped, two were taken, and the others wait."""
-    buffer = make(40, queue=sr.Queue(4), **options)
+    buffer = make(40, queue=sr.Queue(4, None), **options)
     interleave(buffer, [30, 21, 14], episode_length=5)
     with pytest.warns(UserWarning, match="dropped"):
         buffer.take(2)

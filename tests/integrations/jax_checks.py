@@ -10,7 +10,7 @@ import pytest
 import shmreplay as sr
 from shmreplay._util.tree import map_leaves, walk
 
-from ..support import add_episode, add_steps, assert_same, everything
+from ..support import add_episode, add_steps, assert_same, everything, passed_on
 from ..test_advantages import GAMMA, LAM, case, played
 from ..write.test_final_obs import ENDED, NESTED, observations
 
@@ -201,7 +201,7 @@ def test_weights_may_be_jax_arrays():
 
     with sr.SharedWeights(parameters(0)) as weights:
         weights.publish(parameters(1.5))
-        version, fetched = pickle.loads(pickle.dumps(weights)).fetch()
+        version, fetched = passed_on(weights).fetch()
     assert version == 1
     assert jax.tree.structure(fetched) == jax.tree.structure(parameters(0))
     assert_same(fetched[0], map_leaves(np.asarray, parameters(1.5)[0]))
@@ -243,7 +243,7 @@ def test_flaxs_frozen_dict_comes_back_from_shared_weights():
     freeze = pytest.importorskip("flax.core").freeze
     example = freeze({"params": {"dense": {"kernel": jnp.ones((2, 3), jnp.bfloat16)}}})
     with sr.SharedWeights(example) as weights:
-        for handle in (weights, pickle.loads(pickle.dumps(weights))):
+        for handle in (weights, passed_on(weights)):
             assert jax.tree.structure(handle.fetch()[1]) == jax.tree.structure(example)
         with pytest.raises(sr.SchemaError, match="bfloat16"):
             weights.publish(jax.tree.map(lambda x: np.full(x.shape, 1e300), example))

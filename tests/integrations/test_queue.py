@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import numpy as np
 import pytest
 
 import shmreplay as sr
@@ -20,15 +21,31 @@ def prefetch():
     return prefetch
 
 
-def test_prefetched_unrolls_come_in_order_and_closing_discards_those_ahead(make, prefetch):
+def test_prefetched_unrolls_come_in_order_and_closing_gives_back_those_ahead(make, prefetch):
     buffer = make(queue=sr.Queue(2))
     add_steps(buffer, 40)
-    batches = prefetch(lambda: buffer.take(2, timeout=math.inf), depth=3)
+
+    def take_and_change():
+        unrolls = buffer.take(2, timeout=math.inf)
+        unrolls.obs += 100
+        return unrolls
+
+    batches = prefetch(take_and_change, depth=3)
     loops = [[x.key.ravel().tolist() for x in itertools.islice(batches, 2)] for _ in range(2)]
     assert loops == [[[0, 1, 2, 3], [4, 5, 6, 7]], [[8, 9, 10, 11], [12, 13, 14, 15]]]
     wait_until(lambda: buffer.stats().queued <= 6)
     batches.close()
-    assert buffer.take(1).key.tolist() == [[28, 29]]
+    assert buffer.stats().queued == 12
+    buffer.extend(*np.ones((5, 60), int))
+    buffer.extend(*np.ones((5, 28), int))  # over their rows
+    assert buffer.take(1).obs.tolist() == [[16, 17]]
+    assert buffer.take(11).obs.ravel().tolist() == list(range(18, 40))
+
+
+def test_an_error_after_a_take_gives_back_its_unrolls(make, prefetch):
+    add_steps(buffer := make(queue=sr.Queue(2)), 4)
+    pytest.raises(TypeError, next, prefetch(lambda: buffer.take(1).obs))
+    assert buffer.take(2).start_key.tolist() == [0, 2]
 
 
 def test_closing_ends_a_take_that_waits_and_leaves_its_unrolls(make, prefetch):

@@ -2,11 +2,14 @@
 
 import copy
 import os
+import pickle
 import signal
 import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -52,8 +55,10 @@ def cluster():
 
     cluster = Cluster()
     try:
-        cluster.add_node(**NODE)
-        cluster.add_node(**NODE)
+        with pytest.MonkeyPatch.context() as patch:  # hide GPUs, as earlier versions of Ray do
+            patch.setenv("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "1")
+            cluster.add_node(**NODE)
+            cluster.add_node(**NODE)
         ray.init(address=cluster.address)
         yield cluster
     finally:
@@ -162,8 +167,33 @@ def test_keys_that_lost_their_high_bits_are_refused(sharded):
         for handle in (buffer, buffer.local()):
             with pytest.raises(ValueError, match="int32"):
                 handle.update_priorities(narrowed, np.ones(20))
-        with pytest.warns(UserWarning, match="same rows"):
-            assert len(copy.deepcopy(buffer)) == 20
+
+
+def test_only_ray_passes_a_handle(sharded):
+    with scalars(sharded) as buffer:
+        add_rows(buffer, [10, 10])
+        for keep in (pickle.dumps, copy.deepcopy):
+            pytest.raises(TypeError, keep, {"replay": buffer}).match(r"save\(folder\)")
+        copy.copy(buffer).close()
+        assert len(buffer) == 20
+
+
+def test_a_lone_rows_weight_is_against_the_least_likely_of_any_shard(sharded):
+    with scalars(sharded, priority=sr.Proportional(1, 1, epsilon=0)) as buffer:
+        add_rows(buffer, [2, 2])
+        buffer.update_priorities([0, 1, 2**48, 2**48 + 1], [1, 2, 3, 4])
+        for row in (buffer.sample(1) for _ in range(20)):
+            np.testing.assert_allclose(row.weight, 1 / buffer.priorities(row.key), 1e-5)
+
+
+def test_workers_see_the_gpus_and_their_policys_weights(sharded):
+    def make_policy(weights, env, index, rng):
+        sees_gpus = os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+        return lambda obs: int(sees_gpus and weights.fetch()[1][0])
+
+    with sharded.for_env("CartPole-v1", 20) as buffer, sr.SharedWeights(np.ones(1)) as weights:
+        buffer.fill("CartPole-v1", workers=1, policy=partial(make_policy, weights), progress=False)
+        assert buffer.sample(200).action.all()
 
 
 def test_every_handle_on_a_shard_keeps_lock_timeout(sharded):
@@ -496,8 +526,17 @@ def test_a_take_that_another_gets_ahead_of_loses_nothing(sharded, options):
 
 
 def test_a_shards_drop_warns_the_taker_once(sharded):
-    with scalars(sharded, queue=sr.Queue(3)) as buffer:
+    with scalars(sharded, queue=sr.Queue(3, None)) as buffer:
         add_rows(buffer, [66, 3])
         with pytest.raises(UserWarning, match="dropped"):
             buffer.take(2)
         assert (len(buffer.take(30, partial=True)), buffer.stats().dropped) == (21, 2)
+
+
+def test_a_take_of_more_than_the_only_busy_shard_holds_loses_nothing(sharded):
+    with scalars(sharded, queue=sr.Queue(3)) as buffer, ThreadPoolExecutor(1) as pool:
+        local = buffer.local()
+        adding = pool.map(lambda step: local.add(step, 0, step + 1, 0, False), range(180))
+        batches = [buffer.take(30, timeout=PATIENCE) for _ in range(2)]
+        assert len(list(adding)) == 180
+    assert np.ravel([batch.obs for batch in batches]).tolist() == list(range(180))

@@ -8,7 +8,16 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import ROOT, add_episode, add_steps, assert_distributed, assert_same, interleave
+from ..support import (
+    ROOT,
+    add_episode,
+    add_steps,
+    assert_distributed,
+    assert_same,
+    heartbeats,
+    interleave,
+    passed_on,
+)
 
 KEYS = [17, 3, 4, 5, 29, 11, 12, 0]
 
@@ -131,15 +140,15 @@ def test_a_row_that_is_gone_is_an_error_if_it_might_be_read(buffer):
     assert set(dataset.sample(200, newest=7).key) == set(KEYS[:-1])
 
 
-def test_options_are_kept_by_parts_copies_and_iterators_but_not_by_draws(buffer):
+def test_options_are_kept_by_parts_copies_and_iterators(buffer):
     options = {"offsets": {"action": [0, 1], "obs": [-1]}, "n_step": 2, "gamma": 0.5}
     dataset = buffer.dataset(KEYS, **options)
-    parts = [*dataset.split(0.5, seed=0), dataset.split(0, by="episode")[0], copy.copy(dataset)]
-    batches = [part[:] for part in (*parts, pickle.loads(pickle.dumps(dataset)))]
+    parts = [*dataset.split(0.5, "step", 0), dataset.split(0, by="episode")[0], copy.copy(dataset)]
+    batches = [part[:] for part in (*parts, passed_on(dataset))]
     batches += [dataset[2], *sr.TransitionIterator(dataset, 3)]
     for batch in (*batches, *sr.BootstrapIterator(dataset, 3, 2, rng=0)):
         assert_same(batch, buffer.get(batch.key, **options))
-    assert dataset.sample(3).obs.shape == dataset.get([1, 2, 3]).obs.shape == (3,)
+    assert dataset.get([1, 2, 3]).obs.shape == (3,)
 
 
 def test_rows_can_be_drawn_in_place(buffer):
@@ -175,7 +184,7 @@ def test_a_releases_pickled_snapshot_has_windows_and_returns(release):
 
 def test_parts_of_a_snapshot_and_empty_ones_pickle(buffer, make):
     for dataset in (*buffer.snapshot().split(0.3, seed=0), make().snapshot()):
-        assert_same(pickle.loads(pickle.dumps(dataset))[:], dataset[:])
+        assert_same(passed_on(dataset)[:], dataset[:])
 
 
 def test_sources_are_told_from_other_things(buffer):
@@ -188,3 +197,28 @@ def test_sources_are_told_from_other_things(buffer):
         assert not isinstance(other, sr.Source)
     names = [name for name in vars(sr.Source) if name[0] != "_"] + ["__len__"]
     assert isinstance(type("Wrapper", (), dict.fromkeys(names, print))(), sr.Source)
+
+
+def test_draws_by_episode_do_not_search_the_keys_again(make):
+    def work(size):
+        buffer, obs = make(size + 9), np.arange(size + 1)
+        buffer.extend(obs[:-1], obs[1:], obs[1:], obs[1:], obs[1:] % 20 == 0, consecutive=True)
+        dataset = buffer.dataset()
+        dataset.sample_windows(1, 2, by="episode", pad=None)
+
+        def draw_between_adds(_):
+            for length in range(3, 12):
+                buffer.add(0, 0, 1, 0, True)
+                dataset.sample_windows(64, length, by="episode", pad=None)
+
+        return heartbeats(buffer, draw_between_adds)
+
+    assert 0 < work(500_000) < 1.5 * work(20_000)
+
+
+def test_a_rare_episode_that_suits_has_each_of_its_starts_drawn(make):
+    buffer = make(3000)
+    for first in range(0, 4000, 2):
+        add_episode(buffer, range(first, first + (13 if first == 2000 else 2)))
+    starts = buffer.dataset().sample_windows(900, 4, by="episode", pad=None).start_key
+    assert_distributed(starts - 1000, np.ones(9))

@@ -179,75 +179,24 @@ def test_windows_are_drawn_by_their_starts_priority(make, length):
     np.testing.assert_allclose(windows.weight, np.array([1, 0.5, 0.2])[windows.start_key])
 
 
-@pytest.mark.parametrize("options", [{"pad": None}, {"by": "episode"}, {"stride": 2}])
-def test_restricted_windows_are_uniform_by_default_and_say_so_once(make, options):
-    buffer = make(priority=sr.Proportional())
-    add_steps(buffer, 9, priority=range(9))
+@pytest.mark.parametrize(
+    ("options", "starts"), [({"pad": None}, [1] * 8 + [0]), ({"stride": 2}, [1, 0] * 4 + [1])]
+)
+def test_restricted_windows_are_drawn_by_priority_too(make, options, starts):
+    buffer, priorities = make(priority=sr.Proportional(1, 1, epsilon=0)), np.arange(1, 10)
+    add_steps(buffer, 9, priority=priorities)
+    windows = buffer.sample_windows(9000, 2, **options)
+    assert_distributed(windows.start_key, priorities * starts)
+    np.testing.assert_allclose(windows.weight, 1 / priorities[windows.start_key], 1e-6)
     assert set(buffer.sample_windows(20, 2, method="uniform", **options).weight) == {1}
-    with pytest.warns(UserWarning, match='method="uniform"') as caught:
-        assert set(buffer.sample_windows(20, 2, **options).weight) == {1}
-    assert caught[0].filename == __file__
-    assert set(buffer.sample_windows(20, 2, **options).weight) == {1}
 
 
-def test_windows_by_episode_cannot_be_drawn_by_priority(make):
-    buffer = make(priority=sr.Proportional())
-    add_steps(buffer, 9)
-    for options in ({"method": "stratified"}, {"beta": 0.5}):
-        with pytest.raises(ValueError, match='by="step"'):
-            buffer.sample_windows(1, 2, by="episode", **options)
-
-
-def test_only_complete_episodes_are_given(make):
-    buffer = make(12)
-    add_episodes(buffer, [3, 1, 7])
-    with pytest.raises(sr.NotEnoughData):
-        make().sample_episode()
-    add_episode(buffer, range(3), None)
-    assert [episode.key.tolist() for episode in buffer.episodes()] == [[3], list(range(4, 11))]
-    assert_distributed([len(buffer.sample_episode()) == 7 for _ in range(1000)], [1, 1])
-    episode = buffer.sample_episode()
-    assert_same(episode, buffer.get(episode.key))
-
-
-def test_episodes_skips_those_evicted_meanwhile(make):
-    buffer = make(6)
-    add_episodes(buffer, [2, 2, 2])
-    episodes = buffer.episodes()
-    assert next(episodes).key[0] == 0
-    add_steps(buffer, 3)
-    assert [episode.key[0] for episode in episodes] == [4]
-
-
-def test_by_time_gives_views_of_each_step(make):
-    buffer = make()
-    add_steps(buffer, 9)
-    windows = buffer.sample_windows(4, 3)
-    steps = windows.by_time()
-    assert len(steps) == 3
-    assert_same((steps[2].mask, steps[2].weight), (windows.mask[:, 2], windows.weight))
-    assert np.shares_memory(steps[1].obs, windows.obs)
-    with pytest.raises(ValueError, match="sample_windows"):
-        buffer.sample(4).by_time()
-
-
-def test_windows_can_be_indexed_along_time(make):
-    buffer = make()
-    add_steps(buffer, 3)
-    windows = buffer.sample_windows(5, 2, burn_in=1)
-    assert_same(windows[:, 1:].start_key, windows.start_key)
-    assert windows[2][1].key == windows.start_key[2]
-    steps = windows[windows.mask]
-    assert_same(steps.start_key, windows.start_key.repeat(windows.mask.sum(1)))
-
-
-def test_a_scan_for_long_windows_honours_the_stride(make):
-    buffer = make(4000)
-    add_episodes(buffer, [500, 604, 599, 600])
-    chances = np.zeros(1604)
-    chances[[500, 502, 504]] = 1
-    starts = buffer.sample_windows(400, 600, pad=None, stride=2, fields=()).start_key
-    assert_distributed(starts, [*chances, *[0] * 99, 1])
+def test_a_draw_by_episode_must_say_that_it_is_uniform(make):
+    add_steps(buffer := make(priority=sr.Proportional()), 9)
+    with pytest.raises(ValueError, match='method="uniform"'):
+        buffer.sample_windows(20, 2, by="episode")
+    for source, method in ((buffer, "uniform"), (buffer.dataset(), None)):
+        assert set(source.sample_windows(20, 2, by="episode", method=method).weight) == {1}
 
 
 @pytest.mark.parametrize("options", [{}, {"pad": None}, {"by": "episode"}, {"stride": 4}])

@@ -60,7 +60,7 @@ def test_ranks_are_exact_after_every_kind_of_change(make, tmp_path, capacity, va
     update(np.argsort(model)[::-1], np.arange(capacity)[::-1] % values)
 
     buffer.add(0, 0, 0, 0, False)
-    model[:] = [*model[1:], max(model)]
+    model[:] = [*model[1:], max(model) or 1]
     assert_exact(buffer, model)
     buffer.save(tmp_path / "rows")
     with sr.ReplayBuffer.load(tmp_path / "rows", seed=0) as loaded:

@@ -1,5 +1,7 @@
 """What `offsets` takes and refuses. Its rows are checked in test_sources.py."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -93,3 +95,17 @@ def test_an_extra_named_is_pad_is_refused_only_beside_offsets(make):
 def test_returns_are_refused_only_if_they_would_be_wrong(buffer):
     assert buffer.get(range(4), offsets={"obs": [-1]}).returns(1).tolist() == [4, 3, 2, 1]
     pytest.raises(ValueError, buffer.get(range(4), offsets={"reward": [1]}).returns, 1)
+
+
+@pytest.mark.parametrize("steps", [itertools.count(), range(2**24), range(2**16 + 1)])
+def test_too_many_are_refused_before_they_are_all_read(buffer, steps):
+    pytest.raises(ValueError, buffer.sample, 1, offsets={"action": steps}).match("65,536")
+
+
+def test_the_steps_between_offsets_cost_nothing(make):
+    add_steps(buffer := make(2_000_000), 1_500_000)
+    offsets = {"obs": [-(10**6), 0, 10**6]}
+    batch = buffer.sample(100_000, offsets=offsets, fields=("obs",))
+    wanted = batch.key[:, None] + offsets["obs"]
+    assert_same(batch.obs, wanted.clip(0, 1_499_999).astype("f4"))
+    assert_same(batch.is_pad["obs"], batch.obs != wanted)

@@ -5,7 +5,7 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import add_steps, assert_distributed
+from ..support import PRIORITIES, add_steps, assert_distributed
 
 both_kinds = pytest.mark.parametrize(
     "priority", [sr.Rank(), sr.Proportional()], ids=["rank", "sum"]
@@ -188,3 +188,30 @@ def test_equal_ranks_are_in_random_order(make):
     shares = np.bincount(keys // 10_000) / len(keys)
     top_half = (np.arange(1, 50_001) ** -0.7).sum() / (np.arange(1, 100_001) ** -0.7).sum()
     np.testing.assert_allclose(shares, np.repeat([1 - top_half, top_half], 5) / 5, rtol=0.15)
+
+
+@pytest.mark.parametrize("priority", PRIORITIES[1:])
+def test_a_new_row_takes_1_when_the_largest_is_0(make, priority):
+    add_steps(buffer := make(priority=priority), 3, priority=[0, 0, 0])
+    assert buffer.priorities(buffer.add(0, 0, 0, 0, False)) == 1
+    buffer.update_priorities([3], [0.25])
+    assert buffer.priorities(buffer.add(0, 0, 0, 0, False)) == 0.25
+
+
+@pytest.mark.parametrize(
+    "priority", [sr.Rank(rebalance_every=1), sr.Rank(exact=True), sr.Proportional(epsilon=0)]
+)
+def test_a_lone_rows_weight_is_against_the_least_likely_rows(make, priority):
+    buffer, rng = make(12, priority=priority), np.random.default_rng(0)
+    is_ranked = isinstance(priority, sr.Rank)
+    add_steps(buffer, 1, priority=[1])
+    for turn in range(300):
+        if turn % 3:
+            buffer.update_priorities(rng.choice(buffer.keys(), 2), rng.random(2))
+        else:
+            buffer.add(0, 0, 0, 0, False, priority=rng.random() * (is_ranked or turn % 4 < 3))
+        own = buffer.priorities(keys := buffer.keys()).astype(float)
+        masses = (1 / (1 + np.argsort(np.argsort(-own))) if is_ranked else own) ** priority.alpha
+        row = buffer.sample(1, beta=0.5) if turn % 2 else buffer.sample_windows(1, 1, beta=0.5)
+        expected = (masses[masses > 0].min() / masses[row.key.item() - keys[0]]) ** 0.5
+        assert row.weight.item() == pytest.approx(expected, rel=1e-5)

@@ -17,7 +17,10 @@ DROP = "overwritten before it was taken"
 
 def waiting(buffer, **options):
     """Takes every unroll, and returns their keys."""
-    return buffer.take(buffer.options.queue.depth or 10**5, partial=True, **options).key.tolist()
+    depth = buffer.options.queue.depth
+    return buffer.take(
+        depth if isinstance(depth, int) else 10**5, partial=True, **options
+    ).key.tolist()
 
 
 def cut_up(streams, length):
@@ -157,7 +160,7 @@ def test_clear_drops_what_waits_without_a_warning_and_unrolls_start_afresh(make)
 
 
 def test_an_unroll_that_loses_a_row_is_dropped_and_the_first_warns(make):
-    buffer = make(6, queue=sr.Queue(3))
+    buffer = make(6, queue=sr.Queue(3, None))
     add_steps(buffer, 7)
     assert counts(buffer) == (1, 1)
     with pytest.raises(UserWarning, match=DROP):  # as an error, it takes nothing
@@ -255,7 +258,7 @@ def test_burn_in_that_is_gone_is_padding(make):
 
 @pytest.mark.filterwarnings("ignore:the shared frames")
 def test_rows_that_leave_early_for_want_of_frames_drop_their_unrolls(make):
-    buffer = make(20, queue=sr.Queue(2), frames=sr.SharedFrames(spare=0.1))
+    buffer = make(20, queue=sr.Queue(2, None), frames=sr.SharedFrames(spare=0.1))
     for obs in range(0, 40, 2):
         buffer.add(obs, 0, obs + 1, 0, True)
     with pytest.warns(UserWarning, match=DROP):

@@ -1,6 +1,5 @@
 import gc
 import math
-import pickle
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ import scipy
 import shmreplay as sr
 
 from ..processes import PATIENCE
-from ..support import add_steps, assert_distributed, assert_same
+from ..support import add_episode, add_steps, assert_distributed, assert_same, passed_on
 
 
 @pytest.mark.parametrize("method", ["uniform", "stratified"])
@@ -49,7 +48,7 @@ def test_a_seed_repeats_draws_but_copies_of_a_handle_do_not(make):
     buffers = [make(1000, seed=seed) for seed in (1, 1, 2)]
     for buffer in buffers:
         add_steps(buffer, 1000)
-    buffers += [pickle.loads(pickle.dumps(buffers[0])) for _ in range(2)]
+    buffers += [passed_on(buffers[0]) for _ in range(2)]
     draws = [
         (*buffer.sample(20).key, *buffer.sample_bootstrap(9, 2).key.flat) for buffer in buffers
     ]
@@ -327,3 +326,15 @@ def test_narrow_keys_are_refused_once_real_keys_do_not_fit(make):
     for call in calls:
         with pytest.raises(ValueError, match="do not fit in int8"):
             call()
+
+
+@pytest.mark.parametrize("n_step", [1, 2])
+def test_a_draw_of_next_fields_passes_over_rows_whose_target_would_be_wrong(make, n_step):
+    buffer, options = make(), {"next_fields": ("action",), "n_step": n_step, "gamma": 0.5}
+    keys = [add_episode(buffer, range(5), end) for end in ("truncated", "terminated", None)]
+    batch = buffer.sample(500, **options)
+    assert set(batch.key) == {*keys[0][:-n_step], *keys[1], *keys[2][:-n_step]}
+    assert (batch.has_next == (batch.discount > 0)).all()
+    assert not buffer.get(keys[0][-1], **options).has_next
+    with pytest.raises(sr.NotEnoughData, match="next step.*next_fields"):
+        buffer.dataset(keys[0][-1:]).sample(1, **options)

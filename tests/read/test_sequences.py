@@ -62,8 +62,7 @@ def test_rows_between_strides_have_no_priority(make, priority):
     assert np.flatnonzero(~np.isnan(buffer.priorities(range(10)))).tolist() == [0, 4, 8]
     assert set(buffer.sample(200).key) == {0, 4, 8}
     assert set(buffer.sample(200, method="uniform").key) == set(range(10))
-    with pytest.warns(UserWarning, match="uniformly"):
-        assert set(buffer.sample_windows(200, 2).start_key) == set(range(10))
+    assert set(buffer.sample_windows(200, 2).start_key) == {0, 4, 8}
 
 
 def test_a_draw_by_priority_that_finds_no_row_with_one_says_so(make):

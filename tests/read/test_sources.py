@@ -1,7 +1,6 @@
 """Every read, with every option, on every source. Ray's shards are in test_ray.py."""
 
 import multiprocessing
-import pickle
 from contextlib import suppress
 from unittest import mock
 
@@ -12,7 +11,7 @@ import shmreplay as sr
 from ..model import WOVEN, Asked, Model
 from ..processes import PATIENCE, QUICKEST
 from ..reads import CHOICES, Member, Subject, dataset_of, mix_of
-from ..support import wait_until
+from ..support import passed_on, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:this buffer has priorities", "ignore:the shared fr")
 
@@ -66,7 +65,7 @@ def snapshot(of):
 def pickled(subject):
     """A copy would otherwise be seeded by the system, and now and then miss a rare start."""
     with mock.patch("shmreplay._store.store.entropy", return_value=(0, 0)):
-        copy = pickle.loads(pickle.dumps(subject.source))
+        copy = passed_on(subject.source)
     if subject.is_mix:
         copy._reader.rng.seed(0)
     return Subject(copy, *subject.members)

@@ -136,9 +136,9 @@ def test_only_the_last_user_marks_it_closed(make, path):
 def test_load_and_for_env_take_a_path_and_load_reads_one(make, path, tmp_path):
     add_steps(source := make(), 10)
     source.save(saved := tmp_path / "rows.npz")
-    with load(saved, path=path) as buffer, load(path) as copy, load(path=saved) as released_call:
-        assert (buffer.path, copy.path, released_call.path) == (path, None, None)
-        for each in (buffer, copy, released_call):
+    with load(saved, path=path) as buffer, load(path) as copy:
+        assert (buffer.path, copy.path) == (path, None)
+        for each in (buffer, copy):
             assert_same(everything(each), everything(source))
     with sr.ReplayBuffer.for_env("CartPole-v1", 500, path=tmp_path / "env") as buffer:
         assert sr.fill(buffer, "CartPole-v1", workers=2, progress=False).transitions == 500

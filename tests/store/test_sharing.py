@@ -2,6 +2,7 @@ import copy
 import multiprocessing
 import os
 import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 
@@ -23,7 +24,7 @@ def add_and_draw(buffer):
 def test_a_buffer_passes_to_processes_and_pools(make, method):
     buffer = make(2000)
     add_steps(buffer, 1000)
-    assert len(pickle.dumps(buffer)) < 400
+    assert len(ForkingPickler.dumps(buffer)) < 400
     run(add_and_draw, buffer, method=method)
     with multiprocessing.get_context(method).Pool(2) as pool:
         assert len(set(pool.map(add_and_draw, [buffer] * 3))) == 3
@@ -75,7 +76,7 @@ def test_a_closed_handle_says_so(make):
         *calls,
         lambda: add_and_draw(writer),
         lambda: buffer.sample(1),
-        lambda: pickle.dumps(buffer),
+        lambda: ForkingPickler.dumps(buffer),
     ]:
         with pytest.raises(sr.BufferClosed):
             call()
@@ -105,7 +106,7 @@ def test_a_child_that_creates_a_buffer_cleans_up_after_itself(name):
 
 def test_a_name_that_is_used_again_belongs_to_the_new_buffer(make, name):
     old = make(name=name)
-    handle = pickle.dumps(old)
+    handle = ForkingPickler.dumps(old)
     with pytest.raises(sr.BufferExists, match=name):
         make(name=name)
     sr.ReplayBuffer.attach(name).unlink()
@@ -118,13 +119,13 @@ def test_a_name_that_is_used_again_belongs_to_the_new_buffer(make, name):
 
 def test_a_pickle_that_outlived_its_buffer_says_how_to_keep_rows(make):
     buffer = make()
-    handle = pickle.dumps(buffer)
+    handle = ForkingPickler.dumps(buffer)
     buffer.close()
     with pytest.raises(sr.BufferNotFound, match=r"pickle holds only a buffer's name.*save\("):
         pickle.loads(handle)
 
 
-@pytest.mark.parametrize("share", [copy.copy, pickle.dumps])
+@pytest.mark.parametrize("share", [copy.copy, ForkingPickler.dumps])
 def test_a_handle_whose_name_is_gone_cannot_be_passed_on(make, name, share):
     old = make(name=name)
     old.unlink()
@@ -171,11 +172,3 @@ def test_importing_the_package_imports_nothing_heavy():
     heavy = {"gymnasium", "torch", "jax", "ray", "stable_baselines3"}
     heavy |= {"tqdm", "psutil", "multiprocessing"}
     assert run_script(f"print(sorted({heavy} & sys.modules.keys()))") == "[]"
-
-
-def test_a_deep_copy_warns_that_it_shares_the_rows(make):
-    buffer = make()
-    with pytest.warns(UserWarning, match="snapshot.*save"):
-        other = copy.deepcopy({"buffer": buffer})["buffer"]
-    other.add(0, 0, 0, 0, False)
-    assert len(buffer) == 1

@@ -39,7 +39,7 @@ CAPACITY, ADDED = 11, 19
 EDITED = np.array([18, 9, 12])
 HEAP = {"priority": sr.Rank(rebalance_every=1), "frames": sr.SharedFrames(spare=0.5)}
 SUMS = {"priority": sr.Proportional(), "limit": sr.RateLimit(1, 1e9)}
-STRIDED = {"priority": sr.Rank(stride=2), "queue": sr.Queue(3)}
+STRIDED = {"priority": sr.Rank(stride=2), "queue": sr.Queue(3, None)}
 EXACT = {"priority": sr.Rank(exact=True)}
 PACKED = {"priority": sr.Proportional(), **compressed(pages=4)}
 CONFIGURATIONS = {

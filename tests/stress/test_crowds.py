@@ -134,7 +134,7 @@ def assert_nothing_lost(buffer, acknowledged):
     {"small": {"width": SMALL, "capacity": 2000}, "large": {"width": LARGE, "capacity": 48}},
     {name: {"priority": kind} for name, kind in zip(KINDS, PRIORITIES, strict=True)},
     {"plain": {}, "shared": {"frames": sr.SharedFrames(spare=1)}, "compressed": compressed(PAGES)},
-    {"no queue": {}, "queue": {"queue": sr.Queue(4)}},
+    {"no queue": {}, "queue": {"queue": sr.Queue(4, None)}},
     HOMES,
     system=True,
 )

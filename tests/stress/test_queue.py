@@ -45,7 +45,7 @@ OPERATIONS = {
 
 def prepared(make, **options):
     """Stamps are keys. The unrolls at 0, 3 and 6 are taken, and those at 9, 12 and 15 wait."""
-    buffer = stamped_buffer(make, CAPACITY, queue=sr.Queue(LENGTH), lock_timeout=5, **options)
+    buffer = stamped_buffer(make, CAPACITY, queue=sr.Queue(LENGTH, None), lock_timeout=5, **options)
     extend_stamped(buffer, 0, 9)
     buffer.take(3)
     extend_stamped(buffer, 9, ADDED - 9)
@@ -65,7 +65,7 @@ def starts_of(unrolls):
 def drain(buffer):
     with warnings.catch_warnings():  # for callers in other modules
         warnings.filterwarnings("ignore", "an unroll was")
-        return starts_of(buffer.take(buffer.options.queue.depth or 10, partial=True))
+        return starts_of(buffer.take(buffer._store.spec.depth or 10, partial=True))
 
 
 def assert_accounted_for(buffer, operation):
@@ -246,7 +246,8 @@ def take(buffer, given, progress):
 @matrix(
     {
         "bounded": {"capacity": 2**13, "queue": sr.Queue(LENGTH, BATCH)},
-        "overrun": {"capacity": 12, "queue": sr.Queue(LENGTH)},
+        "overrun": {"capacity": 12, "queue": sr.Queue(LENGTH, None)},
+        "auto": {"capacity": 2**8, "queue": sr.Queue(LENGTH)},
     },
     {"plain": {}, "limited": {"limit": sr.RateLimit(2, 8)}, "compressed": compressed(pages=64)},
     HOMES,
@@ -298,7 +299,7 @@ def test_random_kills_give_no_unroll_twice_and_lose_only_a_takers_batch(
     assert times.sum() + stats.dropped <= most + deaths[:3].sum() + 3
     # A batch counts as sampled just before it is taken, so this includes those of the dead.
     assert least <= stats.sampled // LENGTH + stats.dropped
-    if buffer.options.queue.depth and not buffer.options.frames and stats.added <= stats.capacity:
+    if buffer._store.spec.depth and not buffer.options.frames and stats.added <= stats.capacity:
         assert stats.dropped == 0
     report("random kills beside a queue", kills)
     report("unrolls taken beside random kills", int(times.sum()))

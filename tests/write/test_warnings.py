@@ -8,56 +8,7 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import add_episode, add_steps, everything
-
-JOINING_READS = {
-    "n_step": lambda buffer: buffer.sample(4, n_step=3, gamma=0.9),
-    "n_frames": lambda buffer: buffer.get(buffer.keys(), n_frames=4),
-    "windows": lambda buffer: buffer.sample_windows(4, 3),
-    "mix": lambda buffer: sr.Mix([buffer]).sample(4, future="final"),
-}
-joining_reads = pytest.mark.parametrize("read", JOINING_READS.values(), ids=JOINING_READS)
-
-
-def add_in_turn(buffer, steps):
-    for step in range(steps):
-        for env in range(4):
-            buffer.add(1000 * env + step, 0, 1000 * env + step + 1, 0, False)
-
-
-def extend_in_turn(buffer, steps):
-    for step in range(steps):
-        obs, zeros = 1000 * np.arange(4) + step, np.zeros(4, int)
-        buffer.extend(obs, zeros, obs + 1, zeros, zeros)
-
-
-@joining_reads
-@pytest.mark.parametrize("write", [add_in_turn, extend_in_turn])
-@pytest.mark.parametrize("good_steps", [0, 1, 60])
-def test_rows_that_join_nothing_get_one_warning(make, write, read, good_steps):
-    buffer = make(1000)
-    if good_steps:
-        add_steps(buffer, good_steps)
-        read(buffer)
-    write(buffer, 100)
-    buffer.sample(4)
-    with pytest.warns(UserWarning, match=r"writer\(\).*vector_writer") as caught:
-        read(buffer)
-        write(buffer, 300)
-        read(buffer)
-    assert [warning.filename for warning in caught] == [__file__]
-
-
-@joining_reads
-def test_short_episodes_and_young_streams_get_none(make, read):
-    ended, young, zeros = make(), make(), np.zeros(64, int)
-    for number in range(50):
-        add_episode(ended, [number, -1], "terminated" if number % 2 else "truncated")
-    writer = young.vector_writer(64, "next_step")
-    writer.reset(zeros)
-    writer.step(zeros, zeros, zeros, zeros)
-    assert len(read(ended))
-    assert len(read(young))
+from ..support import everything
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,25 @@ bool host_interrupted(Call *call) {
     return false;
 }
 
+/* Once for each handle and reason. */
+bool host_explains_wait(Call *call, Status reason) {
+    HostCall *host = (HostCall *)call;
+    if (reason != RATE_LIMITED && reason != QUEUE_FULL) return true;
+    retake_gil(host);
+    if (host->core->explained >> reason & 1) return true;
+    host->core->explained |= 1u << reason;
+    PyObject *module = PyImport_ImportModule("shmreplay._util.warn");
+    const char *message =
+        reason == QUEUE_FULL
+            ? "this write is still waiting for room in the queue; check that a learner is calling "
+              "take(), or pass Queue(depth=None) to drop unrolls instead"
+            : "this write is still waiting for the rate limit; check that a learner is sampling";
+    PyObject *done = module ? PyObject_CallMethod(module, "warn", "s", message) : NULL;
+    Py_XDECREF(module);
+    Py_XDECREF(done);
+    return done;
+}
+
 static void raise_status(const HostCall *host, Status status) {
     long long detail = host->call.detail;
     switch (status) {
@@ -98,6 +117,18 @@ static void raise_status(const HostCall *host, Status status) {
     case QUEUE_FULL:
         raise_error("RateLimited", "the queue stayed full past this call's timeout; check that a "
                                    "learner is calling take(), or raise Queue(depth=...)");
+        break;
+    case QUEUE_NEEDS_CALLER:
+        raise_error("BufferFull",
+                    "this write would overwrite an unroll that waits, and no other thread or "
+                    "process is taking, so nothing was stored; call take() first, raise the "
+                    "capacity, or pass Queue(depth=None) to drop such unrolls");
+        break;
+    case QUEUE_TOO_SMALL:
+        raise_error("BufferFull",
+                    "this write's unrolls need a capacity of %lld rows, so nothing was stored; "
+                    "raise it, or pass Queue(depth=None) to drop those that do not fit",
+                    detail);
         break;
     case TOO_FEW_UNROLLS:
         raise_error("NotEnoughData",

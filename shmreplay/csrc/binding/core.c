@@ -2,6 +2,7 @@
 #include "binding/binding.h"
 
 #include "index/index.h"
+#include "sync/backlog.h"
 #include "sync/recover.h"
 
 static PyObject *core_close(Core *self, PyObject *Py_UNUSED(ignored)) {
@@ -83,17 +84,18 @@ static bool configure(Core *self, PyObject *args, PyObject *keywords) {
                             "in_file",      "warn_of_frames", "queue",    NULL};
     Buffer *b = &self->buffer;
     PyObject *leaves, *convert, *frames, *priority, *warn_of_frames;
-    int n_action, reject, in_file;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "LO!iiOpKKdOO(dd)pO(LL)", names, &b->capacity,
-                                     &PyTuple_Type, &leaves, &b->n_obs, &n_action, &convert,
-                                     &reject, &b->salt, &b->random, &b->lock_timeout, &frames,
-                                     &priority, &b->samples_per_insert, &b->tolerance, &in_file,
-                                     &warn_of_frames, &b->unroll_length, &b->queue_depth))
+    int n_action, reject, in_file, keeps_unrolls;
+    if (!PyArg_ParseTupleAndKeywords(
+            args, keywords, "LO!iiOpKKdOO(dd)pO(LLp)", names, &b->capacity, &PyTuple_Type, &leaves,
+            &b->n_obs, &n_action, &convert, &reject, &b->salt, &b->random, &b->lock_timeout,
+            &frames, &priority, &b->samples_per_insert, &b->tolerance, &in_file, &warn_of_frames,
+            &b->unroll_length, &b->queue_depth, &keeps_unrolls))
         return false;
     self->convert = Py_NewRef(convert);
     self->warn_of_frames = Py_NewRef(warn_of_frames);
     b->reject = reject;
     b->in_file = in_file;
+    b->keeps_unrolls = keeps_unrolls;
     b->random_forks = self->forks = os_forks;
     b->first_next_obs = b->n_obs + n_action;
     b->reward = b->first_next_obs + b->n_obs;
@@ -201,10 +203,10 @@ Counts read_counts(const Buffer *b) {
 }
 
 PyObject *counts_as_tuple(const Counts *c) {
-    return Py_BuildValue("(LLLLLLLLLdLLLi)", c->tail, c->head, c->origin, c->sampled, c->episodes,
+    return Py_BuildValue("(LLLLLLLLLdLLLii)", c->tail, c->head, c->origin, c->sampled, c->episodes,
                          c->stale_updates, c->recoveries, c->live_episodes, c->frame_bytes,
                          c->total_mass, c->queue.cursor, c->queue.waiting, c->queue.dropped,
-                         c->queue.was_overtaken);
+                         c->queue.was_overtaken, c->queue.is_jammed);
 }
 
 static PyObject *core_counts(Core *self, PyObject *Py_UNUSED(ignored)) {
@@ -213,6 +215,31 @@ static PyObject *core_counts(Core *self, PyObject *Py_UNUSED(ignored)) {
     Counts counts = read_counts(&self->buffer);
     finish_locked(&host);
     return counts_as_tuple(&counts);
+}
+
+/* come_to_take(plan, wanted) gives the counts. */
+static PyObject *core_come_to_take(Core *self, PyObject *args) {
+    Plan *plan;
+    long long wanted;
+    if (!PyArg_ParseTuple(args, "O!L", plan_type, &plan, &wanted)) return NULL;
+    if (!self->buffer.unroll_length) return PyErr_BadArgument(), NULL;
+    HostCall host;
+    if (!begin_locked(&host, self)) return NULL;
+    backlog_note_taker(&self->buffer, wanted, start_column(&plan->query));
+    Counts counts = read_counts(&self->buffer);
+    finish_locked(&host);
+    return counts_as_tuple(&counts);
+}
+
+/* That of the least likely row, in a draw by priority. */
+static PyObject *core_least_probability(Core *self, PyObject *Py_UNUSED(ignored)) {
+    Buffer *b = &self->buffer;
+    HostCall host;
+    if (!begin_locked(&host, self)) return NULL;
+    double total = b->index ? b->index->total_mass(b) : 0;
+    double least = total > 0 ? b->index->least_mass(b) / total : 1;
+    finish_locked(&host);
+    return PyFloat_FromDouble(least);
 }
 
 /* Without the lock, since every draw that joins steps asks. */
@@ -251,6 +278,8 @@ static PyMethodDef methods[] = {
     METHOD("open", core_open, METH_VARARGS),
     METHOD("close", core_close, METH_NOARGS),
     METHOD("counts", core_counts, METH_NOARGS),
+    METHOD("come_to_take", core_come_to_take, METH_VARARGS),
+    METHOD("least_probability", core_least_probability, METH_NOARGS),
     METHOD("head", core_head, METH_NOARGS),
     METHOD("check", core_check, METH_NOARGS),
     METHOD("rebalance", core_rebalance, METH_NOARGS),

@@ -53,13 +53,14 @@ static bool parse_spread(PyObject *given, Output *output) {
     return true;
 }
 
-/* An entry is (name, source, leaf, spread, of_future). */
+/* An entry is (name, source, leaf, spread, column, of_future). */
 static bool parse_output(Plan *self, int i, PyObject *entry) {
     Output *output = &self->outputs[i];
     PyObject *name, *spread;
     const char *wanted;
     int of_future;
-    if (!PyArg_ParseTuple(entry, "UsiOp", &name, &wanted, &output->leaf, &spread, &of_future) ||
+    if (!PyArg_ParseTuple(entry, "UsiOLp", &name, &wanted, &output->leaf, &spread, &output->column,
+                          &of_future) ||
         !parse_spread(spread, output))
         return false;
     output->of_future = of_future;

@@ -165,6 +165,10 @@ static double total_mass(const Buffer *b) {
     return rank_law_total(&heap_of(b)->law, heap_of(b)->counts->size);
 }
 
+static double least_mass(const Buffer *b) {
+    return rank_law_mass(&heap_of(b)->law, heap_of(b)->counts->size - 1);
+}
+
 static double mass(const Buffer *b, int64_t slot) {
     return rank_law_mass(&heap_of(b)->law, heap_of(b)->positions[slot]);
 }
@@ -192,8 +196,8 @@ static void bind(Buffer *b, char *memory) {
 Index *new_heap(int64_t capacity, IndexOptions options, size_t *size) {
     Heap *h = malloc(sizeof *h);
     if (!h) return NULL;
-    h->index = (Index){bind,        insert, remove_slot, change,     rebuild, check,
-                       sort_is_due, sort,   largest,     total_mass, mass,    locate};
+    h->index = (Index){bind, insert,  remove_slot, change,     rebuild, check, sort_is_due,
+                       sort, largest, total_mass,  least_mass, mass,    locate};
     rank_law_init(&h->law, options.alpha);
     h->rebalance_every = options.rebalance_every;
     *size = sizeof(Counts);

@@ -28,6 +28,7 @@ typedef struct Index {
 
     float (*largest)(const Buffer *b);
     double (*total_mass)(const Buffer *b);
+    double (*least_mass)(const Buffer *b); /* above 0, as the total must be */
     double (*mass)(const Buffer *b, int64_t slot);
     /* Find the slot at each point of [0, total mass), and replace the point by its mass. */
     void (*locate)(const Buffer *b, double *points, int64_t *slots, int64_t count);

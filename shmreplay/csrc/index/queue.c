@@ -22,6 +22,7 @@ void queue_drop(Buffer *b, const Ring *ring, int64_t first) {
 }
 
 void queue_take(Buffer *b, int64_t cursor, int64_t count) {
+    b->queue->is_jammed = false;
     b->queue->cursor = cursor;
     atomic_signal_fence(memory_order_seq_cst);
     CRASH_POINT("queue:taken");
@@ -31,6 +32,7 @@ void queue_take(Buffer *b, int64_t cursor, int64_t count) {
 void queue_rebuild(Buffer *b, const Ring *ring) {
     for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++)) b->unrolls[slot].to_last = 0;
     b->queue->waiting = 0;
+    b->queue->is_jammed = false;
     for (int64_t at = b->queue->cursor; queue_next(b, ring, &at) != NO_KEY;)
         queue_insert(b, ring, at - 1);
 }

@@ -40,10 +40,14 @@ static inline void queue_insert(Buffer *b, const Ring *ring, int64_t key) {
     b->queue->waiting++;
 }
 
+static inline bool starts_waiting_unroll(const Buffer *b, const Ring *ring, int64_t key) {
+    uint32_t span = b->unrolls[slot_of(ring, key)].to_last;
+    return span && key + span - 1 >= b->queue->cursor;
+}
+
 /* For the row that the tail is about to pass. */
 static inline void queue_evict(Buffer *b, const Ring *ring) {
-    uint32_t span = b->unrolls[slot_of(ring, ring->tail)].to_last;
-    if (!span || ring->tail + span - 1 < b->queue->cursor) return;
+    if (!starts_waiting_unroll(b, ring, ring->tail)) return;
     b->queue->dropped++;
     b->queue->was_overtaken = true;
     b->queue->waiting--;

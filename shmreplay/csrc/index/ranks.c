@@ -126,6 +126,11 @@ static double total_mass(const Buffer *b) {
     return rank_law_total(&ranks_of(b)->law, tree_size(&ranks_of(b)->tree));
 }
 
+static double least_mass(const Buffer *b) {
+    const Ranks *r = ranks_of(b);
+    return tie_of(r, *tree_place(&r->tree, tree_size(&r->tree) - 1).key).each;
+}
+
 static float largest(const Buffer *b) {
     return b->priorities[slot_in(*tree_place(&ranks_of(b)->tree, 0).key)];
 }
@@ -135,8 +140,8 @@ static void bind(Buffer *b, char *memory) { tree_bind(&ranks_of(b)->tree, memory
 Index *new_ranks(int64_t capacity, IndexOptions options, size_t *size) {
     Ranks *r = malloc(sizeof *r);
     if (!r) return NULL;
-    r->index = (Index){bind, insert, remove_slot, change,     rebuild, check,
-                       NULL, NULL,   largest,     total_mass, mass,    locate};
+    r->index = (Index){bind, insert,  remove_slot, change,     rebuild, check, NULL,
+                       NULL, largest, total_mass,  least_mass, mass,    locate};
     rank_law_init(&r->law, options.alpha);
     *size = tree_plan(&r->tree, capacity);
     return &r->index;

@@ -1,7 +1,10 @@
 /* Proportional priorities: a sum tree of masses, beside a max tree of raw priorities.
  *
  * A parent is always recomputed from its children, never adjusted, so rounding cannot build up.
- * Batches go a level at a time, so that their cache misses overlap. */
+ * Batches go a level at a time, so that their cache misses overlap.
+ *
+ * Only a draw of one row needs the least mass, so it has no tree. State.lightest is one more than
+ * its slot. It is 0 until such a draw has searched for it, and again once that row has changed. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -54,11 +57,37 @@ static void recompute_ancestors(Tree *t, const int64_t *slots, int count) {
     }
 }
 
+static void follow_lightest(const Buffer *b, const int64_t *slots, int count) {
+    const double *masses = tree_of(b)->sums[0];
+    uint32_t lightest = b->state->lightest;
+    for (int i = 0; lightest && i < count; i++)
+        if (slots[i] == lightest - 1) lightest = 0;
+    for (int i = 0; lightest && i < count; i++)
+        if (masses[slots[i]] > 0 && masses[slots[i]] <= masses[lightest - 1])
+            lightest = (uint32_t)slots[i] + 1;
+    b->state->lightest = lightest;
+}
+
+static double least_mass(const Buffer *b) {
+    const double *masses = tree_of(b)->sums[0];
+    if (b->state->lightest) return masses[b->state->lightest - 1];
+    const Ring ring = ring_now(b);
+    double least = INFINITY;
+    for (int64_t key = ring.head - 1; key >= ring.tail;
+         pulse(b, key--)) { /* the newest stays longest */
+        int64_t slot = slot_of(&ring, key);
+        if (masses[slot] > 0 && masses[slot] < least)
+            least = masses[slot], b->state->lightest = (uint32_t)slot + 1;
+    }
+    return least;
+}
+
 static void change(Buffer *b, const int64_t *slots, const float *priorities, int count) {
     Tree *t = tree_of(b);
     for (int i = 0; i < count; i++) store_priority(b, slots[i], priorities[i]);
     for (int i = 0; i < count; i++) __builtin_prefetch(&t->sums[0][slots[i]]);
     for (int i = 0; i < count; i++) t->sums[0][slots[i]] = mass_of(t, priorities[i]);
+    if (b->state->lightest) follow_lightest(b, slots, count);
     recompute_ancestors(t, slots, count);
 }
 
@@ -66,11 +95,13 @@ static void insert(Buffer *b, int64_t slot, float priority) { change(b, &slot, &
 
 static void remove_slot(Buffer *b, int64_t slot) {
     tree_of(b)->sums[0][slot] = b->priorities[slot] = 0;
+    if (b->state->lightest) follow_lightest(b, &slot, 1);
     recompute_ancestors(tree_of(b), &slot, 1);
 }
 
 static void rebuild(Buffer *b) {
     Tree *t = tree_of(b);
+    b->state->lightest = 0;
     for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++)) {
         if (is_prioritized(b, slot)) t->sums[0][slot] = mass_of(t, b->priorities[slot]);
         else t->sums[0][slot] = b->priorities[slot] = 0;
@@ -82,7 +113,11 @@ static void rebuild(Buffer *b) {
 
 static const char *check(const Buffer *b) {
     const Tree *t = tree_of(b);
+    int64_t lightest = (int64_t)b->state->lightest - 1;
+    if (lightest >= b->capacity) return "the least likely row is outside the ring";
     for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++)) {
+        if (lightest >= 0 && t->sums[0][slot] > 0 && t->sums[0][slot] < t->sums[0][lightest])
+            return "a row is less likely than the least likely";
         bool live = is_prioritized(b, slot);
         if (t->sums[0][slot] != (live ? mass_of(t, b->priorities[slot]) : 0))
             return "a row's mass does not match its priority";
@@ -138,8 +173,8 @@ static void bind(Buffer *b, char *memory) {
 Index *new_sum_tree(int64_t capacity, IndexOptions options, size_t *size) {
     Tree *t = calloc(1, sizeof *t);
     if (!t) return NULL;
-    t->index = (Index){bind, insert, remove_slot, change,     rebuild, check,
-                       NULL, NULL,   largest,     total_mass, mass,    locate};
+    t->index = (Index){bind, insert,  remove_slot, change,     rebuild, check, NULL,
+                       NULL, largest, total_mass,  least_mass, mass,    locate};
     t->alpha = options.alpha;
     t->epsilon = options.epsilon;
     *size = 0;

@@ -19,7 +19,7 @@ typedef struct {
     bool by_priority;
     Among among;
     int64_t floor;      /* the least key that may be a start */
-    int64_t candidates; /* rows, or episodes */
+    int64_t candidates; /* rows, episodes or groups */
     uint64_t random;
     uint64_t member_salt;
     int64_t tries_left;
@@ -35,16 +35,39 @@ static int64_t nth_row(const Draw *d, int64_t number) {
     return d->among.keys ? d->among.keys[number] : d->floor + number;
 }
 
+/* Of keys in one episode and in order, the first whose step is at least this. */
+static const int64_t *first_from_step(const Draw *d, const int64_t *keys, const int64_t *end,
+                                      int64_t step) {
+    if (keys == end || link_of(d->b, &d->r->ring, *keys)->step >= step) return keys;
+    while (keys < end) {
+        const int64_t *middle = keys + (end - keys) / 2;
+        if (link_of(d->b, &d->r->ring, *middle)->step < step) keys = middle + 1;
+        else end = middle;
+    }
+    return keys;
+}
+
+/* Any of a group's keys that suits, or one that does not if there is none. */
+static int64_t start_in_group(Draw *d, int64_t group) {
+    const Query *q = d->r->query;
+    const int64_t *keys = d->among.keys + d->among.edges[group];
+    const int64_t *end = d->among.keys + d->among.edges[group + 1], *first = keys;
+    const Episode *episode = episode_with(d->b, d->r, *keys);
+    if (q->reach) first = first_from_step(d, keys, end, first_readable_step(d->b, d->r, episode));
+    if (q->pad == PAD_NEVER)
+        end = first_from_step(d, first, end, newest_step(d->b, episode) + 2 - q->span);
+    return first < end ? first[random_below(&d->random, end - first)] : *keys;
+}
+
 /* An episode is proposed as its newest row, and only at the end moved to a start within it. */
-static int64_t candidate(const Draw *d, int64_t number) {
+static inline int64_t candidate(Draw *d, int64_t number) {
+    if (d->among.groups) return start_in_group(d, number);
     if (d->r->query->by == BY_STEP) return nth_row(d, number);
     return newest_key(d->b, nth_episode(d->b, number));
 }
 
 static inline int64_t any_candidate(Draw *d) {
-    if (!d->among.groups) return candidate(d, random_below(&d->random, d->candidates));
-    const int64_t *edge = &d->among.edges[random_below(&d->random, d->among.groups)];
-    return nth_row(d, edge[0] + random_below(&d->random, edge[1] - edge[0]));
+    return candidate(d, random_below(&d->random, d->candidates));
 }
 
 /* The steps that may start a window in the episode ending at `key` are stride * (first + i). */
@@ -62,8 +85,8 @@ static int64_t count_episode_starts(const Draw *d, int64_t key, int64_t *first) 
 static bool every_candidate_suits(const Draw *d) {
     const Query *q = d->r->query;
     bool may_lack_priority = d->by_priority && !d->index && d->b->priority_stride > 1;
-    return q->by == BY_STEP && q->stride == 1 && !q->history && q->pad != PAD_NEVER &&
-           !may_lack_priority;
+    return q->by == BY_STEP && q->stride == 1 && !q->reach && q->pad != PAD_NEVER &&
+           !q->needs_next && !may_lack_priority;
 }
 
 /* Mark the last steps of each stream, after which there are too few for a window. */
@@ -98,7 +121,8 @@ static bool suits(Draw *d, int64_t key) {
         return link->episode >= d->floor && completes_episode(d->b, &r->ring, key);
     return link->step % (uint32_t)r->query->stride == 0 &&
            (!d->by_priority || has_priority(d->b, link)) && is_readable(d->b, r, key) &&
-           has_room_after(d, key);
+           has_room_after(d, key) &&
+           (!r->query->needs_next || has_next_or_terminates(d->b, r, key));
 }
 
 static void move_into_episodes(Draw *d) {
@@ -197,7 +221,7 @@ static bool draw_by_scan(Draw *d, int64_t first, int64_t end) {
         above *= pow(1 - random_fraction(&d->random), 1 / (double)count--);
         double point = (1 - above) * total;
         while (reached <= point && reached < total && scan_next(d, &scan)) reached += scan.chance;
-        r->starts[item] = scan.key;
+        r->starts[item] = d->among.groups ? start_in_group(d, scan.seen - 1) : scan.key;
         r->masses[item] = scan.chance;
     }
     return true;
@@ -313,6 +337,7 @@ static void use_priorities(Call *call, Draw *d) {
     d->by_priority = true;
     d->r->total_mass = b->index->total_mass(b);
     if (d->r->total_mass > 0) d->index = b->index;
+    if (d->index && d->r->count == 1) d->r->lone_mass = b->index->least_mass(b);
 }
 
 static bool draw(Call *call, Draw *d) {
@@ -342,7 +367,9 @@ bool draw_starts(Call *call, Read *r) {
     d.floor = q->newest < ring_size(&r->ring) ? r->ring.head - q->newest : r->ring.tail;
     d.candidates = q->by == BY_STEP ? r->ring.head - d.floor : b->state->live_episodes;
     if ((d.among = r->among).keys) d.floor = d.among.keys[0], d.candidates = d.among.count;
+    if (d.among.groups) d.candidates = d.among.groups;
     r->total_mass = 0;
+    r->lone_mass = INFINITY;
     bool drawn = draw(call, &d);
     free(d.too_late);
     return drawn;

@@ -140,6 +140,19 @@ static void spread_track(const Buffer *b, const Read *r, const Output *output, c
     }
 }
 
+/* The same, for offsets that have cells of their own. */
+static void spread_sought(const Buffer *b, const Read *r, const Output *output,
+                          const int64_t *track, int64_t *restrict spread, bool *restrict pads) {
+    for (int64_t i = 0; i < r->count; i++) {
+        int64_t step = link_of(b, &r->ring, r->paths[track[i] >> 1])->step;
+        int64_t cell = i * path_width(r->query) + output->column;
+        for (int64_t k = 0; k < output->spread; k++, cell++, pads++) {
+            *pads = link_of(b, &r->ring, r->paths[cell])->step != step + output->offsets[k];
+            *spread++ = !*pads || r->query->repeat_edges ? track_entry(cell, false) : ZEROS;
+        }
+    }
+}
+
 /* Where a block's values go. `item` is its first, in the whole read. */
 static char *data_at(const Read *r, int output, int64_t item) {
     return r->data[output] + (r->places ? 0 : (size_t)item * r->item_sizes[output]);
@@ -172,7 +185,8 @@ static void gather_track(const Buffer *b, const Read *r, int first, int64_t item
     bool *pads = (bool *)(track + count * (1 + output->spread));
     output->source->fill(b, from, track);
     if (output->spread) {
-        spread_track(b, from, output, track, count, track + count, pads);
+        if (output->column) spread_sought(b, from, output, track, track + count, pads);
+        else spread_track(b, from, output, track, count, track + count, pads);
         track += count;
         count *= output->spread;
     }
@@ -219,7 +233,7 @@ static void gather_block(const Buffer *b, const Read *block, int64_t item, Pass 
 void gather(const Buffer *b, Read *r, Pass pass) {
     if (pass == REQUEST_RECORDS) request_paths(b, r);
     if (r->outgoing) memset(r->outgoing, 0, sizeof *r->outgoing);
-    r->least_mass = INFINITY;
+    r->least_mass = r->lone_mass;
     for (int64_t i = 0; r->total_mass != 0 && i < r->count; i++)
         if (r->masses[i] < r->least_mass) r->least_mass = r->masses[i];
     for (int64_t item = 0, count = items_a_block(r); item < r->count; item += count) {

@@ -13,14 +13,14 @@ typedef struct {
 /* With one writer, most paths are a run of keys, which the links at their two ends prove. */
 static void fill_runs(const Buffer *b, Read *r, Walks *walks) {
     const Ring ring = r->ring;
-    int64_t width = path_width(r->query), start = start_column(r->query);
+    int64_t width = run_width(r->query), start = start_column(r->query);
     for (int64_t i = 0; width > 1 && i < r->count; i++) {
         int64_t first = r->starts[i] - start, last = first + width - 1;
         if (first >= ring.tail) __builtin_prefetch(link_of(b, &ring, first));
         if (last < ring.head) __builtin_prefetch(link_of(b, &ring, last));
     }
     walks->count = 0;
-    for (int64_t i = 0, *path = r->paths; i < r->count; i++, path += width) {
+    for (int64_t i = 0, *path = r->paths; i < r->count; i++, path += path_width(r->query)) {
         int64_t first = r->starts[i] - start, last = first + width - 1;
         bool is_run = first >= ring.tail && last < ring.head;
         if (is_run && width > 1) {
@@ -42,7 +42,7 @@ static void fill_runs(const Buffer *b, Read *r, Walks *walks) {
 static inline void follow_links(const Buffer *b, const Read *r, const Walks *walks, int64_t column,
                                 int direction) {
     const Ring ring = r->ring;
-    int64_t width = path_width(r->query);
+    int64_t width = run_width(r->query);
     bool across = r->query->across;
     for (int i = 0; i < walks->count; i++) {
         int64_t *at = walks->paths[i] + column, key = at[-direction];
@@ -81,13 +81,31 @@ static void show_windows(const Buffer *b, Read *r) {
             *shown++ = column < r->firsts[i] ? NO_KEY : r->paths[i * width + column];
 }
 
+/* Fill the cells of one output whose offsets are sought, for every item. */
+static void seek_offsets(const Buffer *b, Read *r, const Output *output) {
+    int64_t keys[BLOCK], steps[BLOCK], width = path_width(r->query);
+    for (int64_t k = 0; k < output->spread; k++) {
+        for (int64_t i = 0; i < r->count; i++) {
+            int64_t past_start = output->source->extent == EACH_ITEM ? r->steps[i] - 1 : 0;
+            const Episode *episode = episode_with(b, r, r->starts[i]);
+            int64_t step =
+                link_of(b, &r->ring, r->starts[i])->step + past_start + output->offsets[k];
+            int64_t oldest = oldest_step(b, episode), newest = newest_step(b, episode);
+            keys[i] = newest_key(b, episode);
+            steps[i] = step < oldest ? oldest : step > newest ? newest : step;
+        }
+        episodes_seek(b, &r->ring, keys, steps, r->count);
+        for (int64_t i = 0; i < r->count; i++) r->paths[i * width + output->column + k] = keys[i];
+    }
+}
+
 static int64_t trace_block(const Buffer *b, Read *r) {
     const Query *q = r->query;
     int64_t width = path_width(q), start = start_column(q), rows = 0;
     Walks walks;
     fill_runs(b, r, &walks);
     for (int64_t column = start - 1; column >= 0; column--) follow_links(b, r, &walks, column, -1);
-    for (int64_t column = start + 1; column < width; column++)
+    for (int64_t column = start + 1; column < run_width(q); column++)
         follow_links(b, r, &walks, column, 1);
 
     for (int64_t i = 0; i < r->count; i++) {
@@ -100,6 +118,9 @@ static int64_t trace_block(const Buffer *b, Read *r) {
         rows += start - r->firsts[i] + r->steps[i];
     }
     if (q->window && q->history) show_windows(b, r);
+    /* Leaves share the cells of the output that marks their padding, which has a dtype. */
+    for (int i = 0; q->sought && i < r->n_outputs; i++)
+        if (r->outputs[i].column && r->outputs[i].source->dtype) seek_offsets(b, r, &r->outputs[i]);
     return q->window ? rows : r->count;
 }
 

@@ -60,7 +60,6 @@ static Status plan(Call *call, Read *r, bool again) {
     Status status = choose_starts(call, r, again);
     /* Writers must never wait for a learner that is waiting for their rows. */
     if (status == TOO_FEW_ROWS || status == NO_START) limit_restart(b);
-    if (status == TOO_FEW_UNROLLS) limit_note_short_take(b);
     if (status) return status;
 
     bool counts = is_sample(r->query) && !again && r->count;
@@ -201,6 +200,7 @@ Status read_rows(Call *call, Read *r) {
         r->outgoing = (Outgoing *)((char *)memory + size - outgoing_size(call->buffer));
 
     Query at_future = {.method = GIVEN,
+                       .reach = r->query->future_history,
                        .history = r->query->future_history,
                        .span = 1,
                        .repeat_edges = r->query->repeat_edges};

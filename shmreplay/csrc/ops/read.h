@@ -1,6 +1,9 @@
 /* Reading a batch. Each item of it has a start, and a path of keys through the start's stream:
  *
- *     [ history | burn-in | start ... span | following ]      NO_KEY where there is no such step
+ *     [ history | burn-in | start ... span | following | sought ]
+ *
+ * A cell is NO_KEY where there is no such step. All but the last part are a *run* of consecutive
+ * steps. Offsets that lie far apart are each sought by themselves, and get the nearest step.
  *
  * Transitions, n-step returns, frame stacks, offsets and windows differ only in which cells of the
  * path each output takes. Starts (draw.c, future.c) and paths (path.c) are fixed under the lock,
@@ -39,10 +42,12 @@ typedef struct {
     int leaf;
     int64_t spread;   /* steps around each of the track's cells, as an axis; 0 for no such axis */
     int64_t *offsets; /* theirs from the cell, or NULL for a stack of frames that ends there */
+    int64_t column;   /* where their steps begin in a path, if they are sought; otherwise 0 */
     bool of_future;   /* it is filled from Read.future */
 } Output;
 
-/* The only rows that a draw may start at. Groups, if any, are equally likely. */
+/* The only rows that a draw may start at. Groups, if any, are equally likely, and each is
+ * of one episode and in order. */
 typedef struct {
     const int64_t *keys; /* the least comes first; NULL for every live row */
     int64_t count;
@@ -75,8 +80,9 @@ struct Read {
     uint64_t rebuilds;
     int64_t cursor, next_cursor; /* the queue's, before and after a take */
     double total_mass;           /* 0 if every row was as likely as any other */
-    double least_mass;
-    int64_t rows; /* that it counts as */
+    double lone_mass;  /* the least of any row, if there is one item; otherwise infinite */
+    double least_mass; /* whose weight is 1 */
+    int64_t rows;      /* that it counts as */
     int64_t *starts, *paths;
     int64_t *firsts; /* each window's first column that is not padding */
     int64_t *steps;  /* of each span */

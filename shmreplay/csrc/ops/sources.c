@@ -62,7 +62,8 @@ static void absorbed_obs(const Buffer *b, const Read *r, void *data) { absorb(b,
 
 /* Derived values */
 
-/* (N P)^-beta over the batch's largest: N and the total mass cancel. */
+/* (N P)^-beta over the batch's largest, or for a lone row the buffer's: N and the total mass
+ * cancel. */
 static float weight_of(const Read *r, int64_t item) {
     return r->total_mass != 0 ? (float)pow(r->least_mass / r->masses[item], r->beta) : 1;
 }

@@ -20,13 +20,13 @@ static inline const Episode *episode_with(const Buffer *b, const Read *r, int64_
 /* An episode's first step whose history is all stored. */
 static inline int64_t first_readable_step(const Buffer *b, const Read *r, const Episode *episode) {
     int64_t oldest = oldest_step(b, episode);
-    return oldest ? oldest + r->query->history : 0;
+    return oldest ? oldest + r->query->reach : 0;
 }
 
 /* Whether a row is live, with the history that it needs. */
 static inline bool is_readable(const Buffer *b, const Read *r, int64_t key) {
     if (!is_live(&r->ring, key)) return false;
-    if (!r->query->history) return true;
+    if (!r->query->reach) return true;
     const Link *link = link_of(b, &r->ring, key);
     return link->episode >= r->ring.tail ||
            link->step >= first_readable_step(b, r, episode_with(b, r, key));
@@ -35,6 +35,13 @@ static inline bool is_readable(const Buffer *b, const Read *r, int64_t key) {
 /* The stored steps of its episode from a live row on, itself included. */
 static inline int64_t steps_from(const Buffer *b, const Read *r, int64_t key) {
     return newest_step(b, episode_with(b, r, key)) - link_of(b, &r->ring, key)->step + 1;
+}
+
+/* Whether the step after a span is stored, or is one that no target looks at. */
+static inline bool has_next_or_terminates(const Buffer *b, const Read *r, int64_t key) {
+    if (r->query->span == 1 && link_of(b, &r->ring, key)->next > 0) return true;
+    return steps_from(b, r, key) > r->query->span ||
+           is_terminated(b, record_at(b, episode_with(b, r, key)->newest));
 }
 
 /* Adds the episodes that it had to visit to `hops`. */

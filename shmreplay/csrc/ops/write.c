@@ -6,8 +6,8 @@
 #include "index/episodes.h"
 #include "index/index.h"
 #include "ops/paging.h"
+#include "sync/backlog.h"
 #include "sync/limit.h"
-#include "sync/hold.h"
 #include "sync/recover.h"
 
 #define LONG_WRITE_BYTES ((size_t)4 << 20)
@@ -148,7 +148,8 @@ static inline void evict_oldest(Buffer *b, Ring *ring) {
 
 static float priority_for(const Buffer *b, const Write *w, int64_t row) {
     if (w->priorities.data) return *(const float *)cell(w->priorities, row);
-    return b->state->prioritized ? b->index->largest(b) : 1;
+    float largest = b->state->prioritized ? b->index->largest(b) : 0;
+    return largest > 0 ? largest : 1; /* with 0 it might never be drawn, and so never updated */
 }
 
 static Link link_for(const Buffer *b, const Write *w, const Lane *lane, int64_t key, bool joined) {
@@ -227,6 +228,20 @@ static inline int64_t append(Buffer *b, Ring *ring, Write *w, int64_t row, Notes
     return key;
 }
 
+/* The rows that must be stored together for a write's own unrolls to survive it. */
+static int64_t rows_of_own_unrolls(const Buffer *b, const Write *w) {
+    if (w->joining == PARALLEL) return w->count * b->unroll_length;
+    return w->joining == CONSECUTIVE || b->unroll_length == 1 ? w->count : 0;
+}
+
+static Status learners_status(Call *call, const Write *w, Notes *notes) {
+    const Buffer *b = call->buffer;
+    if (limit_holds_write(b)) return RATE_LIMITED;
+    if (!b->keeps_unrolls) return queue_is_full(b) ? QUEUE_FULL : OK;
+    if ((call->detail = rows_of_own_unrolls(b, w)) > b->capacity) return QUEUE_TOO_SMALL;
+    return backlog_status(call, may_evict, notes);
+}
+
 /* Returns OK with the lock held. A full buffer says so without waiting for the rate limit. */
 static Status admit(Call *call, Write *w, Notes *notes) {
     Buffer *b = call->buffer;
@@ -236,13 +251,13 @@ static Status admit(Call *call, Write *w, Notes *notes) {
         bool has_room = !b->reject || w->overwrite || all_rows_fit(b, w, notes);
         if (b->reject) limit_note_room(b, has_room);
         if (!has_room) status = FULL;
-        else if (w->limited && limit_holds_write(b)) status = RATE_LIMITED;
-        else if (w->limited && queue_is_full(b)) status = QUEUE_FULL;
-        else if (b->pool_size && !b->state->frames_ran_out && finds_shortage(b, w, notes))
+        else if (w->limited) status = learners_status(call, w, notes);
+        if (!status && b->pool_size && !b->state->frames_ran_out && finds_shortage(b, w, notes))
             status = FEW_FRAMES;
-        else return OK;
+        if (!status) return OK;
         unlock(call);
-        if (status == FULL || status == FEW_FRAMES || (status = nap(call, status))) return status;
+        bool may_pass = status == RATE_LIMITED || status == QUEUE_FULL;
+        if (!may_pass || (status = nap(call, status))) return status;
     }
 }
 

@@ -50,12 +50,25 @@ typedef struct {
     uint32_t to_last;  /* derived; on its first */
 } Unroll;
 
+/* The write that has been held back for longest: when it last tried, or 0, and first tried. */
+typedef struct {
+    int64_t at, since;
+} Waiter;
+
+typedef struct {
+    int32_t pid, thread;
+} Caller;
+
 typedef struct {
     int64_t cursor;  /* no unroll that ends before this key is given again */
     int64_t waiting; /* derived */
     int64_t dropped;
     int64_t short_at;   /* `sampled`, when a take last found too few */
     bool was_overtaken; /* whether writers have caused a drop */
+    bool is_jammed; /* a write has found no room beside the waiting unrolls since the last take */
+    uint32_t reach; /* the most steps before an unroll that a take has read */
+    Caller taker;   /* who last came to take, or else made the buffer */
+    Waiter held_back;
 } QueueState;
 
 typedef struct {
@@ -67,7 +80,7 @@ typedef struct {
 /* See sync/hold.h. */
 typedef struct {
     Mutex mutex; /* taken for as long as the hold lasts, so that a death ends it */
-    int32_t pid, thread;
+    Caller holder;
     _Atomic int64_t from; /* a pin's keys are [from, to) */
     int64_t to;
 } Hold;
@@ -94,9 +107,9 @@ typedef struct {
     int64_t sampled, episodes, stale_updates, recoveries;
 
     LimitState limit;
-    uint32_t holding; /* a bit for each hold that is not known to be over */
-    /* Of the writes that holds keep out, the oldest: when it last tried, or 0, and first tried. */
-    int64_t held_back_at, held_back_since;
+    uint32_t holding;          /* a bit for each hold that is not known to be over */
+    uint32_t lightest;         /* derived: see index/sumtree.c */
+    Waiter held_back;          /* by the holds */
     _Atomic uint64_t rebuilds; /* of the derived state, counted as each begins */
     _Alignas(CACHE_LINE) Hold holds[N_HOLDS];
 } State;
@@ -159,6 +172,7 @@ typedef struct {
     double samples_per_insert, tolerance; /* 0 samples for no limit */
 
     int64_t unroll_length, queue_depth; /* 0 for no queue, and for no limit to it */
+    bool keeps_unrolls;                 /* whether a write waits rather than overwrite one */
 
     uint64_t random; /* advanced under the lock */
     unsigned random_forks;

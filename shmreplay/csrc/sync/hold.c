@@ -1,15 +1,14 @@
 #include "sync/hold.h"
 
-#define FORGET_AFTER (10 * LONGEST_NAP) /* a write that no longer tries has given up, or died */
-#define LONGEST_COURTESY \
-    (3 * LONGEST_NAP) /* of a pause, which a learner may take at every step \
-                       */
+#include "sync/waiter.h"
 
-/* Unique within this process. */
-static int32_t this_thread(void) {
+/* Of a pause, which a learner may take at every step. */
+#define LONGEST_COURTESY (3 * LONGEST_NAP)
+
+Caller this_caller(void) {
     static _Atomic int32_t threads;
     static _Thread_local int32_t number;
-    return number ? number : (number = ++threads);
+    return (Caller){os_pid, number ? number : (number = ++threads)};
 }
 
 static bool try_mutex(Hold *hold) {
@@ -28,8 +27,8 @@ Status hold_status(Call *call, int number) {
         mutex_release(&hold->mutex);
         return OK;
     }
-    call->detail = hold->pid;
-    return hold->pid == os_pid && hold->thread == this_thread() ? PAUSED_BY_CALLER : PAUSED;
+    call->detail = hold->holder.pid;
+    return is_this_caller(hold->holder) ? PAUSED_BY_CALLER : PAUSED;
 }
 
 bool take_hold(Buffer *b, int number) {
@@ -37,8 +36,7 @@ bool take_hold(Buffer *b, int number) {
     Hold *hold = &s->holds[number];
     if (!try_mutex(hold)) return false;
     CRASH_POINT("hold:taken");
-    hold->pid = os_pid;
-    hold->thread = this_thread();
+    hold->holder = this_caller();
     hold->from = s->tail;
     hold->to = s->head;
     s->holding |= 1u << number;
@@ -76,11 +74,6 @@ static Status stand_by(Call *call, Status reason, Watch *watch) {
     return reason == PAUSED_BY_CALLER || reason == DAMAGED ? reason : nap(call, reason);
 }
 
-static bool a_write_waits(const State *s, int64_t since, int64_t now) {
-    return s->held_back_at && (uint64_t)(now - s->held_back_at) < FORGET_AFTER &&
-           s->held_back_since <= since;
-}
-
 Status lock_for_writing(Call *call, Touches *touches, const void *write) {
     State *s = call->buffer->state;
     int64_t since = 0;
@@ -91,10 +84,9 @@ Status lock_for_writing(Call *call, Touches *touches, const void *write) {
         if (status == PAUSED && has_time_left(call)) {
             int64_t now = os_now();
             if (!since) since = now;
-            if (!a_write_waits(s, since - 1, now))
-                s->held_back_at = now, s->held_back_since = since;
-        } else if (since && s->held_back_since == since) {
-            s->held_back_at = 0;
+            wait_in_line(&s->held_back, since, now);
+        } else {
+            leave_line(&s->held_back, since);
         }
         if (!status || (status = stand_by(call, status, &watch))) return status;
     }
@@ -123,7 +115,8 @@ static bool gives_way(Call *call, bool pin, Courtesy *courtesy) {
     const Buffer *b = call->buffer;
     int64_t now = os_now();
     if (!courtesy->since) courtesy->since = courtesy->moved_at = now;
-    if (!a_write_waits(b->state, courtesy->since, now) || hold_status(call, PAUSE)) return false;
+    if (!has_waited_since(&b->state->held_back, courtesy->since, now) || hold_status(call, PAUSE))
+        return false;
     uint64_t place = 0;
     for (int number = FIRST_PIN; number < N_HOLDS; number++) {
         Status status = hold_status(call, number);

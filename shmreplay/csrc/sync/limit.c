@@ -8,7 +8,8 @@ static bool writers_need_caller(Call *call) {
     const Buffer *b = call->buffer;
     const State *s = b->state;
     bool is_full = b->reject && (s->limit.refusing || s->head - s->tail == b->capacity);
-    return is_full || queue_is_full(b) || hold_status(call, PAUSE) == PAUSED_BY_CALLER;
+    bool needs_take = queue_is_full(b) || (b->queue && b->queue->is_jammed);
+    return is_full || needs_take || hold_status(call, PAUSE) == PAUSED_BY_CALLER;
 }
 
 bool limit_holds_draw(Call *call) {

@@ -118,7 +118,8 @@ bool has_time_left(Call *call) {
 /* Naps grow with the wait, so a short wait ends promptly and a long one costs nothing. */
 Status nap(Call *call, Status reason) {
     if (!has_time_left(call)) return reason;
-    int64_t length = (os_now() - call->started) / 8;
+    int64_t waited = os_now() - call->started, length = waited / 8;
+    if (waited > SILENT_SECONDS * SECOND && !host_explains_wait(call, reason)) return INTERRUPTED;
     host_release(call);
     os_sleep(length < SHORTEST_NAP ? SHORTEST_NAP : length > LONGEST_NAP ? LONGEST_NAP : length);
     return host_interrupted(call) ? INTERRUPTED : OK;

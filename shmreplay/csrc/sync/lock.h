@@ -5,6 +5,7 @@
 #include "segment/ring.h"
 
 #define LONGEST_NAP (10 * MILLISECOND)
+#define SILENT_SECONDS 5 /* of a wait for the queue or the rate limit */
 
 typedef enum {
     OK,
@@ -14,10 +15,12 @@ typedef enum {
     PAUSED_BY_CALLER, /* waiting would never end */
     RATE_LIMITED,
     QUEUE_FULL,
-    TOO_FEW_ROWS,    /* detail: the size */
-    TOO_FEW_UNROLLS, /* detail: those that wait */
-    NO_START,        /* rows exist, but none suits the query */
-    STALE_KEY,       /* detail: the key, as for the next three */
+    QUEUE_NEEDS_CALLER, /* it is full, and nobody else is known to take */
+    QUEUE_TOO_SMALL,    /* detail: the rows that this write's unrolls need at once */
+    TOO_FEW_ROWS,       /* detail: the size */
+    TOO_FEW_UNROLLS,    /* detail: those that wait */
+    NO_START,           /* rows exist, but none suits the query */
+    STALE_KEY,          /* detail: the key, as for the next three */
     UNKNOWN_KEY,
     STALE_FRAMES,
     SHORT_WINDOW,
@@ -36,9 +39,10 @@ typedef struct {
     bool half_done; /* so only a holder that is stuck may make it give up */
 } Call;
 
-/* The host (Python) provides these two. */
+/* The host (Python) provides these. */
 void host_release(Call *call);     /* something slow follows: let other threads run */
 bool host_interrupted(Call *call); /* never called with the lock held */
+bool host_explains_wait(Call *call, Status reason); /* likewise; false if that ends the call */
 
 /* Take the lock, first repairing the buffer if its last holder died. */
 Status lock(Call *call);

@@ -8,6 +8,7 @@
 #include "index/queue.h"
 #include "segment/journal.h"
 #include "sync/limit.h"
+#include "sync/waiter.h"
 
 static void init_locks(State *s) {
     mutex_init(&s->lock);
@@ -15,7 +16,7 @@ static void init_locks(State *s) {
     s->starving = s->wanted = false;
     s->holder = 0;
     s->holding = 0;
-    s->held_back_at = 0;
+    s->held_back.at = 0;
 }
 
 void initialize(Buffer *b, int64_t tail, int64_t head) {
@@ -24,6 +25,7 @@ void initialize(Buffer *b, int64_t tail, int64_t head) {
     s->origin = s->tail = tail;
     s->head = head;
     s->journal_key = NO_KEY;
+    if (b->queue) b->queue->taker = this_caller();
     recover(b);
 }
 

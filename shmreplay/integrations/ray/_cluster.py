@@ -19,6 +19,12 @@ from ._shard import Reply, Shard, pack
 Request = tuple[str, tuple[Any, ...], dict[str, Any]]  # a method, and its arguments
 NOTHING: Request = ("nothing", (), {})
 UNREACHABLE_SECONDS = 60  # before a shard that Ray has not declared dead is given up
+# Ray may hide the GPUs from an actor that reserves none, and so from the workers that it starts.
+SEEING_GPUS = {
+    "env_vars": {
+        f"RAY_EXPERIMENTAL_NOSET_{x}_VISIBLE_DEVICES": "1" for x in ("CUDA", "ROCR", "HIP")
+    }
+}
 LOSSES = (
     exceptions.RayActorError,
     exceptions.ActorUnschedulableError,
@@ -58,7 +64,8 @@ class Member:
     def on(cls, node: str) -> Member:
         pinned = NodeAffinitySchedulingStrategy(node, soft=False)
         actor_class: Any = ray.remote(Shard)
-        return cls(node, actor_class.options(num_cpus=0, scheduling_strategy=pinned).remote())
+        options = {"num_cpus": 0, "scheduling_strategy": pinned, "runtime_env": SEEING_GPUS}
+        return cls(node, actor_class.options(**options).remote())
 
     def send(self, request: Request) -> Any:
         return self.actor.call.remote(pack(request))

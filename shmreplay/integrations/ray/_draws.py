@@ -109,6 +109,11 @@ class Draw:
         if not self._counts:
             raise next(iter(self._unable.values()))
 
+    def _least(self) -> float:
+        """The probability of the least likely row of all."""
+        own = self._cluster.ask(dict.fromkeys(self._shares, ("least_probability", (), {})))
+        return min((self._shares[i] * least for i, least in own.items()), default=math.inf)
+
     def merge(self, beta: float | None) -> Part:
         """The parts in random order, with weights from the global probabilities."""
         parts, rows, start = [], [], 0
@@ -120,7 +125,8 @@ class Draw:
             rows.append(np.arange(start, start + count))
             start += size
         joined = merge(parts, self._rng.permutation(np.concatenate(rows)), len(self._ensemble))
-        if self._by_priority:
+        if beta is not None:
             probability = joined["_probability",]
-            joined["weight",] = ((probability.min() / probability) ** beta).astype(np.float32)
+            least = probability.min() if self._count > 1 else min(probability[0], self._least())
+            joined["weight",] = ((least / probability) ** beta).astype(np.float32)
         return joined

@@ -16,13 +16,13 @@ from ..._read.moments import Tally, combined
 from ..._read.options import Terms
 from ..._read.parts import PartsReader, Routes
 from ..._read.plan import Arrays, Plan
-from ..._read.waiting import REASONS, Wait, check_hope
+from ..._read.waiting import REASONS, Wait, check_hope, explain
 from ..._spec.spec import Spec
 from ..._store import SHARD_KEYS, Store
 from ..._util.tree import Tree
 from ._cluster import NOTHING, Cluster
 from ._draws import Draw, Part, merge
-from ._takes import Takes
+from ._takes import ShardTakes
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class ShardReader(PartsReader):
         super().__init__(spec)
         self._cluster, self._n_shards, self._rng = cluster, n_shards, rng
         self.local: Store | None = None  # this node's shard, once it has been attached
-        self.lost_updates, self.takes = 0, Takes(cluster, rng)
+        self.lost_updates, self.takes = 0, ShardTakes(self, cluster, rng)
 
     def largest_key(self) -> int:
         if self._n_shards > 1:
@@ -74,8 +74,12 @@ class ShardReader(PartsReader):
         return super().update(keys, fields, timeout)
 
     def _join(self, plan: Plan, items: Items, terms: Terms) -> Arrays:
+        if plan.is_draw:
+            check_hope(plan, items[-1], terms, self._cluster.capacity)
+        if plan.takes:
+            return self._patiently(partial(self.takes.attempt, plan, items[-1], ()), plan, terms)
         joined = self._draw(plan, items, terms) if plan.is_draw else self._get(plan, items)
-        self._pass_on_warnings()
+        self.pass_on_warnings()
         return tuple(joined[path] for path in plan.paths)
 
     def _get(self, plan: Plan, keys: Keys) -> Part:
@@ -91,28 +95,26 @@ class ShardReader(PartsReader):
         return {path: x.reshape(keys.shape + x.shape[1:]) for path, x in joined.items()}
 
     def _draw(self, plan: Plan, items: Items, terms: Terms) -> Part:
-        check_hope(plan, items[-1], terms, self._cluster.capacity)
-        if plan.takes:
-            take = partial(self.takes.attempt, plan.request, items[-1], self._pass_on_warnings)
-            return self._patiently(take, terms)
         may_wait_forever = self.spec.options.limit and terms.timeout in (None, math.inf)
         paused = self._paused_shard() if may_wait_forever else None
         draw = Draw(self._cluster, plan, items, self._rng, paused)
         min_size = max(terms.min_size, 1 if plan.asked.replace else items[-1])
-        self._patiently(partial(draw.attempt, min_size), terms)
+        self._patiently(partial(draw.attempt, min_size), plan, terms)
         return draw.merge(plan.beta if terms.beta is None else terms.beta)
 
-    def _patiently(self, attempt: Callable[[], T], terms: Terms) -> T:
+    def _patiently(self, attempt: Callable[[], T], plan: Plan, terms: Terms) -> T:
         wait = Wait(terms.timeout, self.stores())
         while True:
             try:
                 return attempt()
             except REASONS as reason:
-                self._pass_on_warnings()
+                self.pass_on_warnings()
                 if not wait.nap(reason):
                     raise
+                if wait.is_long and (cause := explain(reason, plan, terms)):
+                    self.warn_once("wait", cause)
 
-    def _pass_on_warnings(self) -> None:
+    def pass_on_warnings(self) -> None:
         while self._cluster.warnings:
             self.warn_once(*self._cluster.warnings.popitem())
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import pickle
+from collections import ChainMap
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from ray import cloudpickle
 
-from ..._buffer import ReplayBuffer, buffer_on, store_of
+from ..._buffer import ReplayBuffer, Stats, buffer_on, store_of
 from ..._collect.api import FillResult, fill
 from ..._read.base import Items
 from ..._read.moments import Tally
@@ -40,14 +43,21 @@ class _QuietReader(Reader):
         self.warnings: dict[str, str] = {}
 
     def warn_once(self, topic: str, message: str) -> None:
-        if topic != "uniform":  # each caller's own plan has that one
-            self.warnings[topic] = message
+        self.warnings[topic] = message
+
+
+class _Pickler(cloudpickle.Pickler):
+    """A policy's `SharedWeights` go as a handle, as they do to any worker."""
+
+    dispatch_table: ClassVar[Any] = ChainMap(
+        {Store: Store.as_handle}, cloudpickle.Pickler.dispatch_table
+    )
 
 
 def pack(message: Any) -> bytes:
     """Ray passes bytes as they are, but is slow over each other argument or array."""
-    packed: bytes = cloudpickle.dumps(message)  # type: ignore[no-untyped-call]
-    return packed
+    _Pickler(file := io.BytesIO()).dump(message)  # type: ignore[no-untyped-call]
+    return file.getvalue()
 
 
 class Shard:
@@ -72,7 +82,8 @@ class Shard:
             self._reader.warn_of_drops()
         is_proportional = isinstance(self.buffer.options.priority, Proportional)
         mass = counts.total_mass if is_proportional else counts.size
-        return Reply(value, error, counts.size, mass, counts.queued, self._reader.warnings)
+        queued = counts.queued + self._reader.takes.held
+        return Reply(value, error, counts.size, mass, queued, self._reader.warnings)
 
     def nothing(self) -> None:
         pass
@@ -95,6 +106,12 @@ class Shard:
             self._last_take = token, self.read(request, (count,))
         return self._last_take[1]
 
+    def is_jammed(self, request: Request, wanted: int) -> bool:
+        return self._reader.takes.look(self._reader.plan(request), wanted)[1]
+
+    def least_probability(self) -> float:
+        return self._reader.core.least_probability()
+
     def by_key(self, method: str, *args: Any) -> Any:
         return getattr(self._reader, method)(*args)
 
@@ -107,6 +124,10 @@ class Shard:
     @cached_property
     def _reader(self) -> _QuietReader:
         return _QuietReader(store_of(self.buffer))
+
+    def stats(self) -> Stats:
+        stats = self.buffer.stats()
+        return replace(stats, queued=stats.queued + self._reader.takes.held)
 
     def list_files(self, folder: str) -> list[str]:
         return [path.name for path in Path(folder).glob("shard-*-of-*.npz")]

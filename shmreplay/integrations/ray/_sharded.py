@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import ray
+from ray.util import register_serializer
 
 from ... import _core
 from ..._buffer import ReplayBuffer, Stats, store_of
@@ -32,6 +33,8 @@ from ..._util.progress import progress_bar
 from ..._util.warn import warn
 from ._cluster import Cluster, chosen_nodes
 from ._reader import ShardReader
+
+Handle = tuple[type["ShardedBuffer"], dict[str, Any]]
 
 
 class ShardedBuffer(Queued):
@@ -81,6 +84,7 @@ class ShardedBuffer(Queued):
         self, nodes: list[str], seed: int | None, lock_timeout: float
     ) -> Iterator[list[int]]:
         rng, self._lock_timeout = np.random.default_rng(seed), lock_timeout
+        _teach_ray(type(self))
         self._local: ReplayBuffer | None = None
         self._is_creator, self._n_shards, self._cluster = True, len(nodes), Cluster(nodes)
         try:
@@ -166,21 +170,15 @@ class ShardedBuffer(Queued):
             }
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_is_creator": False, "_local": None, "_reader": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._reader = ShardReader(
-            self._spec, self._cluster, self._n_shards, np.random.default_rng()
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Ray passes handles by a serializer of their own, so only other pickles come here."""
+        raise TypeError(
+            "a pickle or a deep copy of a ShardedBuffer would hold none of its rows. To keep them, "
+            "use save(folder) and ShardedBuffer.load(folder); to share them, pass it to a Ray task"
         )
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> ShardedBuffer:
-        warn(
-            "a copy of a ShardedBuffer is another handle on the same rows; for rows of your own, "
-            "use save(folder) and ShardedBuffer.load(folder)"
-        )
-        return copy.copy(self)
+    def __copy__(self) -> ShardedBuffer:
+        return _from_handle(_as_handle(self))
 
     def local(self) -> ReplayBuffer:
         """This node's shard, in shared memory. Its keys are the whole buffer's keys."""
@@ -285,6 +283,24 @@ class ShardedBuffer(Queued):
             restarts=total(lambda r: r.restarts),
             reached=reached >= size,
         )
+
+
+def _teach_ray(kind: type[ShardedBuffer]) -> None:
+    """Every process that has a handle must, before it passes one on."""
+    register_serializer(kind, serializer=_as_handle, deserializer=_from_handle)
+
+
+def _as_handle(buffer: ShardedBuffer) -> Handle:
+    return type(buffer), {**vars(buffer), "_is_creator": False, "_local": None, "_reader": None}
+
+
+def _from_handle(handle: Handle) -> ShardedBuffer:
+    kind, state = handle
+    _teach_ray(kind)
+    rng, buffer = np.random.default_rng(), kind.__new__(kind)
+    reader = ShardReader(state["_spec"], state["_cluster"], state["_n_shards"], rng)
+    vars(buffer).update(state, _reader=reader)
+    return buffer
 
 
 def _divide(total: int, weights: list[int]) -> list[int]:

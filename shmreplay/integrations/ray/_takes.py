@@ -1,78 +1,47 @@
-"""Taking one batch of unrolls from all the shards.
-
-A shard cannot be given back what it has handed out. So if another taker gets in between, what this
-one has fetched is held for its next take.
-"""
+"""Taking one batch of unrolls from all the shards."""
 
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ..._errors import NotEnoughData, StaleKeyError
-from ..._read.options import Request
+from ..._errors import NotEnoughData
+from ..._read.base import BaseReader
 from ..._read.parts import split
-from ..._store import SHARD_KEYS
-from ._cluster import NOTHING, Cluster
-from ._draws import Part, merge
+from ..._read.plan import Arrays, Plan
+from ..._read.takes import Takes
+from ._cluster import Cluster
+from ._draws import Part
 
 
-class Takes:
-    def __init__(self, cluster: Cluster, rng: np.random.Generator) -> None:
-        self._cluster, self._rng, self._lock = cluster, rng, threading.Lock()
-        self._held: list[Part] = []
-        self._request: Request = ()  # that those were read with
-        self.dropped = 0
+class ShardTakes(Takes):
+    def __init__(self, reader: BaseReader, cluster: Cluster, rng: np.random.Generator) -> None:
+        super().__init__(reader)
+        self._cluster, self._rng = cluster, rng
 
-    @property
-    def held(self) -> int:
-        return sum(len(part["start_key",]) for part in self._held)
+    def _queued(self) -> dict[int, int]:
+        """As of the last replies."""
+        return {i: member.queued for i, member in self._cluster.members.copy().items()}
 
-    def attempt(self, request: Request, count: int, warn: Callable[[], None]) -> Part:
-        with self._lock:
-            if request != self._request:
-                self._read_again(request)
-            if self._waiting() < count:  # as of the last replies
-                self._cluster.replies(dict.fromkeys(self._cluster.members, NOTHING))
-            while self.held < count or not self._held:
-                if (waiting := self._waiting()) < count:
-                    raise NotEnoughData(
-                        f"{waiting:,} unrolls are waiting on the shards, and this call needs "
-                        f"{count:,}; give a (longer) timeout, or pass partial=True"
-                    )
-                self._fetch(count - self.held)
-            warn()  # while the unrolls are still held, since a warning may be an error
-            batch, rest = np.split(np.arange(self.held), [count])
-            joined = merge(self._held, batch, 0)
-            self._held = [merge(self._held, rest, 0)] if len(rest) else []
-            return joined
+    def look(self, plan: Plan, wanted: int) -> tuple[int, bool]:
+        is_jammed = False
+        if sum(self._queued().values()) < wanted:
+            is_jammed = any(self._cluster.ask_all("is_jammed", plan.request, wanted).values())
+        return sum(self._queued().values()), is_jammed
 
-    def _waiting(self) -> int:
-        return self.held + sum(member.queued for member in self._cluster.members.copy().values())
+    def fetch(self, plan: Plan, count: int, out: Arrays) -> None:
+        def hold(part: Part) -> None:
+            self.hold(plan, tuple(part[path] for path in plan.paths))
 
-    def _fetch(self, count: int) -> None:
-        queued = {i: member.queued for i, member in self._cluster.members.copy().items()}
+        queued, token = self._queued(), os.urandom(16)
         counts = split(count, {i: n for i, n in queued.items() if n}, self._rng.random())
-        token = os.urandom(16)
         requests: dict[int, Any] = {
-            i: ("take", (token, self._request, n), {})
+            i: ("take", (token, plan.request, n), {})
             for i, n in (counts or dict.fromkeys(queued, 0)).items()
         }
-        for reply in self._cluster.replies(requests, keep=self._held.append).values():
+        for reply in self._cluster.replies(requests, keep=hold).values():
             if reply.error and not isinstance(reply.error, NotEnoughData):
                 raise reply.error
-
-    def _read_again(self, request: Request) -> None:
-        """The rows of a taken unroll stay, so other options can be read from them."""
-        again, parts = ("get_windows", *request[1:]), list[Part]()
-        for key in (key for part in self._held for key in part["start_key",]):
-            with suppress(StaleKeyError):
-                shard = int(key) // SHARD_KEYS
-                parts += self._cluster.ask({shard: ("read", (again, key[None]), {})}).values()
-        self.dropped += self.held - len(parts)
-        self._held, self._request = parts, request
+        self._reader.pass_on_warnings()  # while the unrolls are held, since one may be an error
