@@ -226,12 +226,59 @@ def test_a_saved_replay_buffer_holds_its_data(sb3, shared, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("options", "n_steps", "gamma"),
+    [
+        ({}, 3, 0.99),
+        ({"gamma": 0.5}, 3, 0.5),
+        ({"n_steps": 2}, 2, 0.99),
+        ({"gamma": 0.5, "replay_buffer_kwargs": {"n_steps": 4, "gamma": 0.8}}, 4, 0.8),
+    ],
+)
+def test_the_model_that_loads_rows_decides_their_returns(
+    sb3, shared, tmp_path, options, n_steps, gamma
+):
+    saver = {"replay_buffer_class": shared, "replay_buffer_kwargs": {"n_steps": 3}, "gamma": 0.9}
+    trained(sb3, "DQN", "CartPole-v1", steps=60, **saver).save_replay_buffer(tmp_path / "rows")
+    kind = shared if "replay_buffer_kwargs" in options else None
+    model = trained(sb3, "DQN", "CartPole-v1", steps=0, replay_buffer_class=kind, **options)
+    model.load_replay_buffer(tmp_path / "rows")
+    data = model.replay_buffer.sample(500)
+    assert data.discounts.min() == pytest.approx(gamma**n_steps)
+    assert data.rewards.max() == pytest.approx(sum(gamma**step for step in range(n_steps)))
+
+
+def scaled():
+    return gym.wrappers.RescaleAction(gym.make("Pendulum-v1"), np.float32(-1), np.float32(1))
+
+
+def test_only_a_models_buffer_says_that_actions_are_scaled(sb3, shared, tmp_path):
+    options = {"replay_buffer_class": shared, "replay_buffer_kwargs": {"metadata": {"run": 2}}}
+    model = trained(sb3, "SAC", "Pendulum-v1", steps=0, **options)
+    assert model.replay_buffer.buffer.metadata == {"run": 2, "sb3_scaled_actions": True}
+    own = shared(9, model.observation_space, model.action_space, metadata={"run": 3})
+    assert own.buffer.metadata == {"run": 3}
+    (tmp_path / "rows.pkl").write_bytes(pickle.dumps(own))
+    model.load_replay_buffer(tmp_path / "rows.pkl")
+    assert model.replay_buffer.buffer.metadata == {"run": 3, "sb3_scaled_actions": True}
+
+
+def test_a_model_does_not_train_on_unscaled_actions(sb3, shared):
+    def fed(action, **options):
+        options = {"replay_buffer_class": shared, "replay_buffer_kwargs": options}
+        model = trained(sb3, "SAC", "Pendulum-v1", steps=0, **options)
+        model.replay_buffer.buffer.add([1, 0, 0], [action], [1, 0, 0], 0, False)
+        return model
+
+    fed(-1.0000001).train(1, 4)
+    fed(-2, metadata={"sb3_scaled_actions": False}).train(1, 4)
+    assert fed(-2).replay_buffer.sample(1).actions.item() == -2  # as CleanRL's scripts draw
+    with pytest.raises(ValueError, match="scale_action.*RescaleAction"):
+        fed(-2).train(1, 4)
+
+
 def test_outside_workers_can_feed_it(sb3, shared):
     model = sb3.TD3("MlpPolicy", "Pendulum-v1", buffer_size=500, replay_buffer_class=shared)
-
-    def scaled():
-        return gym.wrappers.RescaleAction(gym.make("Pendulum-v1"), np.float32(-1), np.float32(1))
-
     sr.fill(model.replay_buffer.buffer, scaled, workers=2, seed=0, progress=False)
     assert 0.9 < model.replay_buffer.sample(256).actions.abs().max() <= 1
 

@@ -191,13 +191,111 @@ def test_without_a_priority_nothing_changes(torch):
         model_of(priority=None, beta=0.5)
 
 
-def test_an_algorithm_whose_batches_meet_no_loss_is_warned_once(torch):
-    buffer, value = model_of().replay_buffer, torch.zeros(4, 1, requires_grad=True)
-    with pytest.warns(UserWarning, match="not supported") as caught:
-        for _ in range(30):
-            targets = torch.tensor(buffer.sample(4).rewards.numpy())
-            torch.nn.functional.mse_loss(value, targets).backward()
-    assert [warning.filename for warning in caught] == [__file__]
+@pytest.mark.parametrize("name", ["DQN", "QRDQN", "SAC", "TQC"])
+def test_under_autocast_the_gradients_are_weighted_too(torch, monkeypatch, name):
+    with torch.autocast("cpu", torch.bfloat16):
+        model = model_of(name)
+        buffer, draws = model.replay_buffer.buffer, record_draws(model, monkeypatch)
+        ours, [(batch, samples)] = gradients(torch, model)["critic"], draws
+        monkeypatch.setattr(model.replay_buffer, "sample", lambda *_, **__: samples)
+        unweighted = gradients(torch, model)["critic"]
+        errors = weigh_by_hand(torch, model, batch.weight, monkeypatch)
+        by_hand = gradients(torch, model)["critic"]
+    assert (ours - by_hand).norm() < 0.02 * by_hand.norm() < 0.1 * (ours - unweighted).norm()
+    expected = dict(zip(batch.key, torch.stack(errors).float().amax(0).tolist(), strict=True))
+    np.testing.assert_allclose(buffer.priorities([*expected]), [*expected.values()], 0.02, 0.02)
+
+
+def updates(torch, buffer, loss, count=30):
+    """A loop of the user's own, which learns one value for each row. Yields each gradient."""
+    value = torch.full((4, 1), 5.0, requires_grad=True)
+    optimizer = torch.optim.SGD([value], 0.0)
+    for _ in range(count):
+        optimizer.zero_grad()
+        loss(value, buffer.sample(4)).backward()
+        optimizer.step()
+        yield value.grad[:, 0]
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda value, data: (value - value.new_tensor(data.rewards.numpy())).square().mean(),
+        lambda value, data: -(data.rewards * value.log()).mean(),  # as a cross-entropy
+    ],
+)
+def test_a_loss_that_cannot_be_weighted_is_an_error(torch, loss):
+    buffer = model_of().replay_buffer
+    for _ in range(2):
+        with pytest.raises(ValueError, match="not supported.*leave out priority"):
+            list(updates(torch, buffer, loss))
+    assert buffer.buffer.stats().sampled == 10 * 4
+
+
+def test_a_model_whose_loss_cannot_be_weighted_stops(torch, monkeypatch):
+    model, losses = model_of(), torch.nn.functional
+    monkeypatch.setattr(losses, "smooth_l1_loss", losses.binary_cross_entropy_with_logits)
+    with pytest.raises(ValueError, match="not supported"):
+        model.train(gradient_steps=30, batch_size=BATCH)
+
+
+def test_looking_and_pretraining_may_come_before_any_loss(torch):
+    model = model_of()
+    buffer = model.replay_buffer
+    assert [float(buffer.sample(4).rewards.mean()) for _ in range(30)] == [1] * 30
+    list(updates(torch, buffer, lambda value, data: (value - data.actions).square().mean()))
+    model.train(gradient_steps=30, batch_size=BATCH)
+
+
+def test_a_callback_may_train_a_network_of_its_own_before_any_loss(torch):
+    model = model_of()
+
+    def callback(*_):
+        list(updates(torch, model.replay_buffer, lambda x, data: (x * data.rewards).mean(), 1))
+        return True
+
+    model.learn(90, callback, reset_num_timesteps=False).train(30, BATCH)
+
+
+@pytest.mark.parametrize("is_updated_first", [False, True])
+@pytest.mark.parametrize(
+    "summary", [lambda x: x.mean(), lambda x: x.mean(0, keepdim=True), lambda x: x]
+)
+def test_what_is_kept_of_rewards_stops_no_batch_from_being_weighted(
+    torch, monkeypatch, summary, is_updated_first
+):
+    model, kept = model_of(), [1.0]
+    draws = record_draws(model, monkeypatch)
+
+    def loss(value, data):
+        kept.append((kept[-1] + summary(data.rewards)) / 2)  # every reward is 1
+        mean = kept[-1 if is_updated_first else -2]
+        return sum(torch.nn.functional.mse_loss(value, data.rewards + mean) for _ in range(2))
+
+    for gradient in updates(torch, model.replay_buffer, loss):
+        batch = draws[-1][0]
+        np.testing.assert_allclose(gradient, 3 * batch.weight, rtol=1e-5)
+        assert model.replay_buffer.buffer.priorities(batch.key).tolist() == [3] * 4
+    assert pickle.loads(pickle.dumps(kept[-1])).mean() == 1  # as `model.save` would
+
+
+def test_a_statistic_of_rewards_weights_no_other_loss(torch):
+    buffer, value = model_of().replay_buffer, torch.ones(4, 1, requires_grad=True)
+    before = buffer.buffer.priorities(keys := buffer.buffer.keys())
+    scale = buffer.sample(4).rewards.max()
+    (torch.zeros(4, 1) - value / scale).sum().backward()
+    assert value.grad.tolist() == [[-1]] * 4
+    assert np.array_equal(buffer.buffer.priorities(keys), before)
+
+
+def test_a_blend_of_two_batches_takes_the_weights_of_neither(torch):
+    buffer = model_of().replay_buffer
+
+    def loss(value, data):
+        return torch.nn.functional.mse_loss(value, data.rewards + buffer.sample(4).rewards)
+
+    with pytest.raises(ValueError, match="not supported"):
+        list(updates(torch, buffer, loss))
 
 
 def test_a_callback_may_draw_batches_of_its_own(torch):

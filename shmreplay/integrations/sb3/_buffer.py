@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import tempfile
 from collections.abc import Callable, Mapping
 from operator import attrgetter
@@ -22,10 +21,13 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from ..._batch import TransitionBatch
 from ..._buffer import ReplayBuffer, store_of
+from ..._files.foreign.data_set import Hints
+from ..._files.load import opened
 from ..._read.views import view_slots
 from ..._spec.field import Field
 from ..._util.checks import real, whole
 from ..._util.tree import map_leaves
+from ._model import calling_model, check_scale, with_scale
 from ._priorities import Beta, Priorities
 from ._steps import Steps
 
@@ -47,7 +49,8 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
     of the batches drawn so far; by default it is the priority's own.
 
     Raises `ValueError` for what it would otherwise ignore: the model's own `n_steps`, which
-    Stable-Baselines3 does not pass on, `optimize_memory_usage`, and other options.
+    Stable-Baselines3 does not pass on, `optimize_memory_usage`, and other options. So does
+    training, for actions that are not scaled to [-1, 1], or a loss that cannot be weighted.
     """
 
     _priorities: Priorities | None = None
@@ -102,6 +105,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         is_box = isinstance(action_space, spaces.Box)
         action = Field(action_space.shape or (), "float32") if is_box else action_space
         options.setdefault("seed", _seed())
+        options["metadata"] = with_scale(options.get("metadata"), model)
         capacity = max(whole("buffer_size", buffer_size, 0) // n_envs, 1) * n_envs
         self.buffer = ReplayBuffer(capacity, observation_space, action, **options)
         self._start_writing(n_envs)
@@ -122,22 +126,29 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             return {**state, "file": path.read_bytes()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        options, wanted = (
-            {},
-            getattr(calling_model("load_replay_buffer"), "replay_buffer_kwargs", {}),
-        )
+        model, options = calling_model("load_replay_buffer"), {}
+        wanted = getattr(model, "replay_buffer_kwargs", {})
         if "priorities" in state:
             self._priorities = Priorities.restored(*state.pop("priorities"))
         elif wanted.get("priority") is not None:  # or the model would go on unweighted
-            self._priorities, options["priority"] = (
-                Priorities(wanted.get("beta")),
-                wanted["priority"],
-            )
+            self._priorities = Priorities(wanted.get("beta"))
+            options["priority"] = wanted["priority"]
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "buffer.npz")).write_bytes(state.pop("file"))
             vars(self).update(state)
+            if model:
+                self._take_returns_of(model)
+            with opened(path, Hints({}, None)) as saved:
+                options["metadata"] = with_scale(saved.spec.metadata, model)
             self.buffer = ReplayBuffer.load(path, seed=_seed(), **options)
         self._start_writing(self.n_envs)
+
+    def _take_returns_of(self, model: OffPolicyAlgorithm) -> None:
+        """Rows do not depend on `n_steps` or `gamma`, so the model that loads them decides."""
+        wanted, own_steps = model.replay_buffer_kwargs, getattr(model, "n_steps", 1)
+        n_steps = wanted.get("n_steps", self.n_steps if own_steps == 1 else own_steps)
+        self.n_steps, gamma = whole("n_steps", n_steps), wanted.get("gamma")
+        self.gamma = real("gamma", model.gamma if gamma is None else gamma, 0, 1)
 
     def _grid(self) -> _Grid:
         counts = self._store.counts()
@@ -248,6 +259,8 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             array = np.asarray(array, dtype)
             return torch.as_tensor(array[:, None] if array.ndim == 1 else array, device=self.device)
 
+        if isinstance(self.action_space, spaces.Box):
+            check_scale(batch.action, self._store.spec.metadata)
         is_dict = isinstance(self.observation_space, spaces.Dict)
         return (DictReplayBufferSamples if is_dict else ReplayBufferSamples)(
             observations=map_leaves(tensor, self._normalize_obs(batch.obs, env)),
@@ -317,14 +330,3 @@ def _timeouts(rows: TransitionBatch) -> Any:
 def _seed() -> int:
     """From the generator that a model's `seed` sets, so that a seeded run repeats."""
     return int(np.random.randint(2**31))  # noqa: NPY002
-
-
-def calling_model(method: str) -> OffPolicyAlgorithm | None:
-    """A model tells a custom buffer nothing of its own settings, so find the one in this method."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_code.co_name == method:
-            model = frame.f_locals.get("self")
-            return model if isinstance(model, OffPolicyAlgorithm) else None
-        frame = frame.f_back
-    return None

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.her import GoalSelectionStrategy, HerReplayBuffer
 from stable_baselines3.her.goal_selection_strategy import KEY_TO_GOAL_STRATEGY
@@ -15,7 +16,8 @@ from ..._batch import TransitionBatch
 from ..._read.goals import relabel
 from ..._read.options import Future
 from ..._util.checks import whole
-from ._buffer import SharedReplayBuffer, calling_model
+from ._buffer import SharedReplayBuffer
+from ._model import calling_model
 
 _FUTURES: dict[GoalSelectionStrategy, Future] = {
     GoalSelectionStrategy.FUTURE: "uniform",
@@ -58,11 +60,7 @@ class SharedHerReplayBuffer(SharedReplayBuffer, HerReplayBuffer):
                 "copy_info_dict cannot be used here, as infos are not stored; put what "
                 "compute_reward needs in achieved_goal, or use HerReplayBuffer"
             )
-        if n_steps != 1 or getattr(calling_model("_setup_model"), "n_steps", 1) != 1:
-            raise ValueError(
-                "a new goal gives a new reward to one step only; leave out n_steps, or use "
-                "SharedReplayBuffer, which keeps the goals"
-            )
+        _check_one_step(n_steps, getattr(calling_model("_setup_model"), "n_steps", 1))
         _check_goals(observation_space)
         self.env, self.copy_info_dict = env, False
         self.goal_selection_strategy = _as_strategy(goal_selection_strategy)
@@ -81,6 +79,10 @@ class SharedHerReplayBuffer(SharedReplayBuffer, HerReplayBuffer):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"env": None}  # until load_replay_buffer calls set_env
+
+    def _take_returns_of(self, model: OffPolicyAlgorithm) -> None:
+        super()._take_returns_of(model)
+        _check_one_step(self.n_steps)
 
     def truncate_last_trajectory(self) -> None:
         """Cut the episodes in progress, as loading does, so that no later step is their goal."""
@@ -114,6 +116,14 @@ def _as_strategy(given: GoalSelectionStrategy | str) -> GoalSelectionStrategy:
             f"GoalSelectionStrategy, not {given!r}"
         )
     return strategy
+
+
+def _check_one_step(*n_steps: int) -> None:
+    if any(count != 1 for count in n_steps):
+        raise ValueError(
+            "a new goal gives a new reward to one step only; leave out n_steps, or use "
+            "SharedReplayBuffer, which keeps the goals"
+        )
 
 
 def _check_goals(space: spaces.Space[Any]) -> None:

@@ -3,7 +3,8 @@
 This is a trick. A batch's `rewards` is a subclass of `Tensor`, so that PyTorch shows us every
 operation on it. We make each result one too, and so the TD target is one. Where that meets a value
 that needs gradients, in a loss function or a subtraction, that value is a critic's, and there the
-rows are weighted and their errors are noted. What comes out is a plain tensor.
+rows are weighted and their errors are noted. What comes out is a plain tensor. So is a statistic
+of the rewards, such as their mean, which belongs to no row and may outlive its batch.
 
 Nothing else changes: the actor's and the temperature's losses never touch the rewards.
 """
@@ -29,9 +30,24 @@ _SUBTRACTIONS = {Tensor.sub, Tensor.__sub__, Tensor.__rsub__, torch.sub, torch.s
 class Rows:
     """One batch. `report` is given the errors so far, each time that a critic meets its target."""
 
-    def __init__(self, weights: Tensor, report: Callable[[Tensor], None]) -> None:
-        self._weights, self._report = weights, report
+    def __init__(
+        self,
+        number: int,
+        weights: Tensor,
+        note_use: Callable[[], None],
+        report: Callable[[Tensor], None],
+    ) -> None:
+        self.number, self._weights = number, weights
+        self.note_use, self._report = note_use, report
         self._errors: Tensor | None = None
+
+    @property
+    def has_met_loss(self) -> bool:
+        return self._errors is not None
+
+    def fit_in(self, value: Any) -> bool:
+        """Whether this may have something for each row."""
+        return isinstance(value, Tensor) and value.ndim > 0 and value.numel() >= len(self._weights)
 
     def suit(self, one: Any, other: Any) -> bool:
         """Whether these are a row's values and their targets, in either order."""
@@ -45,7 +61,8 @@ class Rows:
         )
 
     def weigh(self, values: Tensor) -> Tensor:
-        return values * self._weights.view(-1, *[1] * (values.ndim - 1))
+        """In their own dtype, which under `autocast` is narrower than the weights'."""
+        return (values * self._weights.view(-1, *[1] * (values.ndim - 1))).to(values.dtype)
 
     def weigh_gradient(self, values: Tensor) -> Tensor:
         """The same as weighting a loss that sums over rows. A view, as it may have other uses."""
@@ -54,7 +71,7 @@ class Rows:
         return values
 
     def note_errors(self, one: Tensor, other: Tensor) -> None:
-        one, other = one.detach(), other.detach()
+        one, other = one.detach().float(), other.detach().float()
         # Quantiles are compared in pairs, on the last two axes.
         if one.ndim > 2 and one.shape != other.shape:
             one, other = one.mean((-2, -1)), other.mean((-2, -1))
@@ -73,7 +90,7 @@ class Target(Tensor):
     def of(cls, plain: Any, rows: Rows) -> Any:
         if type(plain) in (tuple, list):
             return type(plain)(cls.of(each, rows) for each in plain)
-        if not isinstance(plain, Tensor):
+        if not rows.fit_in(plain):
             return plain
         target = plain.as_subclass(cls)
         target.plain, target.rows = plain, rows
@@ -86,9 +103,10 @@ class Target(Tensor):
         batches: set[Rows] = set()
         args = _plain(args, batches)
         options = {name: _plain(value, batches) for name, value in (kwargs or {}).items()}
-        if len(batches) != 1:  # rows of several batches have no one weight
+        for batch in batches:
+            batch.note_use()
+        if (rows := _in_use(batches)) is None:
             return function(*args, **options)
-        rows = batches.pop()
         if function in _LOSSES and rows.suit(*args[:2]):
             rows.note_errors(*args[:2])
             losses = rows.weigh(function(*args, **options | {"reduction": "none"}))
@@ -98,6 +116,13 @@ class Target(Tensor):
             rows.note_errors(*args)
             return function(*map(rows.weigh_gradient, args), **options)
         return cls.of(function(*args, **options), rows)
+
+
+def _in_use(batches: set[Rows]) -> Rows | None:
+    """One that has met its loss gives way, since it lives on only in what was kept of it."""
+    if not (waiting := [rows for rows in batches if not rows.has_met_loss]):
+        return max(batches, key=lambda rows: rows.number, default=None)
+    return waiting[0] if len(waiting) == 1 else None  # rows of several have no one weight
 
 
 def _plain(value: Any, batches: set[Rows]) -> Any:
