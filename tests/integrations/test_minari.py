@@ -1,6 +1,7 @@
 import json
 import os
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
 import numpy as np
@@ -102,8 +103,7 @@ def test_extras_and_vector_rewards_come_back(make):
 
 def test_a_save_that_cannot_work_leaves_nothing(make, root):
     buffer = make()
-    add_episode(buffer, [0, 1, 2], end=None)
-    with pytest.raises(sr.NotEnoughData, match="complete"):
+    with pytest.raises(sr.NotEnoughData, match="empty"):
         ours.save(buffer, "mine/open-v0")
     add_episode(buffer, [5, 6])
     with pytest.raises(sr.SchemaError, match="environment"):
@@ -117,6 +117,85 @@ def test_a_save_that_cannot_work_leaves_nothing(make, root):
     assert ours.save(buffer, "mine/open-v0").total_steps == 1
     with pytest.raises(FileExistsError):
         ours.save(buffer, "mine/open-v0")
+
+
+def outline(dataset):
+    """Each episode's observations, and the steps that are terminated and truncated."""
+    return [
+        (
+            x.observations.tolist(),
+            *(np.flatnonzero(y).tolist() for y in (x.terminations, x.truncations)),
+        )
+        for x in dataset
+    ]
+
+
+@pytest.mark.parametrize("frames", [None, sr.SharedFrames(spare=3)])
+def test_every_row_is_saved_and_what_has_no_flag_is_truncated(make, frames):
+    buffer = make(12, frames=frames)
+    add_episode(buffer, [0, 1, 2, 3, 4], end="terminated")  # which loses its start
+    add_episode(buffer, [10, 11, 12], end="truncated")
+    add_episode(buffer, [20, 21, 22], end=None)  # which the next row cuts
+    buffer.extend([30, 31, 32], [0] * 3, [31, 32, 33], [0] * 3, [False, True, False])
+    add_episode(buffer, [40, 41, 42, 43], end=None)  # which is still open
+    before = everything(buffer)
+    assert outline(ours.save(buffer, "all-v0")) == [
+        ([2, 3, 4], [1], []),
+        ([10, 11, 12], [], [1]),
+        ([20, 21, 22], [], [1]),
+        ([30, 31], [], [0]),
+        ([31, 32], [0], []),
+        ([32, 33], [], [0]),
+        ([40, 41, 42, 43], [], [2]),
+    ]
+    assert_same(everything(buffer), before)
+    with ours.load("all-v0") as loaded:
+        for name in ("obs", "action", "next_obs", "reward", "terminated"):
+            assert_same(everything(loaded)[name], before[name])
+
+
+def test_interleaved_episodes_are_saved_apart(make):
+    buffer = make(5)
+    writers = {0: buffer.writer(), 10: buffer.writer()}
+    for step in range(3):
+        for first, writer in writers.items():
+            writer.add(first + step, 0, first + step + 1, 0, False)
+    with buffer.paused():
+        saved = ours.save(buffer, "apart-v0")
+    assert outline(saved) == [([10, 11, 12, 13], [], [2]), ([1, 2, 3], [], [1])]
+
+
+def test_a_writer_evicts_only_what_has_been_saved(make, monkeypatch):
+    buffer, convert, evicted = make(6), ours._save._as_episode, []
+    for first in (0, 10, 20):
+        add_episode(buffer, range(first, first + 3), end="terminated")
+
+    def after_all_that_can_be_written(*arguments):
+        with pytest.raises(sr.LockTimeout), ThreadPoolExecutor() as other:
+            for _ in range(9):
+                other.submit(buffer.add, 99, 0, 99, 0, True, timeout=0).result()
+        evicted.append(buffer.stats().added - 6)
+        return convert(*arguments)
+
+    monkeypatch.setattr(ours._save, "_as_episode", after_all_that_can_be_written)
+    assert [x.observations[0] for x in ours.save(buffer, "busy-v0")] == [0, 10, 20]
+    assert evicted == [0, 2, 4]
+
+
+def test_scaled_actions_are_not_recorded_as_an_unscaled_environments():
+    with sr.ReplayBuffer.for_env("Pendulum-v1", 5, metadata={"sb3_scaled_actions": True}) as buffer:
+        buffer.add([1, 0, 0], [1], [1, 0, 0], 0, True)
+        with pytest.raises(ValueError, match="RescaleAction"):
+            ours.save(buffer, "scaled-v0", "Pendulum-v1")
+        assert ours.save(buffer, "scaled-v0").total_steps == 1
+
+
+def test_an_environments_keys_must_be_nested_as_the_buffers(make):
+    buffer, env = make(obs={"a.b": sr.Field()}), gym.Env()
+    env.observation_space = spaces.Dict(a=spaces.Dict(b=spaces.Box(0, 1, ())))
+    env.action_space = spaces.Discrete(2)
+    with pytest.raises(sr.SchemaError, match="nested in another way"):
+        ours.save(buffer, "nested-v0", env)
 
 
 def link_elsewhere(data):
@@ -170,19 +249,19 @@ def test_the_commands_write_and_read_data_sets(name):
         '{"g": 2}',
     )
     done = shmreplay("fill", "Pendulum-v1", *options, "--out", "minari:mine/random-v0")
-    assert "Saved 200 rows" in done.stdout
+    assert "Saved 250 rows" in done.stdout
     dataset = minari.load_dataset("mine/random-v0")
-    assert [len(episode) for episode in dataset] == [100, 100]
+    assert [len(episode) for episode in dataset] == [100, 100, 50]
     assert dataset.action_space == gym.make("Pendulum-v1").action_space
     assert (dataset.env_spec.max_episode_steps, dataset.recover_environment().unwrapped.g) == (
         100,
         2,
     )
 
-    assert as_json("info", "minari:mine/random-v0")["lengths"]["count"] == 2
-    assert "200 rows" in shmreplay("load", "minari:mine/random-v0", "--name", name).stdout
+    assert as_json("info", "minari:mine/random-v0")["lengths"]["count"] == 3
+    assert "250 rows" in shmreplay("load", "minari:mine/random-v0", "--name", name).stdout
     shmreplay("save", name, "minari:mine/again-v0")
-    assert minari.load_dataset("mine/again-v0").total_steps == 200
+    assert minari.load_dataset("mine/again-v0").total_steps == 250
     assert (
         "exists"
         in shmreplay("fill", "CartPole-v1", "--out", "minari:mine/again-v0", status=2).stderr

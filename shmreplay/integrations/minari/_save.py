@@ -1,8 +1,9 @@
-"""A buffer's complete episodes, as a Minari data set."""
+"""A buffer's rows, as a Minari data set."""
 
 from __future__ import annotations
 
 import errno
+import itertools
 import string
 import tempfile
 from collections.abc import Iterator
@@ -21,32 +22,37 @@ from minari.dataset.minari_storage import MinariStorage
 from minari.namespace import create_namespace, list_local_namespaces
 from minari.storage import get_dataset_path
 
+from ... import _core
+from ..._batch import TransitionBatch
 from ..._buffer import ReplayBuffer, store_of
-from ..._envs.fit import mismatch
+from ..._envs.fit import mismatch, unscaled
 from ..._envs.source import EnvSource, spaces_of
 from ..._errors import NotEnoughData, SchemaError
 from ..._files.chunks import bar_if_slow
+from ..._read.base import Keys
+from ..._read.reader import Reader, rows_with
 from ..._spec.field import Field, bounds_of, width_of
 from ..._spec.schema import Schema
 from ..._util.checks import is_text
-from ..._util.interrupts import checkpoint, deferred
+from ..._util.interrupts import allowed, checkpoint, deferred
 from ..._util.tree import Tree, map_leaves
 from ..._util.warn import warn
 from ._load import OUR_METADATA
 
 
 def save(buffer: ReplayBuffer, dataset_id: str, env: Any = None) -> minari.MinariDataset:
-    """Write the episodes that are complete now, exactly: images are not made JPEGs.
+    """Write the rows that are live now, exactly: images are not made JPEGs.
 
-    Extras become infos, after a row of zeros for the reset. The data set appears whole or not at
-    all, and is returned.
+    What is stored of each episode becomes an episode, and so does each unrelated row. One that has
+    no flag is truncated. Extras become infos, after a row of zeros for the reset. The data set
+    appears whole or not at all, and is returned. Writers wait as they do for `ReplayBuffer.save`.
 
     Args:
         dataset_id: Such as "mine/random-v0".
         env: An id, a factory or an environment, whose spaces and spec to record. Without it, the
             spaces follow from the buffer's fields, and have no bounds unless they are discrete.
 
-    Raises `FileExistsError` if the id is taken, and `NotEnoughData` without a complete episode.
+    Raises `FileExistsError` if the id is taken, and `NotEnoughData` if the buffer is empty.
     """
     if not isinstance(buffer, ReplayBuffer):
         raise TypeError(f"save takes a ReplayBuffer, not {buffer!r}")
@@ -56,6 +62,8 @@ def save(buffer: ReplayBuffer, dataset_id: str, env: Any = None) -> minari.Minar
     given_spaces, spec = (own_spaces, None) if env is None else _describe(env)
     if error := mismatch(given_spaces, schema):
         raise error
+    if env is not None and (error := unscaled(given_spaces, buffer.metadata)):
+        raise error
 
     with deferred(), tempfile.TemporaryDirectory(".tmp", ".shmreplay-", get_dataset_path()) as work:
         (draft := Path(work, "draft").absolute()).mkdir()  # Minari cannot size a relative one
@@ -63,9 +71,7 @@ def save(buffer: ReplayBuffer, dataset_id: str, env: Any = None) -> minari.Minar
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
         if metadata := buffer.metadata:
             storage.update_metadata({OUR_METADATA: metadata})
-        storage.update_episodes(_episodes(buffer, schema))
-        if not storage.total_episodes:
-            raise NotEnoughData("the buffer has no complete episode, and Minari holds only those")
+        _write_rows(Reader(store_of(buffer)), storage)
         if (namespace := parse_dataset_id(dataset_id)[0]) not in (None, *list_local_namespaces()):
             create_namespace(str(namespace))
         draft.rename(target)
@@ -142,20 +148,42 @@ def _leaf_space(field: Field) -> spaces.Space[Any]:
     return spaces.Discrete(int(most - least + 1), start=int(least))
 
 
-def _episodes(buffer: ReplayBuffer, schema: Schema) -> Iterator[EpisodeBuffer]:
-    with bar_if_slow("save", len(buffer), " rows") as bar:
-        for rows in buffer.episodes():
+def _write_rows(reader: Reader, storage: MinariStorage) -> None:
+    def episodes() -> Iterator[EpisodeBuffer]:
+        for keys in _by_episode(reader, np.arange(tail, head, dtype=np.int64)):
             checkpoint()
-            infos = {name: map_leaves(_after_zeros, rows[name]) for name in schema.extras}
-            yield EpisodeBuffer(
-                observations=map_leaves(_with_last, rows.obs, rows.next_obs),
-                actions=map_leaves(_for_hdf5, rows.action),
-                rewards=rows.reward,
-                terminations=rows.terminated,
-                truncations=rows.truncated,
-                infos=infos,
-            )
-            bar.update(len(rows))
+            pin.move_to(int(keys[0]))
+            yield _as_episode(reader.read(rows_with(None), keys), reader.spec.schema)
+            bar.update(len(keys))
+
+    with allowed(), (pin := _core.Pin(reader.core, None, False)) as (tail, head, *_), deferred():
+        if tail == head:
+            raise NotEnoughData("the buffer is empty, so there is nothing to save")
+        with bar_if_slow("save", head - tail, " rows") as bar:
+            storage.update_episodes(episodes())
+
+
+def _by_episode(reader: Reader, keys: Keys) -> Iterator[Keys]:
+    """In the order of their oldest rows. An unrelated row is alone."""
+    chunks = reader.chunks_of(rows_with((), "episode"), keys)
+    starts = np.concatenate([rows["_episode"] for rows in chunks])
+    starts = np.where(starts < 0, keys, starts)
+    _, oldest, episodes = np.unique(starts, return_index=True, return_inverse=True)
+    order = np.argsort(places := oldest[episodes], kind="stable")
+    edges = np.flatnonzero(np.diff(places[order], prepend=-1, append=-1))
+    return (keys[order[start:stop]] for start, stop in itertools.pairwise(edges))
+
+
+def _as_episode(rows: TransitionBatch, schema: Schema) -> EpisodeBuffer:
+    rows.truncated[-1] |= ~rows.terminated[-1]  # Minari's episodes all end with a flag
+    return EpisodeBuffer(
+        observations=map_leaves(_with_last, rows.obs, rows.next_obs),
+        actions=map_leaves(_for_hdf5, rows.action),
+        rewards=rows.reward,
+        terminations=rows.terminated,
+        truncations=rows.truncated,
+        infos={name: map_leaves(_after_zeros, rows[name]) for name in schema.extras},
+    )
 
 
 def _with_last(obs: Any, next_obs: Any) -> Any:
