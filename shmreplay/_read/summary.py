@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from .._errors import SchemaError
 from .._spec.schema import Leaf
@@ -18,6 +19,8 @@ def summarize(source: Source, fields: Iterable[str] | None = None) -> dict[str, 
     It is one pass over the stored rows, in float64 and in bounded memory. It holds up no writer,
     and counts as no sampled row. If writers overwrite a buffer's rows before it reaches them, it
     takes newer ones in their place; for a dataset that is a `StaleKeyError`.
+
+    Arrays that would share a name are named by their keys instead: `obs['a.b']`, `obs['a']['b']`.
 
     Args:
         fields: Only these, or parts such as "obs.joints". Text is left out.
@@ -35,9 +38,22 @@ def summarize(source: Source, fields: Iterable[str] | None = None) -> dict[str, 
     return summaries(leaves, reader.tally(names, False), False)
 
 
-def summaries(leaves: Iterable[Leaf], tally: Tally, pooled: bool) -> dict[str, Summary]:
+def summaries(leaves: Sequence[Leaf], tally: Tally, pooled: bool) -> dict[str, Summary]:
     return {
         name: tally.get(path, NONE).summary(() if pooled else field.shape)
-        for name, path, field in leaves
+        for name, path, field in named_apart(leaves)
         if not is_text(field.dtype)
     }
+
+
+def named_apart(leaves: Sequence[Leaf]) -> list[Leaf]:
+    """Each with a name of its own. An extra keeps its name, as it does in `fields=`."""
+    taken, named = Counter(leaf.name for leaf in leaves), []
+    for name, (root, *keys), _ in leaves:
+        if taken[name] > 1 and keys:
+            name = f"{root}{''.join(f'[{key!r}]' for key in keys)}"
+            while name in taken:  # by an extra that is spelt so
+                name += "~"
+            taken[name] = 1
+        named.append(name)
+    return [leaf._replace(name=name) for leaf, name in zip(leaves, named, strict=True)]

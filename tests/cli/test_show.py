@@ -1,14 +1,21 @@
 """`shmreplay show`."""
 
+import errno
+import io
+import os
 import sys
+import tracemalloc
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
 import shmreplay as sr
 from shmreplay import _core
+from shmreplay._cli import show as command
 from shmreplay._cli.show.episode import Episode
 from shmreplay._cli.show.pictures import cameras_in, is_picture
+from shmreplay._cli.show.series import Series
 from shmreplay._spec.schema import Leaf
 
 from ..support import add_episode, add_steps, as_rgb
@@ -182,6 +189,96 @@ def test_a_page_has_frames_numbers_and_returns_and_text_stays_text(make, run, pa
     assert wide.images[0].get_array().shape == (256, 4)
     np.testing.assert_array_equal(returns.lines[1].get_ydata(), [7, 9, np.nan])
     assert returns.lines[-1].get_xydata().tolist() == [[1, 9]]
+
+
+@pytest.mark.extras
+def test_arrays_whose_names_collide_are_each_drawn(make, run, av, pages, tmp_path):
+    number, picture = sr.Field(), sr.Field((11, 13, 3), "u1")
+    obs = {"x": number, "a.b": number, "a": {"b": number}, "eye": picture}
+    buffer = make(obs=obs, extras={"obs.x": number, "obs.eye": number})
+    seen = {"x": [1] * 3, "a.b": [2, 3, 4], "a": {"b": [5, 6, 7]}, "eye": COLOUR[:3]}
+    buffer.add_episode(seen, [0, 0], [0, 0], True, **{"obs.x": [8, 9], "obs.eye": [3, 3]})
+    for out in ("film.gif", "page.png"):
+        run("show", buffer.name, "--out", tmp_path / out)
+    (page,) = pages
+    np.testing.assert_array_equal([x.images[0].get_array() for x in page.axes[:3]], COLOUR[:3])
+    assert page.texts[1].get_text().endswith("obs.eye: 3.0")
+    assert {x.get_title("left"): x.lines[-1].get_ydata().tolist() for x in page.axes[5:-1]} == {
+        "obs['x']": [1, 1, 1],
+        "obs['a.b']": [2, 3, 4],
+        "obs['a']['b']": [5, 6, 7],
+        "obs.x": [8, 9],
+    }
+
+
+@pytest.mark.parametrize("chunk", [1, 7, 100])
+@pytest.mark.parametrize("dtype", ["bool", "int64", "float16"])
+def test_a_series_keeps_each_bins_first_least_and_greatest(dtype, chunk):
+    values = np.random.default_rng(0).integers(-3, 4, (100, 300)).astype(dtype)
+    series = Series.of("x", 100, 21, (values[at : at + chunk] for at in range(0, 100, chunk)))
+    bins = values[:, :256].reshape(20, 5, 256)
+    expected = np.stack([bins[:, 0], bins.min(1), bins.max(1)], 1).reshape(60, 256)
+    np.testing.assert_array_equal(series.points()[1], expected, strict=True)
+
+
+@pytest.mark.extras
+def test_a_long_episodes_page_keeps_its_spikes_and_not_its_rows(make, run, pages, tmp_path):
+    def peak(steps):
+        obs, rewards = np.ones((steps + 1, 300), "f4"), np.zeros(steps)
+        obs[1001, 7], obs[2002, 299], rewards[1501], rewards[1502] = np.nan, np.inf, 9, -4
+        buffer = make(steps, sr.Field(300))
+        buffer.add_episode(obs, np.zeros(steps, int), rewards, True)
+        tracemalloc.start()
+        run("show", buffer.name, "--out", tmp_path / "page.png")
+        taken = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return taken
+
+    short = peak(3000)
+    assert peak(20_000) < 1.2 * short
+    reward, _, wide, _ = pages[-1].axes
+    steps, rewards = reward.lines[-1].get_data()
+    assert (steps[rewards != 0].tolist(), rewards[rewards != 0].tolist()) == ([1500] * 2, [-4, 9])
+    assert wide.get_title("left").startswith("obs, 2 not finite")
+    assert wide.lines[0].get_xdata().tolist() == [1000, 2000]
+    assert np.argwhere(wide.images[0].get_array().mask).tolist() == [[7, 1000 // 20]]
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("kind", ["mp4", "gif"])
+@pytest.mark.parametrize(("count", "shape"), [(9, (8, 64)), (1, (1000, 5000)), (1, (5000, 999))])
+def test_a_film_of_any_cameras_fits(make, run, av, tmp_path, kind, count, shape):
+    buffer = make(1, (sr.Field(shape, "u1"),) * count)
+    greys = 25 * np.arange(1, count + 1, dtype="u1")
+    buffer.add_episode(tuple(np.full((2, *shape), grey) for grey in greys), [0], [0], True)
+    run("show", buffer.name, "--out", out := tmp_path / f"film.{kind}")
+    with av.open(str(out)) as film:
+        picture = as_rgb([next(film.decode(video=0))])[0, ..., 0].astype(int)
+    assert 2048 < max(picture.shape) <= 4096
+    if count == 1:
+        assert picture.shape[0] / picture.shape[1] == pytest.approx(shape[0] / shape[1], 0.01)
+    middles = picture[120::240, 960::1920] if count > 1 else picture[99, 99]
+    assert np.abs(middles.ravel()[:count] - greys).max() <= 3
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("kind", ["mp4", "gif", "png"])
+@pytest.mark.parametrize("buffering", [1, 2**20])
+def test_a_full_disk_is_one_line(make, run, av, pages, tmp_path, monkeypatch, kind, buffering):
+    class Disk(io.BytesIO):
+        def write(self, data):
+            if self.tell() + len(data) > 300:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return super().write(data)
+
+    @contextmanager
+    def on_a_full_disk(path):
+        with io.BufferedWriter(Disk(), buffering) as file:
+            yield file
+
+    monkeypatch.setattr(command, "replacing", on_a_full_disk)
+    complaint = run("show", filmed(make, [1]).name, "--out", tmp_path / f"x.{kind}", status=1)
+    assert complaint == f"shmreplay: [Errno {errno.ENOSPC}] {os.strerror(errno.ENOSPC)}\n"
 
 
 @pytest.mark.extras

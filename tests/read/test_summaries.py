@@ -72,6 +72,24 @@ def test_fields_are_dotted_names_and_text_is_left_out(make):
     pytest.raises(TypeError, sr.summarize, everything(buffer)).match("not a TransitionBatch")
 
 
+def test_arrays_whose_names_collide_keep_their_own_figures(make):
+    number = sr.Field()
+    obs = {"x": number, "y": number, "a.b": number, "a": {"b": number}, 0: number, "0": number}
+    buffer = make(obs=obs, extras={"obs.x": number, "obs['x']": number})
+    seen = {"x": 1, "y": 2, "a.b": 3, "a": {"b": 4}, 0: 5, "0": 6}
+    buffer.add(seen, 0, seen, 0, True, **{"obs.x": 7, "obs['x']": 8})
+
+    def means(*fields):
+        summaries = sr.summarize(buffer, *fields).items()
+        return {name: summary.mean for name, summary in summaries if name.startswith("obs")}
+
+    rest = {"obs.y": 2, "obs['a.b']": 3, "obs['a']['b']": 4, "obs[0]": 5, "obs['0']": 6}
+    assert means() == rest | {"obs['x']~": 1, "obs.x": 7, "obs['x']": 8}
+    assert means(["obs", "obs.x"]) == rest | {"obs['x']": 1, "obs.x": 7}
+    assert means(["obs"]) == rest | {"obs.x": 1}
+    assert means(["obs.x", "obs.a"]) == {"obs.x": 7, "obs.a.b": 4}
+
+
 @pytest.mark.parametrize("frames", [None, sr.SharedFrames(compress=True)])
 def test_each_source_gives_its_own_stored_rows(make, in_pieces, frames):
     buffer, other = make(250, frames=frames), make(extras={"note": sr.Field()})

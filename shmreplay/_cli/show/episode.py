@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 from ..._read.base import Keys
 from ..._read.episodes import Episodes
 from ..._read.reader import Reader, rows_with
+from ..._read.summary import named_apart
 from ..._spec.schema import Leaf
-from ..._util.tree import walk
+from ..._util.tree import dotted, walk
 from .pictures import Camera, cameras_in, is_picture
 
 PROBES = 16  # steps from which to tell a stack from colours
@@ -34,6 +36,10 @@ class Episode:
             f"{len(self.keys):,} steps, return {self.among.returns[self.number]:.6g}"
         )
 
+    @cached_property
+    def leaves(self) -> list[Leaf]:
+        return named_apart(self.reader.spec.schema.leaves)
+
     def spread(self, count: int, end: int = 0) -> NDArray[np.int64]:
         """Up to `count` steps, from the first to `end` past the last."""
         return np.unique(np.linspace(0, len(self.keys) - 1 + end, count).round().astype(np.int64))
@@ -42,7 +48,7 @@ class Episode:
         schema, keys = self.reader.spec.schema, self.keys[self.spread(PROBES)]
         return [
             camera
-            for leaf in schema.leaves[: schema.n_obs]
+            for leaf in self.leaves[: schema.n_obs]
             if is_picture(leaf.field)
             for camera in cameras_in(leaf, *(self._all(x, keys) for x in (leaf, _following(leaf))))
         ]
@@ -52,15 +58,18 @@ class Episode:
     ) -> Iterator[list[NDArray[Any]]]:
         """At these steps, or at all. An observation has one more, which the last action led to."""
         is_observed, count = leaves[0].path[0] == "obs", len(self.keys)
-        steps = np.arange(count + is_observed) if steps is None else steps
-        yield from self._chunks(leaves, self.keys[steps[steps < count]])
-        if steps[-1] == count:
+        keys = self.keys if steps is None else self.keys[steps[steps < count]]
+        yield from self._chunks(leaves, keys)
+        if is_observed if steps is None else steps[-1] == count:
             yield from self._chunks(list(map(_following, leaves)), self.keys[-1:])
 
     def _chunks(self, leaves: Sequence[Leaf], keys: Keys) -> Iterator[list[NDArray[Any]]]:
-        for rows in self.reader.chunks_of(rows_with(tuple(leaf.name for leaf in leaves)), keys):
+        # A part's dotted name gathers the extra that has that name, if there is one.
+        fields, paths = self.reader.spec.schema.fields, [leaf.path for leaf in leaves]
+        names = tuple(str(x[0]) if dotted(x) in fields else dotted(x) for x in paths)
+        for rows in self.reader.chunks_of(rows_with(names), keys):
             arrays = dict(walk(vars(rows)))
-            yield [arrays[leaf.path] for leaf in leaves]
+            yield [arrays[path] for path in paths]
 
     def _all(self, leaf: Leaf, keys: Keys) -> NDArray[Any]:
         return np.concatenate([array for (array,) in self._chunks([leaf], keys)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import matplotlib.style
 import numpy as np
@@ -20,12 +20,14 @@ from ..._util.checks import is_text
 from ..text import printable
 from .episode import Episode
 from .pictures import Camera, is_picture
+from .series import Series
 
 FRAMES_IN_STRIP, MAX_STRIPS, MAX_PANELS, MAX_NOTES = 8, 8, 24, 4
 WIDTH, MARGIN, GAP, PANEL_HEIGHT = 12, 0.15, 0.06, 2.1  # inches
 FRAME_WIDTH = (WIDTH - 2 * MARGIN + GAP) / FRAMES_IN_STRIP - GAP
 FEW_VALUES = 8  # in a step, which then get a panel each
-MAX_LINES, MAX_COLUMNS = 10, 256  # of one array: as lines, and as the rows of a heat map
+MAX_LINES = 10  # of one array; more are a heat map
+MAX_POINTS, MAX_CELLS = 2**13, 2**10  # across a plot and a heat map, of about a thousand pixels
 LARGEST = 1e150  # matplotlib's arithmetic overflows on the largest floats
 ALARM = "magenta"  # as a pixel that is not finite is
 STYLE: dict[Any, Any] = {
@@ -39,12 +41,6 @@ STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.2,
     "legend.frameon": False,
 }
-
-
-class Series(NamedTuple):
-    name: str
-    size: int
-    values: NDArray[Any]  # (steps, its first columns)
 
 
 class Page:
@@ -69,17 +65,20 @@ class Page:
 def draw(episode: Episode, file: BinaryIO, kind: str) -> None:
     schema = episode.reader.spec.schema
     names = ("reward", "action", "obs", *schema.extras)
-    leaves = [schema.leaves[at] for name in names for at in schema.leaves_of(name)]
+    leaves = [episode.leaves[at] for name in names for at in schema.leaves_of(name)]
     leaves = [x for x in leaves if 0 not in x.field.shape]
     leaves = [x for x in leaves if x.path[0] != "obs" or not is_picture(x.field)]
     numbers = [leaf for leaf in leaves if not is_text(leaf.field.dtype)]
     cameras, steps = episode.cameras(), episode.spread(FRAMES_IN_STRIP, end=1)
     strips = [(x.name, _strip(episode, x, steps)) for x in cameras[:MAX_STRIPS]]
-    panels = [_series(episode, leaf) for leaf in numbers[:MAX_PANELS]]
-    fixed = {x.name: x.values[0, 0] for x in panels if x.name in schema.extras and _is_fixed(x)}
-    panels = [series for series in panels if series.name not in fixed]
+    panels, fixed = [], {}
+    for leaf in numbers[:MAX_PANELS]:
+        if (series := _series(episode, leaf)).is_fixed and leaf.name in schema.extras:
+            fixed[leaf.name] = series.first[0, 0]
+        else:
+            panels.append(series)
     if sum(series.size for series in panels) <= FEW_VALUES:
-        panels = [part for series in panels for part in _apart(series)]
+        panels = [part for series in panels for part in series.apart()]
 
     is_terminated = episode.reader.read(rows_with(("terminated",)), episode.keys[-1:]).terminated
     notes = [f"{episode.caption}, {'terminated' if is_terminated[0] else 'truncated'}"]
@@ -111,20 +110,9 @@ def _strip(episode: Episode, camera: Camera, steps: NDArray[np.int64]) -> list[N
 
 
 def _series(episode: Episode, leaf: Leaf) -> Series:
-    chunks = [x.reshape(len(x), -1)[:, :MAX_COLUMNS].copy() for (x,) in episode.values([leaf])]
-    return Series(leaf.name, math.prod(leaf.field.shape), np.concatenate(chunks))
-
-
-def _is_fixed(series: Series) -> bool:
-    return series.size == 1 and bool((series.values == series.values[0]).all())
-
-
-def _apart(series: Series) -> list[Series]:
-    """So that each value has a scale of its own."""
-    names = (
-        [series.name] if series.size == 1 else [f"{series.name}[{i}]" for i in range(series.size)]
-    )
-    return [Series(name, 1, series.values[:, i, None]) for i, name in enumerate(names)]
+    steps = len(episode.keys) + (leaf.path[0] == "obs")
+    bins = MAX_CELLS if math.prod(leaf.field.shape) > MAX_LINES else MAX_POINTS
+    return Series.of(leaf.name, steps, bins, (x for (x,) in episode.values([leaf])))
 
 
 def _words(episode: Episode, leaves: list[Leaf]) -> list[str]:
@@ -160,10 +148,14 @@ def _draw_strip(page: Page, top: float, name: str, pictures: list[Any], steps: A
         axes.set(xlabel=f"step {step:,}", xticks=[], yticks=[], frame_on=False)
 
 
-def _plottable(axes: Axes, values: NDArray[Any]) -> tuple[NDArray[Any], str]:
-    """Marks the places that are not finite, and gives words for a title."""
-    bad = ~np.isfinite(values := values.astype(float))
-    places = np.flatnonzero(bad.reshape(len(bad), -1).any(1))
+def _plottable(values: NDArray[Any]) -> NDArray[np.float64]:
+    clipped: NDArray[np.float64] = values.astype(float).clip(-LARGEST, LARGEST)
+    return clipped
+
+
+def _mark_not_finite(axes: Axes, series: Series) -> str:
+    """Also gives words for a title."""
+    places = series.places[series.not_finite.any(1)]
     axes.plot(
         places,
         np.ones(len(places)),
@@ -174,25 +166,35 @@ def _plottable(axes: Axes, values: NDArray[Any]) -> tuple[NDArray[Any], str]:
         scalex=False,
         scaley=False,
     )
-    remark = f", {bad.sum():,} not finite" if len(places) else ""
-    return np.where(bad, np.nan, values.clip(-LARGEST, LARGEST)), remark
+    return f", {series.not_finite.sum():,} not finite" if len(places) else ""
+
+
+def _draw_heat_map(axes: Axes, series: Series) -> None:
+    values, lows, highs = map(_plottable, (series.first, series.low, series.high))
+    low, high = np.fmin.reduce(lows), np.fmax.reduce(highs)
+    scaled = (values - low) / np.where(high > low, high - low, 1) - (high == low)
+    scaled[series.not_finite[:, : scaled.shape[1]] > 0] = np.nan
+    colours = matplotlib.colormaps["viridis"].with_extremes(bad=ALARM, under="0.9")
+    extent = -0.5, len(scaled) * series.stride - 0.5, scaled.shape[1] - 0.5, -0.5
+    axes.imshow(
+        scaled.T, colours, aspect="auto", interpolation="nearest", vmin=0, vmax=1, extent=extent
+    )
 
 
 def _draw_series(axes: Axes, series: Series, steps: int) -> None:
-    values, remark = _plottable(axes, series.values)
-    count, size = values.shape[1], series.size
+    remark, count, size = _mark_not_finite(axes, series), series.first.shape[1], series.size
     if count > MAX_LINES:
-        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-        colours = matplotlib.colormaps["viridis"].with_extremes(bad=ALARM, under="0.9")
-        scaled = (values - low) / np.where(high > low, high - low, 1) - (high == low)
-        axes.imshow(scaled.T, colours, aspect="auto", interpolation="nearest", vmin=0, vmax=1)
+        _draw_heat_map(axes, series)
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
         which = f"first {count} of {size:,}" if count < size else count
         remark += f" ({which} values, each dark to yellow, or grey if constant)"
     else:
-        is_whole = series.values.dtype.kind != "f"  # a choice, with nothing between two of them
-        dots = "." if is_whole or len(values) <= 50 else ""
-        lines = axes.plot(values, dots if is_whole else f"{dots}-", markersize=4)
+        is_whole = series.first.dtype.kind != "f"  # a choice, with nothing between two of them
+        dots = "." if is_whole or series.steps <= 50 else ""
+        places, values = series.points()
+        lines = axes.plot(
+            places, _plottable(values), dots if is_whole else f"{dots}-", markersize=4
+        )
         axes.yaxis.set_major_locator(
             MaxNLocator(5, integer=is_whole, min_n_ticks=1, steps=[1, 2, 5, 10])
         )
@@ -205,8 +207,12 @@ def _draw_series(axes: Axes, series: Series, steps: int) -> None:
 
 
 def _draw_returns(axes: Axes, episode: Episode) -> None:
-    (returns, remark), at = _plottable(axes, episode.among.returns), episode.number
-    axes.plot(returns, ".", markersize=6 if len(returns) < 300 else 2, color="0.45")
+    returns, at = episode.among.returns, episode.number
+    series = Series.of("returns", len(returns), MAX_POINTS, [returns])
+    remark, (places, values) = _mark_not_finite(axes, series), series.points()
+    axes.plot(
+        places, _plottable(values), ".", markersize=6 if len(returns) < 300 else 2, color="0.45"
+    )
     axes.axvline(at, color="C3", linewidth=0.8)
     axes.plot(at, returns[at], "o", color="C3", markersize=7)
     axes.set_title(f"returns of the complete episodes, with this one in red{remark}")
