@@ -189,7 +189,7 @@ def test_a_lone_rows_weight_is_against_the_least_likely_of_any_shard(sharded):
 def test_workers_see_the_gpus_and_their_policys_weights(sharded):
     def make_policy(weights, env, index, rng):
         sees_gpus = os.environ.get("CUDA_VISIBLE_DEVICES") != ""
-        return lambda obs: int(sees_gpus and weights.fetch()[1][0])
+        return lambda obs, info: int(sees_gpus and weights.fetch()[1][0])
 
     with sharded.for_env("CartPole-v1", 20) as buffer, sr.SharedWeights(np.ones(1)) as weights:
         buffer.fill("CartPole-v1", workers=1, policy=partial(make_policy, weights), progress=False)

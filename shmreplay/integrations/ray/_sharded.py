@@ -291,7 +291,8 @@ def _teach_ray(kind: type[ShardedBuffer]) -> None:
 
 
 def _as_handle(buffer: ShardedBuffer) -> Handle:
-    return type(buffer), {**vars(buffer), "_is_creator": False, "_local": None, "_reader": None}
+    state = vars(buffer) | {"_is_creator": False, "_local": None, "_reader": None}
+    return type(buffer), state | {"_cluster": copy.copy(state["_cluster"])}
 
 
 def _from_handle(handle: Handle) -> ShardedBuffer:
