@@ -1,4 +1,4 @@
-"""Giving what is loaded the fields of another buffer, and noticing what that loses."""
+"""Giving what is loaded the fields of another buffer."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from .._spec.convert import convert
 from .._spec.field import Field, bounded, bounds_of, fields_of
 from .._spec.schema import STANDARD, Schema
 from .._spec.spec import Spec
-from .._util.checks import as_array
 from .._util.tree import Path, Tree, dotted, walk
 from .chunks import Rows
 from .restore import SavedBuffer
@@ -81,36 +80,9 @@ def _branches(tree: Tree) -> list[tuple[Any, Tree]]:
     return list(tree.items() if isinstance(tree, Mapping) else enumerate(tree))
 
 
-class Narrowing:
-    """Casts to floats, and remembers the fields in which finite values became infinite."""
-
-    def __init__(self) -> None:
-        self._overflowed: dict[str, Field] = {}
-
-    def cast(self, name: str, field: Field, values: Any) -> Any:
-        """Whatever is not numbers for a field of floats is left to the rules of `add`."""
-        values = as_array(values)
-        if field.dtype.kind != "f" or values.dtype.kind not in "iuf" or values.dtype == field.dtype:
-            return values
-        with np.errstate(over="ignore", invalid="ignore"):
-            narrow = values.astype(field.dtype)
-        if (infinite := np.isinf(narrow)).any() and np.isfinite(values[infinite]).any():
-            self._overflowed[name] = field
-        return narrow
-
-    def remarks(self, label: str) -> list[str]:
-        if not self._overflowed:
-            return []
-        which = ", ".join(f"{name!r} ({field.dtype})" for name, field in self._overflowed.items())
-        fix = "rewards are always float32, so scale them"
-        if set(self._overflowed) != {"reward"}:
-            fix = "to keep them, give a wider dtype with like="
-        return [f"values of {label} that are too large for {which} became infinite; {fix}"]
-
-
 def saved_like(saved: SavedBuffer, like: Mapping[str, Tree]) -> SavedBuffer:
     """As if it had been saved with those fields: it keeps its keys, links and priorities."""
-    old, narrowing = saved.spec, Narrowing()
+    old = saved.spec
     like = {name: fields for name, fields in like.items() if name in old.schema.fields}
     with checking(saved.label):
         sources = dict(old.schema.positions)
@@ -138,7 +110,7 @@ def saved_like(saved: SavedBuffer, like: Mapping[str, Tree]) -> SavedBuffer:
         if name not in conversions:
             return saved.open(name)
         source, leaf_name, field = conversions[name]
-        return _Converted(saved.open(source), leaf_name, field, narrowing)
+        return _Converted(saved.open(source), leaf_name, field)
 
     known = {*old_names, *(f"_frames.{name}" for name in old_names), FRAME_IDS}
     return dataclasses.replace(
@@ -146,7 +118,6 @@ def saved_like(saved: SavedBuffer, like: Mapping[str, Tree]) -> SavedBuffer:
         spec=new,
         open=open_converted,
         unused=[name for name in saved.unused if name not in known],
-        remarks=lambda: narrowing.remarks(saved.label),
     )
 
 
@@ -167,13 +138,13 @@ def _frame_of(stack: Field, shape: tuple[int, ...]) -> Field:
 
 
 class _Converted:
-    def __init__(self, rows: Rows, name: str, field: Field, narrowing: Narrowing) -> None:
-        self._rows, self._name, self._field, self._narrowing = rows, name, field, narrowing
+    def __init__(self, rows: Rows, name: str, field: Field) -> None:
+        self._rows, self._name, self._field = rows, name, field
         self.label, self.shape, self.dtype = rows.label, rows.shape[:1] + field.shape, field.dtype
         self.row_bytes = max(math.prod(field.shape) * field.dtype.itemsize, rows.row_bytes)
         self.nbytes = math.prod(self.shape) * field.dtype.itemsize
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        values = self._narrowing.cast(self._name, self._field, self._rows.read(start, stop))
+        values = self._rows.read(start, stop)
         with checking(self.label):
             return convert(self._name, self._field, values, values.shape[:1])

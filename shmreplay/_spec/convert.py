@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from .._errors import SchemaError
 from .._util.checks import as_array, is_text, unboxed
-from .._util.warn import warn
 from .field import Field, bounds_of
 from .text import as_text
 
@@ -18,10 +17,7 @@ from .text import as_text
 def convert(
     name: str, field: Field, value: Any, lead: tuple[int, ...] = (), warned: set[str] | None = None
 ) -> NDArray[Any]:
-    """`value` as a new C-contiguous array of `lead + field.shape`, or a `SchemaError`.
-
-    `warned` keeps the names that have had their one warning of a number that overflows.
-    """
+    """`value` as a new C-contiguous array of `lead + field.shape`, or a `SchemaError`."""
     shape = lead + field.shape
     array = _as_values(name, field, value)
     if not field.shape and array.shape == (*lead, 1):
@@ -41,16 +37,18 @@ def convert(
     except OverflowError:
         raise SchemaError(f"{name!r} expects {field.dtype}, but got a larger integer") from None
     except FloatingPointError:
-        pass
-    warned = set() if warned is None else warned
-    if name not in warned:
-        warn(
-            f"{name!r} got a number beyond {field.dtype}'s {np.finfo(field.dtype).max:g}, which "
-            "becomes infinity; scale or clip it, or give the field a wider dtype"
-        )
-        warned.add(name)
-    with np.errstate(all="ignore"):
-        return np.array(array, field.dtype, order="C")
+        raise _too_large(name, field, array) from None
+
+
+def _too_large(name: str, field: Field, array: NDArray[Any]) -> SchemaError:
+    """An infinity that was given is no overflow."""
+    finite, limit = array[(array > -np.inf) & (array < np.inf)], float(np.finfo(field.dtype).max)
+    worst = finite.max() if finite.max() > limit else finite.min()
+    can_widen = name != "reward" and field.dtype.itemsize < 8
+    return SchemaError(
+        f"{name!r} expects {field.dtype} values from {-limit:g} to {limit:g}, but got {worst!s}; "
+        "scale or clip them" + ", or give the field a wider dtype (in load, with like=)" * can_widen
+    )
 
 
 def _as_values(name: str, field: Field, value: Any) -> NDArray[Any]:

@@ -131,18 +131,22 @@ def test_a_folder_takes_it(tmp_path):
     assert rows.obs.dtype == np.float32
 
 
-def test_values_that_overflow_get_one_warning(path, write):
-    write(path, log(action=np.full((6, 1), 1e5), cost=np.full(6, np.inf)))
-    like = {"action": sr.Field(1, "f2"), "cost": sr.Field((), "f2")}
-    with pytest.warns(UserWarning, match=r"'action' \(float16\) became infinite") as caught:
-        assert np.isinf(everything(load(path, like=like)).action).all()
-    assert len(caught) == 1
-    assert "cost" not in str(caught[0].message)
+def test_values_that_overflow_are_refused(path, name, write):
+    write(path, log(action=np.full((6, 1), 7e4), cost=np.full(6, np.inf)))
+    with pytest.raises(sr.FormatError, match=r"rows é.*'action'.*65504, but got 70000"):
+        load(path, like={"action": sr.Field(1, "f2")}, name=name, persist=True)
+    assert not exists(name)
+    assert np.isinf(everything(load(path, like={"cost": sr.Field((), "f2")})).cost).all()
+
+
+def test_a_reward_that_overflows_cannot_be_kept(path):
+    as_npz(path, log(reward=np.full(6, 1e300)))
+    pytest.raises(sr.FormatError, load, path).match("'reward'.*scale or clip them$")
 
 
 def test_float64_that_overflows_can_be_kept(path, name):
     as_npz(path, log(action=np.full((6, 1), -1e300)))
-    with pytest.raises(UserWarning, match="'action'.*like="):
+    with pytest.raises(sr.FormatError, match="'action'.*like="):
         load(path, name=name, persist=True)
     assert not exists(name)
     assert everything(load(path, like={"action": sr.Field(1, "f8")})).action.max() == -1e300

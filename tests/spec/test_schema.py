@@ -94,8 +94,7 @@ def test_any_form_of_a_scalar_is_accepted(make, one):
 
 def test_box_bounds_and_nan_are_not_checked(make):
     buffer = make(obs=spaces.Box(0, 1, (2,)))
-    with pytest.warns(UserWarning, match="'next_obs'.*infinity"):
-        row = buffer.get(buffer.add([np.nan, 5], 0, [1e300, 0], np.nan, False))
+    row = buffer.get(buffer.add([np.nan, 5], 0, [np.inf, 0], np.nan, False))
     assert_same(row.obs, np.float32([np.nan, 5]))
     assert row.next_obs[0] == np.inf
 

@@ -20,7 +20,7 @@ from ..._store import Store
 from ..._util.checks import whole
 from ..._util.tree import Path, Tree, walk
 from ..chunks import bar_if_slow
-from ..like import Narrowing, check_shapes, checking, fields_like, parts_like, schema_of
+from ..like import check_shapes, checking, fields_like, parts_like, schema_of
 from .frames import PoolTooSmall, fitted
 
 OTHER_LAYOUTS = "for another layout, read it yourself and store each episode with add_episode"
@@ -147,7 +147,6 @@ class DataSet:
             min(max(self.count, 1), _core.MAX_CAPACITY), schema, Options(), 0, metadata
         )
         self._like = like | {"next_obs": like["obs"]} if "obs" in like else like
-        self._narrowing = Narrowing()
         self.cameras = [x for x in self.cameras if not x or schema.leaves_named(f"obs.{x}")]
         if self.cameras:
             self.spec = replace(self.spec, options=Options(frames=self.frames(SharedFrames())))
@@ -192,15 +191,14 @@ class DataSet:
                         yield schema.leaves[at].path, schema.convert(at, values, (rows,))
                 bar.update(rows)
 
-    def _leaves(self, values: dict[str, Tree]) -> list[Any]:
+    def _leaves(self, values: dict[str, Tree]) -> tuple[Any, ...]:
         values = values | {k: parts_like(values[k], x, (k,)) for k, x in self._like.items()}
-        standard, schema = tuple(values.pop(name) for name in STANDARD), self.spec.schema
-        leaves = zip(schema.leaves, schema.flatten(standard, values, batched=True), strict=True)
-        return [self._narrowing.cast(leaf.name, leaf.field, value) for leaf, value in leaves]
+        standard = tuple(values.pop(name) for name in STANDARD)
+        return self.spec.schema.flatten(standard, values, batched=True)
 
     def remarks(self) -> list[str]:
         """What to warn of, once it has been loaded."""
-        remarks = self.layout_remarks() + self._narrowing.remarks(self.label) + self._left_out
+        remarks = self.layout_remarks() + self._left_out
         if self.count or remarks:
             return remarks
         return [f"{self.label} has no rows, so the buffer is empty; see that its writer finished"]
