@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
 from typing import BinaryIO
 
 import numpy as np
@@ -13,9 +12,7 @@ from numpy.typing import NDArray
 from .. import _core
 from .._errors import FormatError
 from .._spec.encoding import MAX_JSON_BYTES, decode_spec, decoding, encode_spec
-from .._spec.spec import Spec
 from .._store import Counts, Store
-from .._util.checks import is_text
 from .._util.interrupts import allowed, deferred
 from . import npz
 from .atomic import check_target, replacing
@@ -38,12 +35,6 @@ from .truth import (
 FORMAT_VERSION = 3
 
 
-def _version_for(spec: Spec) -> int:
-    """The least that holds such a buffer."""
-    has_text = any(is_text(leaf.field.dtype) for leaf in spec.schema.leaves)
-    return 3 if spec.pool.compresses or spec.options.queue or spec.metadata or has_text else 2
-
-
 def save(store: Store, path: str | os.PathLike[str], compress: bool, timeout: float | None) -> None:
     spool_folder = os.path.dirname(check_target(path))
     pin = _core.Pin(store.core, timeout, True)
@@ -64,7 +55,7 @@ def _write(
     if spec.options.queue:
         metadata["queue"] = {"cursor": counts.cursor, "not_taken": counts.queued + counts.dropped}
     whole = {
-        VERSION: np.array(_version_for(spec), np.int64),
+        VERSION: np.array(FORMAT_VERSION, np.int64),
         METADATA: np.array(json.dumps(metadata).encode()),
     }
     forms = {name: (x.shape, x.dtype) for name, x in whole.items()}
@@ -128,12 +119,17 @@ class _Frames:
         )
 
 
-def _read_arrays(archive: npz.Reader, version: int) -> SavedBuffer:
+def read(archive: npz.Reader) -> SavedBuffer:
+    """Earlier formats have the same arrays, or fewer. No link of format 1 crosses episodes."""
+    version = archive.open(VERSION).read_scalar(8)
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise FormatError(
+            f"{archive.label} has format version {version!r}, and this shmreplay reads up to "
+            f"version {FORMAT_VERSION}; upgrade shmreplay"
+        )
     with decoding(f"the metadata of {archive.label}"):
         metadata = json.loads(archive.open(METADATA).read_scalar(MAX_JSON_BYTES))
         spec = decode_spec(metadata["spec"])
-        if _version_for(spec) != max(version, 2):
-            raise ValueError(f"its contents are not those of format {version}")
         return SavedBuffer(
             archive.label,
             kind=f"format {version}",
@@ -147,21 +143,3 @@ def _read_arrays(archive: npz.Reader, version: int) -> SavedBuffer:
             queue=QueuePlace(**metadata["queue"]) if spec.options.queue else QueuePlace(),
             unused=sorted(set(archive.names) - {VERSION, METADATA, PRIORITY, UNROLL}),
         )
-
-
-# Format 1 has the same arrays. None of its links crosses episodes, so each is a stream.
-_READERS: dict[object, Callable[[npz.Reader, int], SavedBuffer]] = {
-    1: _read_arrays,
-    2: _read_arrays,
-    3: _read_arrays,
-}
-
-
-def read(archive: npz.Reader) -> SavedBuffer:
-    version = archive.open(VERSION).read_scalar(8)
-    if version not in _READERS:
-        raise FormatError(
-            f"{archive.label} has format version {version!r}, and this shmreplay reads up to "
-            f"version {FORMAT_VERSION}; upgrade shmreplay"
-        )
-    return _READERS[version](archive, version)

@@ -18,7 +18,6 @@ from .schema import Schema
 from .spec import Spec
 
 MAX_JSON_BYTES = 2**26
-_LATER_OPTIONS = ("queue", "axis", "compress", "memory")
 
 
 def encode_spec(spec: Spec) -> dict[str, Any]:
@@ -29,9 +28,9 @@ def encode_spec(spec: Spec) -> dict[str, Any]:
         "action": _encode_fields(fields["action"]),
         "reward": _encode_fields(fields["reward"]),
         "extras": _encode_fields({name: fields[name] for name in spec.schema.extras}),
-        "options": _without_unused(encode_options(spec.options)),
+        "options": encode_options(spec.options),
         "salt": spec.salt,
-        **({"metadata": spec.metadata} if spec.metadata else {}),
+        "metadata": spec.metadata,
     }
 
 
@@ -50,15 +49,6 @@ def encode_options(options: Options) -> dict[str, Any]:
         if encoded[name] is not None:
             encoded[name]["kind"] = type(getattr(options, name)).__name__
     return encoded
-
-
-def _without_unused(options: dict[str, Any]) -> dict[str, Any]:
-    """So that format 2 and layout 2 are as they were, for a buffer that needs no more."""
-    return {
-        name: _without_unused(value) if isinstance(value, dict) else value
-        for name, value in options.items()
-        if name not in _LATER_OPTIONS or (value is not None and value is not False)
-    }
 
 
 def _decode_options(encoded: dict[str, Any]) -> Options:

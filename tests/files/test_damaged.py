@@ -153,7 +153,7 @@ def with_capacity(arrays, capacity):
     ("change", "message"),
     [
         (lambda arrays: {"format_version": 4}, "version 4.*upgrade"),
-        (lambda arrays: {"format_version": 3}, "not those of format 3"),
+        (lambda arrays: {"format_version": 0}, "version 0"),
         (lambda arrays: {"_shmreplay": b"[]"}, "metadata"),
         (
             lambda arrays: {"_shmreplay": arrays["_shmreplay"].item().replace(b'"int64"', b'"f8"')},

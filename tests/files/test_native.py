@@ -135,7 +135,7 @@ def test_plain_numpy_opens_a_file(tmp_path):
     assert os.listdir(tmp_path) == ["no-suffix"]
     with np.load(tmp_path / "no-suffix") as file:
         arrays = dict(file)
-    assert arrays["format_version"] == 2
+    assert arrays["format_version"] == 3
     assert_same((arrays["obs.parts.0"], arrays["log_prob"]), (rows.obs["parts"][0], rows.log_prob))
 
 

@@ -163,14 +163,6 @@ def test_frames_the_queue_and_files_keep_text(make, tmp_path, compress):
             assert opened.take(1).note.tolist() == [[b"x", b"y", b"z"]]
 
 
-def test_only_text_or_metadata_makes_a_plain_buffer_format_3(make, tmp_path):
-    for options, version in [({"metadata": {}}, 2), ({"metadata": {"a": 1}}, 3), ({"obs": U4}, 3)]:
-        make(**options).save(tmp_path / "saved")
-        with np.load(tmp_path / "saved") as file:
-            assert file["format_version"] == version
-            assert (b'"metadata"' in file["_shmreplay"].item()) == bool(options.get("metadata"))
-
-
 def test_like_gives_another_width_and_never_cuts(make, tmp_path):
     narrow, wide = make(action=U4), make(action=sr.Field((), "U9"))
     narrow.add(0, "abc", 1, 0, True)
