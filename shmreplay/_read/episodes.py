@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .._batch import TransitionBatch
 from .._errors import StaleKeyError
+from .._util.interrupts import checkpoint
 from .base import Keys
 from .options import Request, amended, request_for
 from .reader import Reader, rows_with
@@ -45,26 +46,43 @@ def with_episodes() -> Request:
 
 
 def episodes_in(chunks: Iterable[TransitionBatch]) -> Episodes:
-    """It keeps a total for each stream's open episode, and no rows."""
+    """It keeps a total for each stream's open episode, and about as many rows."""
     going = Episodes(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
-    found = [going]
-    for rows in chunks:
-        with np.errstate(invalid="ignore"):
-            rewards = rows.reward.sum(tuple(range(1, rows.reward.ndim)), float)
-        starts, places = np.unique(np.append(going.starts, rows["_episode"]), return_inverse=True)
-        lengths = np.bincount(places, np.append(going.lengths, np.ones(len(rewards))))
-        returns = np.bincount(places, np.append(going.returns, rewards))
-        totals: list[Any] = [starts, lengths.astype(np.int64), returns]
-        places = places[len(going.starts) :]
-        # A scan may have passed over an episode's first rows.
-        whole = places[rows["_completes"] & (lengths[places] == rows["_step"] + 1)]
-        found.append(Episodes(*(column[whole] for column in totals)))
-        is_open = starts >= 0
-        is_open[places[rows["_completes"] | (rows["_to_next"] < 0)]] = False
-        going = Episodes(*(column[is_open] for column in totals))
+    found, rest = [going], iter(chunks)
+    # Each round sorts the open episodes again, so it takes enough rows to be worth that.
+    while taken := _at_least(len(going.starts), rest):
+        ended, going = _totalled(going, TransitionBatch.concatenate(taken))
+        found.append(ended)
     columns = list(map(np.concatenate, zip(*found, strict=True)))
     order = np.argsort(columns[0])
     return Episodes(*(column[order] for column in columns))
+
+
+def _at_least(count: int, chunks: Iterator[TransitionBatch]) -> list[TransitionBatch]:
+    """The next chunks, until they have that many rows or there are no more."""
+    taken = []
+    for chunk in chunks:
+        checkpoint()
+        taken.append(chunk)
+        if (count := count - len(chunk)) <= 0:
+            break
+    return taken
+
+
+def _totalled(going: Episodes, rows: TransitionBatch) -> tuple[Episodes, Episodes]:
+    """The episodes that these rows complete, and those that are open after them."""
+    with np.errstate(invalid="ignore"):
+        rewards = rows.reward.sum(tuple(range(1, rows.reward.ndim)), float)
+    starts, places = np.unique(np.append(going.starts, rows["_episode"]), return_inverse=True)
+    lengths = np.bincount(places, np.append(going.lengths, np.ones(len(rewards))))
+    returns = np.bincount(places, np.append(going.returns, rewards))
+    totals: list[Any] = [starts, lengths.astype(np.int64), returns]
+    places = places[len(going.starts) :]
+    # A scan may have passed over an episode's first rows.
+    whole = places[rows["_completes"] & (lengths[places] == rows["_step"] + 1)]
+    is_open = starts >= 0
+    is_open[places[rows["_completes"] | (rows["_to_next"] < 0)]] = False
+    return Episodes(*(x[whole] for x in totals)), Episodes(*(x[is_open] for x in totals))
 
 
 def keys_of_episode(reader: Reader, episodes: Episodes, number: int) -> Keys:
