@@ -1,4 +1,6 @@
 import pickle
+import tracemalloc
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -89,6 +91,38 @@ def test_the_limit_is_a_mebibyte_of_utf8(tmp_path):
         assert loaded.metadata == fits
     with pytest.raises(ValueError, match=r"at most 1,048,576 bytes.*not 1,048,577"):
         sr.ReplayBuffer(4, *SPACES, metadata={"ab": fits["a"]})
+
+
+@pytest.mark.parametrize(
+    "large",
+    [
+        lambda: np.broadcast_to(np.uint8(0), (400, 480, 640, 3)),
+        lambda: np.zeros((10**9, 0)),
+        lambda: np.broadcast_to(np.array("x" * 10**5), 10**5),
+        lambda: ["x" * 10**5] * 10**5,
+        lambda: [{"x" * 10**5: 0}] * 10**5,
+        lambda: [10**4000] * 10**5,
+        lambda: reduce(lambda inner, _: [inner] * 10**4, range(9), None),
+    ],
+    ids=["pictures", "empty rows", "an array of texts", "texts", "keys", "integers", "lists"],
+)
+def test_what_is_far_too_large_is_refused_before_it_is_expanded(large):
+    given = {"small": 1, "large": large()}
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=r"at most 1,048,576 bytes.*metadata\['large'\]"):
+            sr.ReplayBuffer(4, *SPACES, metadata=given)
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "array", [np.zeros(2**19 - 4, int), np.full((2, 500), "é", "U1000"), np.zeros((0, 10**9))]
+)
+def test_an_array_fits_if_its_json_does(array):
+    with sr.ReplayBuffer(4, *SPACES, metadata={"a": array}) as buffer:
+        assert buffer.metadata == {"a": array.tolist()}
 
 
 def test_an_extra_may_have_its_name(tmp_path):
