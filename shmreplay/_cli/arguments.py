@@ -209,9 +209,10 @@ def build_parser() -> Parser:
     add = command("watch", inspect.run_watch, "show a buffer's rates until Ctrl-C")
     add("name", type=name_or_path, metavar="NAME_OR_PATH")
 
-    add = command("save", manage.run_save, "save a buffer to a file")
-    add("name", type=name_or_path, metavar="NAME_OR_PATH")
-    add("file", metavar="FILE", help="or minari:ID")
+    add = command("save", manage.run_save, "save a buffer, or what a file holds, as a checkpoint")
+    add("target", metavar="NAME_OR_FILE", help="also a folder of episodes, or minari:ID")
+    add("file", metavar="FILE", help="an .npz file, or minari:ID")
+    add_layout_options(add)
     add = command("load", manage.run_load, "load a file into a buffer that stays")
     add("file", metavar="FILE", help="also a folder of episodes, or minari:ID")
     add_home(commands.choices["load"], "the new buffer", required=True)

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from .._buffer import ReplayBuffer, buffer_from
+from .._buffer import buffer_from
 from .._errors import FormatError
 from .._files.load import load
 from .._store import discovery
-from .places import attach_if_possible, hints_of, save_at, source_at, where
+from .places import buffer_at, check_can_save, hints_of, save_at, source_at, where
 from .text import complain, explain, printable, say_kept
+
+SAVE_LOCK_TIMEOUT = 30.0  # a backup is worth a longer wait than a look
 
 
 def run_save(args: Namespace) -> None:
-    attached = attach_if_possible(args.name)
-    with ReplayBuffer.load(args.name) if attached is None else attached as buffer:
+    check_can_save(args.file)
+    if (buffer := buffer_at(args, SAVE_LOCK_TIMEOUT)) is None:
+        buffer = buffer_from(load, source_at(args.target, hints_of(args)), None, {})
+    with buffer:
         save_at(args.file, buffer)
-    print(f"Saved {printable(args.name)} to {printable(args.file)}.")
+    print(f"Saved {printable(args.target)} to {printable(args.file)}.")
 
 
 def run_load(args: Namespace) -> None:

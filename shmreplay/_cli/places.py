@@ -9,11 +9,10 @@ from typing import Any
 
 from .._buffer import ReplayBuffer
 from .._errors import BufferNotFound, FormatError
-from .._files.atomic import check_target
 from .._files.foreign.data_set import Hints
 from .._files.load import Source, opened
-from .._os import host
-from .._store import in_file
+from .._files.native import check_path
+from .._store import in_file, shared_memory
 from .._store.header import IN_FILE, read_flags
 from .text import UsageError
 
@@ -23,10 +22,19 @@ LOCK_TIMEOUT = 2.0  # someone at a terminal would rather hear soon that a holder
 
 def where(text: str) -> dict[str, Any]:
     """As the arguments `name` and `path`. A word is a name, unless only a buffer file has it."""
-    is_path = os.path.dirname(text) or (
-        is_buffer_file(text) and not os.path.lexists(host.folder / text)
-    )
+    is_path = os.path.dirname(text) or (is_buffer_file(text) and not names_a_buffer(text))
     return {"name": None, "path": text} if is_path else {"name": text, "path": None}
+
+
+def names_a_buffer(text: str) -> bool:
+    """Another program's file in shared memory is none."""
+    try:
+        with shared_memory.opened(text) as fd:
+            return read_flags(fd) is not None
+    except (FileNotFoundError, ValueError):
+        return False
+    except OSError:  # such as another user's, which attaching will explain
+        return True
 
 
 def is_buffer_file(path: str) -> bool:
@@ -35,7 +43,7 @@ def is_buffer_file(path: str) -> bool:
     return False
 
 
-def attach_if_possible(text: str, **options: Any) -> ReplayBuffer | None:
+def _attach_if_possible(text: str, **options: Any) -> ReplayBuffer | None:
     """`None` for what can only be loaded, such as a segment of an earlier layout."""
     place = where(text)
     if place["name"]:
@@ -45,14 +53,14 @@ def attach_if_possible(text: str, **options: Any) -> ReplayBuffer | None:
     return None
 
 
-def buffer_at(args: Namespace) -> ReplayBuffer | None:
-    """A handle on the target of a command that only looks, or `None` if it must be loaded."""
-    is_buffer = args.target in os.listdir(host.folder) or is_buffer_file(args.target)
+def buffer_at(args: Namespace, lock_timeout: float = LOCK_TIMEOUT) -> ReplayBuffer | None:
+    """A handle on the target of a command that only reads, or `None` if it must be loaded."""
+    is_buffer = names_a_buffer(args.target) or is_buffer_file(args.target)
     if is_buffer and any(vars(hints_of(args)).values()):
         raise UsageError(
             "--fields, --max-episode-steps, --episodes and --image-size are for other tools' files"
         )
-    buffer = attach_if_possible(args.target, lock_timeout=LOCK_TIMEOUT) if is_buffer else None
+    buffer = _attach_if_possible(args.target, lock_timeout=lock_timeout) if is_buffer else None
     if buffer is None and not (os.path.exists(args.target) or args.target.startswith(MINARI)):
         raise BufferNotFound(
             f"no buffer or file is named {args.target!r}; `shmreplay ls` lists buffers"
@@ -78,7 +86,7 @@ def check_can_save(place: str) -> None:
 
         check_id(place.removeprefix(MINARI))
     else:
-        check_target(place)
+        check_path(place)
 
 
 def save_at(place: str, buffer: ReplayBuffer, env: Any = None) -> int:

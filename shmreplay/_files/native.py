@@ -33,10 +33,29 @@ from .truth import (
 )
 
 FORMAT_VERSION = 3
+# Those under which people, and other programs, would take a checkpoint for something else.
+OTHER_SUFFIXES = (
+    *(".h5", ".hdf", ".hdf5", ".zarr", ".nc", ".mat", ".npy", ".tfrecord", ".tfrecords"),
+    *(".parquet", ".arrow", ".feather", ".csv", ".tsv", ".json", ".jsonl", ".txt", ".mcap"),
+    *(".pkl", ".pickle", ".joblib", ".pt", ".pth", ".safetensors", ".msgpack"),
+    *(".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".mp4", ".gif", ".png"),
+)
+
+
+def check_path(path: str | os.PathLike[str]) -> str:
+    """The file that a save to `path` would replace."""
+    stem, suffix = os.path.splitext(given := os.fsdecode(path))
+    if suffix.lower() in OTHER_SUFFIXES:
+        raise ValueError(
+            f"{given!r} names another format, and a checkpoint is an .npz file; save it as "
+            f"{stem + '.npz'!r}, or export the rows with shmreplay.integrations.minari.save (on "
+            "the command line, to minari:ID)"
+        )
+    return check_target(path)
 
 
 def save(store: Store, path: str | os.PathLike[str], compress: bool, timeout: float | None) -> None:
-    spool_folder = os.path.dirname(check_target(path))
+    spool_folder = os.path.dirname(check_path(path))
     pin = _core.Pin(store.core, timeout, True)
     # Ctrl-C comes at a checkpoint, except that it ends the wait for a pause at once.
     with deferred(), replacing(path) as file, allowed(), pin as counts, deferred():
