@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from .._errors import ShmReplayError, WorkerError
+from .._util.interrupts import insisting
 from .arguments import build_parser
 from .text import UsageError, complain, explain, printable
 
@@ -18,9 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     warnings.showwarning = lambda message, *_, **__: complain(f"warning: {explain(message)}")
     try:
-        arguments = build_parser().parse_args(argv)
-        status: int | None = arguments.run(arguments)
-        sys.stdout.flush()
+        with insisting():
+            arguments = build_parser().parse_args(argv)
+            status: int | None = arguments.run(arguments)
+            sys.stdout.flush()
     except UsageError as error:
         complain(str(error))
         return 2

@@ -23,6 +23,7 @@ from .._spec.field import dtype_name
 from .._spec.spec import Spec
 from .._store import Store
 from .._store.discovery import attached_processes
+from .._util.interrupts import deferred
 from .places import source_at
 from .spread import for_json, spread_of
 
@@ -60,7 +61,7 @@ def describe_file(place: str, hints: Hints, values: bool) -> dict[str, Any]:
     elif isinstance(file, SavedBuffer) and file.spec.pool.pages:  # its rows must be rebuilt
         moments = _tally_of(privately(source_at(place, hints)))
     else:
-        with source_at(place, hints) as again:
+        with deferred(), source_at(place, hints) as again:
             moments = tally(again.columns(), True)
     return about | _describe_values(file.spec, moments)
 

@@ -21,6 +21,7 @@ from .._spec.spec import Spec
 from .._store import Store, entropy
 from .._store.header import MAGIC
 from .._store.room import explaining_limits
+from .._util.interrupts import deferred
 from .._util.warn import warn
 from . import native, npz, segment
 from .archive import listed
@@ -103,7 +104,7 @@ def _is_given(hint: Any) -> bool:
 
 def outline(source: Source) -> tuple[Contents, Store, int]:
     """Also a private buffer with the rewards, flags, episodes and priorities, and `frame_bytes`."""
-    with source as file:
+    with deferred(), source as file:
         if isinstance(file, DataSet):
             bare = file.outlined()
             store = Store.private(bare.spec, bare.populate)
@@ -117,7 +118,7 @@ def outline(source: Source) -> tuple[Contents, Store, int]:
 
 def privately(source: Source) -> Store:
     """All of its rows, in this process's own memory."""
-    with source as file:
+    with deferred(), source as file:
         fewer = not file.spec.options.frames  # whose pool is sized by the capacity
         capacity = min(max(file.count, 1), file.spec.capacity) if fewer else None
         return load(nullcontext(file), capacity, {"priority": None, "queue": None}, Store.private)

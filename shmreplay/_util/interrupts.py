@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -60,6 +61,33 @@ def allowed() -> Iterator[None]:
         yield
     finally:
         handler.is_allowed = False
+
+
+@contextmanager
+def insisting() -> Iterator[None]:
+    """After Ctrl-C, the block ends in `KeyboardInterrupt`, whatever became of the first one.
+
+    A finalizer drops it, and a library may report it as an error of its own.
+    """
+    if _handler() is not signal.default_int_handler:
+        yield
+        return
+    report, was_pressed = sys.unraisablehook, False
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        nonlocal was_pressed
+        was_pressed = True
+        raise KeyboardInterrupt
+
+    try:
+        sys.unraisablehook = lambda x: None if x.exc_type is KeyboardInterrupt else report(x)
+        signal.signal(signal.SIGINT, interrupt)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.unraisablehook = report
+        if was_pressed:
+            raise KeyboardInterrupt
 
 
 def _handler() -> Any:
