@@ -27,7 +27,7 @@ from . import native, npz, segment
 from .archive import listed
 from .foreign import d3rlpy, dreamer, drq, episodes, folder, maniskill, robomimic, table
 from .foreign.data_set import DataSet, Hints
-from .foreign.frames import PoolTooSmall, enlarged, is_unsized
+from .foreign.frames import PoolTooSmall, enlarged, holding, is_unsized
 from .like import saved_like
 from .restore import SavedBuffer
 from .truth import METADATA
@@ -117,11 +117,21 @@ def outline(source: Source) -> tuple[Contents, Store, int]:
 
 
 def privately(source: Source) -> Store:
-    """All of its rows, in this process's own memory."""
+    """All of its rows, in as little of this process's own memory as holds them."""
     with deferred(), source as file:
-        fewer = not file.spec.options.frames  # whose pool is sized by the capacity
-        capacity = min(max(file.count, 1), file.spec.capacity) if fewer else None
-        return load(nullcontext(file), capacity, {"priority": None, "queue": None}, Store.private)
+        capacity = min(max(file.count, 1), file.spec.capacity)
+        options: dict[str, Any] = {"priority": None, "queue": None}
+        if isinstance(file, SavedBuffer) and (frames := file.spec.options.frames):
+            options["frames"] = holding(frames, file.spec.pool, file.frame_bytes(), capacity)
+        try:
+            return load(nullcontext(file), capacity, options, Store.private)
+        except OutOfSharedMemory:  # whose advice is for those who make a buffer
+            can_pick = isinstance(file, DataSet) and bool(file.episodes)
+            fewer = "pick fewer with --episodes, or " * can_pick
+            raise OutOfSharedMemory(
+                f"the {file.count:,} rows of {file.label} do not fit in memory; {fewer}put them "
+                "in a file with `shmreplay load FILE --path PATH`, and look at that"
+            ) from None
 
 
 def load(

@@ -1,10 +1,11 @@
-"""Putting a data set's cameras in shared frames, with room for all of them."""
+"""Sizing the pool of shared frames, with room for all that a file has."""
 
 from __future__ import annotations
 
 import dataclasses
 
 from ..._spec.options import SharedFrames
+from ..._spec.pool import Pool
 from ..._spec.spec import Spec
 
 MARGIN = 1.25
@@ -29,6 +30,14 @@ def fitted(frames: SharedFrames, cameras: list[str], rows: int, episodes: int) -
         spare = min((episodes + 2) / max(rows, 1), 3)
         frames = dataclasses.replace(frames, spare=max(round(spare + 0.005, 2), frames.spare))
     return frames
+
+
+def holding(frames: SharedFrames, pool: Pool, nbytes: int, capacity: int) -> SharedFrames:
+    """With room for just so many bytes of that pool, at another capacity."""
+    pages = max(nbytes // pool.page_size, 2 * pool.stack)
+    if frames.compress:
+        return dataclasses.replace(frames, memory=pages * pool.page_size)
+    return dataclasses.replace(frames, spare=max(pages + 1 - capacity, 0) / capacity)
 
 
 def enlarged(spec: Spec, rows: int) -> Spec:
