@@ -42,7 +42,9 @@ def convert(
 
 def _too_large(name: str, field: Field, array: NDArray[Any]) -> SchemaError:
     """An infinity that was given is no overflow."""
-    finite, limit = array[(array > -np.inf) & (array < np.inf)], float(np.finfo(field.dtype).max)
+    with np.errstate(invalid="ignore"):
+        finite = array[(array > -np.inf) & (array < np.inf)]
+    limit = float(np.finfo(field.dtype).max)
     worst = finite.max() if finite.max() > limit else finite.min()
     can_widen = name != "reward" and field.dtype.itemsize < 8
     return SchemaError(
