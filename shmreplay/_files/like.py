@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,6 +19,7 @@ from .._spec.spec import Spec
 from .._util.tree import Path, Tree, dotted, walk
 from .chunks import Rows
 from .restore import SavedBuffer
+from .tasks import INDEX, renumbering
 from .truth import FRAME_IDS, leaf_names
 
 
@@ -80,7 +81,7 @@ def _branches(tree: Tree) -> list[tuple[Any, Tree]]:
     return list(tree.items() if isinstance(tree, Mapping) else enumerate(tree))
 
 
-def saved_like(saved: SavedBuffer, like: Mapping[str, Tree]) -> SavedBuffer:
+def saved_like(saved: SavedBuffer, like: Mapping[str, Tree], tasks: list[Any]) -> SavedBuffer:
     """As if it had been saved with those fields: it keeps its keys, links and priorities."""
     old = saved.spec
     like = {name: fields for name, fields in like.items() if name in old.schema.fields}
@@ -89,7 +90,9 @@ def saved_like(saved: SavedBuffer, like: Mapping[str, Tree]) -> SavedBuffer:
         for name, fields in (like | {"next_obs": like["obs"]} if "obs" in like else like).items():
             check_shapes(old.schema.fields[name], fields, name)
             sources[name] = parts_like(sources[name], fields, (name,))
-        new = _with_schema(old, schema_of(old.schema.fields | like))
+        schema = schema_of(old.schema.fields | like)
+        renumber = renumbering(schema, old.metadata, tasks)
+        new = _changed(old, schema, old.metadata | renumber.metadata)
 
     old_names, origins = leaf_names(old), [at for _, at in walk(sources)]
     shapes = {part.position: part.field.shape for part in new.pool.parts}
@@ -110,7 +113,8 @@ def saved_like(saved: SavedBuffer, like: Mapping[str, Tree]) -> SavedBuffer:
         if name not in conversions:
             return saved.open(name)
         source, leaf_name, field = conversions[name]
-        return _Converted(saved.open(source), leaf_name, field)
+        edit = renumber if leaf_name == INDEX else None
+        return _Converted(saved.open(source), leaf_name, field, edit)
 
     known = {*old_names, *(f"_frames.{name}" for name in old_names), FRAME_IDS}
     return dataclasses.replace(
@@ -121,13 +125,13 @@ def saved_like(saved: SavedBuffer, like: Mapping[str, Tree]) -> SavedBuffer:
     )
 
 
-def _with_schema(old: Spec, schema: Schema) -> Spec:
+def _changed(old: Spec, schema: Schema, metadata: dict[str, Any]) -> Spec:
     """Keys that are left out are no longer shared frames."""
     if (frames := old.options.frames) and frames.only is not None:
         only = tuple(key for key in frames.only if schema.leaves_named(f"obs.{key}"))
         frames = dataclasses.replace(frames, only=only) if only else None
     options = dataclasses.replace(old.options, frames=frames)
-    return dataclasses.replace(old, schema=schema, options=options)
+    return dataclasses.replace(old, schema=schema, options=options, metadata=metadata)
 
 
 def _frame_of(stack: Field, shape: tuple[int, ...]) -> Field:
@@ -138,8 +142,10 @@ def _frame_of(stack: Field, shape: tuple[int, ...]) -> Field:
 
 
 class _Converted:
-    def __init__(self, rows: Rows, name: str, field: Field) -> None:
-        self._rows, self._name, self._field = rows, name, field
+    def __init__(
+        self, rows: Rows, name: str, field: Field, edit: Callable[[Any], Any] | None
+    ) -> None:
+        self._rows, self._name, self._field, self._edit = rows, name, field, edit
         self.label, self.shape, self.dtype = rows.label, rows.shape[:1] + field.shape, field.dtype
         self.row_bytes = max(math.prod(field.shape) * field.dtype.itemsize, rows.row_bytes)
         self.nbytes = math.prod(self.shape) * field.dtype.itemsize
@@ -147,4 +153,5 @@ class _Converted:
     def read(self, start: int, stop: int) -> NDArray[Any]:
         values = self._rows.read(start, stop)
         with checking(self.label):
+            values = self._edit(values) if self._edit else values
             return convert(self._name, self._field, values, values.shape[:1])

@@ -30,6 +30,7 @@ from .foreign.data_set import DataSet, Hints
 from .foreign.frames import PoolTooSmall, enlarged, holding, is_unsized
 from .like import saved_like
 from .restore import SavedBuffer
+from .tasks import INDEX, with_all_tasks
 from .truth import METADATA
 
 BUFFER_OPTIONS = (*(field.name for field in dataclasses.fields(Options)), "metadata")
@@ -91,11 +92,12 @@ def opened(given: str | os.PathLike[str], hints: Hints) -> Iterator[Contents]:
 
 
 def _own(saved: SavedBuffer, hints: Hints) -> SavedBuffer:
-    if given := [name for name, hint in vars(hints).items() if _is_given(hint) and name != "like"]:
+    others = {name: x for name, x in vars(hints).items() if name not in ("like", "tasks")}
+    if given := [name for name, hint in others.items() if _is_given(hint)]:
         raise ValueError(
             f"{given[0]} is for other tools' files, and {saved.label} is shmreplay's own"
         )
-    return saved_like(saved, hints.like) if hints.like else saved
+    return saved_like(saved, hints.like, hints.tasks) if hints.like else saved
 
 
 def _is_given(hint: Any) -> bool:
@@ -151,6 +153,8 @@ def load(
         old, salt = file.spec, entropy(options.get("seed"))[1]
         chosen = dataclasses.replace(old.options, **overrides)
         metadata = old.metadata if given is None else as_metadata(given)
+        if INDEX in old.schema.fields:
+            metadata = with_all_tasks(metadata, old.metadata)
         if isinstance(file, SavedBuffer):
             _check_frames(file.label, old.options, chosen)
             salt = old.salt

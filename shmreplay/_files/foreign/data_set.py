@@ -21,6 +21,7 @@ from ..._util.checks import whole
 from ..._util.tree import Path, Tree, walk
 from ..chunks import bar_if_slow
 from ..like import check_shapes, checking, fields_like, parts_like, schema_of
+from ..tasks import INDEX, renumbering, tasks_in
 from .frames import PoolTooSmall, fitted
 
 OTHER_LAYOUTS = "for another layout, read it yourself and store each episode with add_episode"
@@ -38,6 +39,7 @@ class Hints:
     like: Mapping[str, Tree] = field(default_factory=dict)
     episodes: Iterable[int] | str | None = None
     image_size: tuple[int, int] | None = None
+    tasks: list[Any] = field(default_factory=list)  # those of the buffer that `like` was
 
     @classmethod
     def checked(
@@ -56,7 +58,8 @@ class Hints:
             if isinstance(image_size, str) or np.shape(image_size) != (2,):
                 raise TypeError(f"image_size must be (height, width), not {image_size!r}")
             image_size = tuple(whole("image_size", x, 1, MAX_IMAGE_SIDE) for x in image_size)
-        return cls(fields, max_episode_steps, fields_like(like), episodes, image_size)
+        tasks = tasks_in(getattr(like, "metadata", None))
+        return cls(fields, max_episode_steps, fields_like(like), episodes, image_size, tasks)
 
     def picked(
         self,
@@ -142,7 +145,9 @@ class DataSet:
             for name, space in self.spaces.items() if self.count else ():
                 if name in like and all(isinstance(leaf, Field) for _, leaf in walk(space)):
                     check_shapes(space, like[name], name)
-        metadata, self._left_out = what_fits(self.metadata, self.label)
+            self._renumber = renumbering(schema, self.metadata, hints.tasks)
+        tasks = self._renumber.metadata  # which come first, so that they are never left out
+        metadata, self._left_out = what_fits({**tasks, **self.metadata, **tasks}, self.label)
         self.spec = Spec(
             min(max(self.count, 1), _core.MAX_CAPACITY), schema, Options(), 0, metadata
         )
@@ -193,6 +198,8 @@ class DataSet:
 
     def _leaves(self, values: dict[str, Tree]) -> tuple[Any, ...]:
         values = values | {k: parts_like(values[k], x, (k,)) for k, x in self._like.items()}
+        if INDEX in values:
+            values[INDEX] = self._renumber(values[INDEX])
         standard = tuple(values.pop(name) for name in STANDARD)
         return self.spec.schema.flatten(standard, values, batched=True)
 
