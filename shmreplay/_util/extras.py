@@ -1,5 +1,6 @@
 """Importing an optional library."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -25,7 +26,8 @@ def _is_for_want_of_a_package(error: BaseException | None) -> bool:
     """A library may put a missing dependency in its own words."""
     while isinstance(error, ImportError):
         if isinstance(error, ModuleNotFoundError) and error.name:
-            return find_spec(error.name.partition(".")[0]) is None
+            is_blocked = error.name in sys.modules  # as `None`, which declares it absent
+            return is_blocked or find_spec(error.name.partition(".")[0]) is None
         error = error.__context__
     return False
 
