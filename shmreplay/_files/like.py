@@ -6,6 +6,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from .._spec.spec import Spec
 from .._util.tree import Path, Tree, dotted, walk
 from .chunks import Rows
 from .restore import SavedBuffer
-from .tasks import INDEX, renumbering
+from .tasks import renumbering
 from .truth import FRAME_IDS, leaf_names
 
 
@@ -91,30 +92,30 @@ def saved_like(saved: SavedBuffer, like: Mapping[str, Tree], tasks: list[Any]) -
             check_shapes(old.schema.fields[name], fields, name)
             sources[name] = parts_like(sources[name], fields, (name,))
         schema = schema_of(old.schema.fields | like)
-        renumber = renumbering(schema, old.metadata, tasks)
-        new = _changed(old, schema, old.metadata | renumber.metadata)
+        renumbered = renumbering(schema, old.metadata, tasks)
+        new = _changed(old, schema, old.metadata | renumbered.metadata)
 
     old_names, origins = leaf_names(old), [at for _, at in walk(sources)]
     shapes = {part.position: part.field.shape for part in new.pool.parts}
     wanted = [(origins[at], new.schema.leaves[at].field) for at in shapes]
     packed = [(at, old.schema.leaves[at].field) for at, _, _ in old.pool.parts]
-    if saved.is_packed and wanted != packed:
+    if saved.is_packed and (wanted != packed or shapes.keys() & renumbered.leaves):
         saved = saved.with_plain_frames()
 
-    conversions: dict[str, tuple[str, str, Field]] = {}
+    conversions: dict[str, tuple[str, int, Field]] = {}
     for position, name in enumerate(leaf_names(new)):
         leaf, at = new.schema.leaves[position], origins[position]
-        conversions[name] = old_names[at], leaf.name, leaf.field
+        conversions[name] = old_names[at], position, leaf.field
         if position in shapes:
             frame = _frame_of(leaf.field, shapes[position])
-            conversions[f"_frames.{name}"] = f"_frames.{old_names[at]}", leaf.name, frame
+            conversions[f"_frames.{name}"] = f"_frames.{old_names[at]}", position, frame
 
     def open_converted(name: str) -> Rows:
         if name not in conversions:
             return saved.open(name)
-        source, leaf_name, field = conversions[name]
-        edit = renumber if leaf_name == INDEX else None
-        return _Converted(saved.open(source), leaf_name, field, edit)
+        source, position, field = conversions[name]
+        edit = partial(renumbered.apply, position)
+        return _Converted(saved.open(source), new.schema.leaves[position].name, field, edit)
 
     known = {*old_names, *(f"_frames.{name}" for name in old_names), FRAME_IDS}
     return dataclasses.replace(
@@ -142,9 +143,7 @@ def _frame_of(stack: Field, shape: tuple[int, ...]) -> Field:
 
 
 class _Converted:
-    def __init__(
-        self, rows: Rows, name: str, field: Field, edit: Callable[[Any], Any] | None
-    ) -> None:
+    def __init__(self, rows: Rows, name: str, field: Field, edit: Callable[[Any], Any]) -> None:
         self._rows, self._name, self._field, self._edit = rows, name, field, edit
         self.label, self.shape, self.dtype = rows.label, rows.shape[:1] + field.shape, field.dtype
         self.row_bytes = max(math.prod(field.shape) * field.dtype.itemsize, rows.row_bytes)
@@ -153,5 +152,4 @@ class _Converted:
     def read(self, start: int, stop: int) -> NDArray[Any]:
         values = self._rows.read(start, stop)
         with checking(self.label):
-            values = self._edit(values) if self._edit else values
-            return convert(self._name, self._field, values, values.shape[:1])
+            return convert(self._name, self._field, self._edit(values), values.shape[:1])

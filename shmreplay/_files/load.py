@@ -30,7 +30,7 @@ from .foreign.data_set import DataSet, Hints
 from .foreign.frames import PoolTooSmall, enlarged, holding, is_unsized
 from .like import saved_like
 from .restore import SavedBuffer
-from .tasks import INDEX, with_all_tasks
+from .tasks import index_leaves, with_all_tasks
 from .truth import METADATA
 
 BUFFER_OPTIONS = (*(field.name for field in dataclasses.fields(Options)), "metadata")
@@ -153,7 +153,7 @@ def load(
         old, salt = file.spec, entropy(options.get("seed"))[1]
         chosen = dataclasses.replace(old.options, **overrides)
         metadata = old.metadata if given is None else as_metadata(given)
-        if INDEX in old.schema.fields:
+        if index_leaves(old.schema):
             metadata = with_all_tasks(metadata, old.metadata)
         if isinstance(file, SavedBuffer):
             _check_frames(file.label, old.options, chosen)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,14 +25,23 @@ def tasks_in(metadata: Any) -> list[Any]:
     return tasks if isinstance(tasks, list) else []
 
 
-@dataclass
-class Renumbering:
-    metadata: dict[str, Any]  # the other buffer's tasks, and then the new ones
-    numbers: NDArray[np.int64] | None  # for each of the file's tasks, unless none changes
+def index_leaves(schema: Schema) -> list[int]:
+    """The positions of those that number tasks: an extra, or a key of the observation."""
+    return [
+        position
+        for position, (_, path, field) in enumerate(schema.leaves)
+        if path[-1] == INDEX and not is_text(field.dtype)
+    ]
 
-    def __call__(self, values: Any) -> Any:
-        """A negative number stands for no task, and stays."""
-        if self.numbers is None:
+
+class Renumbering(NamedTuple):
+    metadata: dict[str, Any]  # the other buffer's tasks, and then the new ones
+    leaves: Collection[int] = ()  # whose values change
+    numbers: NDArray[np.int64] = np.zeros(0, np.int64)  # for each of the file's tasks
+
+    def apply(self, position: int, values: Any) -> Any:
+        """To rows of that leaf. A negative number stands for no task, and stays."""
+        if position not in self.leaves:
             return values
         old = convert(INDEX, Field(np.shape(values)[1:], "int64"), values, (len(values),))
         if (last := old.max(initial=0)) >= len(self.numbers):
@@ -46,15 +54,18 @@ class Renumbering:
 
 def renumbering(schema: Schema, metadata: Mapping[str, Any], like: list[Any]) -> Renumbering:
     """Only if the rows have numbers, and both sides say what those mean."""
-    own, field = tasks_in(metadata), schema.fields.get(INDEX)
-    if not (own and like and isinstance(field, Field)) or is_text(field.dtype):
-        return Renumbering({}, None)
+    own, leaves = tasks_in(metadata), index_leaves(schema)
+    if not (own and like and leaves):
+        return Renumbering({})
     if own[: len(like)] == like[: len(own)]:
-        tasks, numbers = max(like, own, key=len), None
-    else:
-        tasks, numbers = _merged(own, like)
+        return Renumbering(_as_metadata(max(like, own, key=len)))
+    tasks, numbers = _merged(own, like)
+    return Renumbering(_as_metadata(tasks), leaves, numbers)
+
+
+def _as_metadata(tasks: list[Any]) -> dict[str, Any]:
     try:
-        return Renumbering(as_metadata({TASKS: tasks}), numbers)
+        return as_metadata({TASKS: tasks})
     except ValueError as error:
         raise SchemaError(f"its tasks cannot join those of like ({error}); {WAY_OUT}") from None
 

@@ -87,3 +87,15 @@ def test_rows_with_no_numbers_keep_their_own_tasks(make, knowing, path):
     make(metadata={"tasks": ["a"]}).save(path)
     with load(path, like=knowing(["b"])) as loaded:
         assert loaded.metadata == {"tasks": ["a"]}
+
+
+@pytest.mark.parametrize("frames", [None, sr.SharedFrames(), sr.SharedFrames(compress=True)])
+def test_a_number_in_the_observation_is_renumbered_too(make, path, frames):
+    obs = {"x": sr.Field(), "task_index": INDEX}
+    saved = make(obs=obs, frames=frames, metadata={"tasks": ["a", "b"]})
+    saved.add_episode({"x": [0, 1, 2], "task_index": [0, 0, 1]}, [0, 0], [0, 0], True)
+    saved.save(path)
+    with load(path, like=make(obs=obs, metadata={"tasks": ["c", "b"]})) as loaded:
+        rows = everything(loaded)
+        assert (loaded.metadata["tasks"], rows.obs["x"].tolist()) == (["c", "b", "a"], [0, 1])
+        assert [x["task_index"].tolist() for x in (rows.obs, rows.next_obs)] == [[2, 2], [2, 1]]

@@ -21,7 +21,7 @@ from ..._util.checks import whole
 from ..._util.tree import Path, Tree, walk
 from ..chunks import bar_if_slow
 from ..like import check_shapes, checking, fields_like, parts_like, schema_of
-from ..tasks import INDEX, renumbering, tasks_in
+from ..tasks import renumbering, tasks_in
 from .frames import PoolTooSmall, fitted
 
 OTHER_LAYOUTS = "for another layout, read it yourself and store each episode with add_episode"
@@ -145,8 +145,8 @@ class DataSet:
             for name, space in self.spaces.items() if self.count else ():
                 if name in like and all(isinstance(leaf, Field) for _, leaf in walk(space)):
                     check_shapes(space, like[name], name)
-            self._renumber = renumbering(schema, self.metadata, hints.tasks)
-        tasks = self._renumber.metadata  # which come first, so that they are never left out
+            self._tasks = renumbering(schema, self.metadata, hints.tasks)
+        tasks = self._tasks.metadata  # which come first, so that they are never left out
         metadata, self._left_out = what_fits({**tasks, **self.metadata, **tasks}, self.label)
         self.spec = Spec(
             min(max(self.count, 1), _core.MAX_CAPACITY), schema, Options(), 0, metadata
@@ -196,12 +196,11 @@ class DataSet:
                         yield schema.leaves[at].path, schema.convert(at, values, (rows,))
                 bar.update(rows)
 
-    def _leaves(self, values: dict[str, Tree]) -> tuple[Any, ...]:
+    def _leaves(self, values: dict[str, Tree]) -> list[Any]:
         values = values | {k: parts_like(values[k], x, (k,)) for k, x in self._like.items()}
-        if INDEX in values:
-            values[INDEX] = self._renumber(values[INDEX])
         standard = tuple(values.pop(name) for name in STANDARD)
-        return self.spec.schema.flatten(standard, values, batched=True)
+        leaves = self.spec.schema.flatten(standard, values, batched=True)
+        return [self._tasks.apply(position, leaf) for position, leaf in enumerate(leaves)]
 
     def remarks(self) -> list[str]:
         """What to warn of, once it has been loaded."""
