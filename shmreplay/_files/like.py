@@ -1,11 +1,12 @@
-"""Giving what is loaded the fields of another buffer, and noticing what that loses."""
+"""Giving what is loaded the fields of another buffer."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,10 @@ from .._spec.convert import convert
 from .._spec.field import Field, bounded, bounds_of, fields_of
 from .._spec.schema import STANDARD, Schema
 from .._spec.spec import Spec
-from .._util.checks import as_array
 from .._util.tree import Path, Tree, dotted, walk
 from .chunks import Rows
 from .restore import SavedBuffer
+from .tasks import renumbering
 from .truth import FRAME_IDS, leaf_names
 
 
@@ -81,64 +82,40 @@ def _branches(tree: Tree) -> list[tuple[Any, Tree]]:
     return list(tree.items() if isinstance(tree, Mapping) else enumerate(tree))
 
 
-class Narrowing:
-    """Casts to floats, and remembers the fields in which finite values became infinite."""
-
-    def __init__(self) -> None:
-        self._overflowed: dict[str, Field] = {}
-
-    def cast(self, name: str, field: Field, values: Any) -> Any:
-        """Whatever is not numbers for a field of floats is left to the rules of `add`."""
-        values = as_array(values)
-        if field.dtype.kind != "f" or values.dtype.kind not in "iuf" or values.dtype == field.dtype:
-            return values
-        with np.errstate(over="ignore", invalid="ignore"):
-            narrow = values.astype(field.dtype)
-        if (infinite := np.isinf(narrow)).any() and np.isfinite(values[infinite]).any():
-            self._overflowed[name] = field
-        return narrow
-
-    def remarks(self, label: str) -> list[str]:
-        if not self._overflowed:
-            return []
-        which = ", ".join(f"{name!r} ({field.dtype})" for name, field in self._overflowed.items())
-        fix = "rewards are always float32, so scale them"
-        if set(self._overflowed) != {"reward"}:
-            fix = "to keep them, give a wider dtype with like="
-        return [f"values of {label} that are too large for {which} became infinite; {fix}"]
-
-
-def saved_like(saved: SavedBuffer, like: Mapping[str, Tree]) -> SavedBuffer:
+def saved_like(saved: SavedBuffer, like: Mapping[str, Tree], tasks: list[Any]) -> SavedBuffer:
     """As if it had been saved with those fields: it keeps its keys, links and priorities."""
-    old, narrowing = saved.spec, Narrowing()
+    old = saved.spec
     like = {name: fields for name, fields in like.items() if name in old.schema.fields}
     with checking(saved.label):
         sources = dict(old.schema.positions)
         for name, fields in (like | {"next_obs": like["obs"]} if "obs" in like else like).items():
             check_shapes(old.schema.fields[name], fields, name)
             sources[name] = parts_like(sources[name], fields, (name,))
-        new = _with_schema(old, schema_of(old.schema.fields | like))
+        schema = schema_of(old.schema.fields | like)
+        renumbered = renumbering(schema, old.metadata, tasks)
+        new = _changed(old, schema, old.metadata | renumbered.metadata)
 
     old_names, origins = leaf_names(old), [at for _, at in walk(sources)]
     shapes = {part.position: part.field.shape for part in new.pool.parts}
     wanted = [(origins[at], new.schema.leaves[at].field) for at in shapes]
     packed = [(at, old.schema.leaves[at].field) for at, _, _ in old.pool.parts]
-    if saved.is_packed and wanted != packed:
+    if saved.is_packed and (wanted != packed or shapes.keys() & renumbered.leaves):
         saved = saved.with_plain_frames()
 
-    conversions: dict[str, tuple[str, str, Field]] = {}
+    conversions: dict[str, tuple[str, int, Field]] = {}
     for position, name in enumerate(leaf_names(new)):
         leaf, at = new.schema.leaves[position], origins[position]
-        conversions[name] = old_names[at], leaf.name, leaf.field
+        conversions[name] = old_names[at], position, leaf.field
         if position in shapes:
             frame = _frame_of(leaf.field, shapes[position])
-            conversions[f"_frames.{name}"] = f"_frames.{old_names[at]}", leaf.name, frame
+            conversions[f"_frames.{name}"] = f"_frames.{old_names[at]}", position, frame
 
     def open_converted(name: str) -> Rows:
         if name not in conversions:
             return saved.open(name)
-        source, leaf_name, field = conversions[name]
-        return _Converted(saved.open(source), leaf_name, field, narrowing)
+        source, position, field = conversions[name]
+        edit = partial(renumbered.apply, position)
+        return _Converted(saved.open(source), new.schema.leaves[position].name, field, edit)
 
     known = {*old_names, *(f"_frames.{name}" for name in old_names), FRAME_IDS}
     return dataclasses.replace(
@@ -146,17 +123,16 @@ def saved_like(saved: SavedBuffer, like: Mapping[str, Tree]) -> SavedBuffer:
         spec=new,
         open=open_converted,
         unused=[name for name in saved.unused if name not in known],
-        remarks=lambda: narrowing.remarks(saved.label),
     )
 
 
-def _with_schema(old: Spec, schema: Schema) -> Spec:
+def _changed(old: Spec, schema: Schema, metadata: dict[str, Any]) -> Spec:
     """Keys that are left out are no longer shared frames."""
     if (frames := old.options.frames) and frames.only is not None:
         only = tuple(key for key in frames.only if schema.leaves_named(f"obs.{key}"))
         frames = dataclasses.replace(frames, only=only) if only else None
     options = dataclasses.replace(old.options, frames=frames)
-    return dataclasses.replace(old, schema=schema, options=options)
+    return dataclasses.replace(old, schema=schema, options=options, metadata=metadata)
 
 
 def _frame_of(stack: Field, shape: tuple[int, ...]) -> Field:
@@ -167,13 +143,13 @@ def _frame_of(stack: Field, shape: tuple[int, ...]) -> Field:
 
 
 class _Converted:
-    def __init__(self, rows: Rows, name: str, field: Field, narrowing: Narrowing) -> None:
-        self._rows, self._name, self._field, self._narrowing = rows, name, field, narrowing
+    def __init__(self, rows: Rows, name: str, field: Field, edit: Callable[[Any], Any]) -> None:
+        self._rows, self._name, self._field, self._edit = rows, name, field, edit
         self.label, self.shape, self.dtype = rows.label, rows.shape[:1] + field.shape, field.dtype
         self.row_bytes = max(math.prod(field.shape) * field.dtype.itemsize, rows.row_bytes)
         self.nbytes = math.prod(self.shape) * field.dtype.itemsize
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        values = self._narrowing.cast(self._name, self._field, self._rows.read(start, stop))
+        values = self._rows.read(start, stop)
         with checking(self.label):
-            return convert(self._name, self._field, values, values.shape[:1])
+            return convert(self._name, self._field, self._edit(values), values.shape[:1])

@@ -21,14 +21,16 @@ from .._spec.spec import Spec
 from .._store import Store, entropy
 from .._store.header import MAGIC
 from .._store.room import explaining_limits
+from .._util.interrupts import deferred
 from .._util.warn import warn
 from . import native, npz, segment
 from .archive import listed
 from .foreign import d3rlpy, dreamer, drq, episodes, folder, maniskill, robomimic, table
 from .foreign.data_set import DataSet, Hints
-from .foreign.frames import PoolTooSmall, enlarged, is_unsized
+from .foreign.frames import PoolTooSmall, enlarged, holding, is_unsized
 from .like import saved_like
 from .restore import SavedBuffer
+from .tasks import index_leaves, with_all_tasks
 from .truth import METADATA
 
 BUFFER_OPTIONS = (*(field.name for field in dataclasses.fields(Options)), "metadata")
@@ -90,11 +92,12 @@ def opened(given: str | os.PathLike[str], hints: Hints) -> Iterator[Contents]:
 
 
 def _own(saved: SavedBuffer, hints: Hints) -> SavedBuffer:
-    if given := [name for name, hint in vars(hints).items() if _is_given(hint) and name != "like"]:
+    others = {name: x for name, x in vars(hints).items() if name not in ("like", "tasks")}
+    if given := [name for name, hint in others.items() if _is_given(hint)]:
         raise ValueError(
             f"{given[0]} is for other tools' files, and {saved.label} is shmreplay's own"
         )
-    return saved_like(saved, hints.like) if hints.like else saved
+    return saved_like(saved, hints.like, hints.tasks) if hints.like else saved
 
 
 def _is_given(hint: Any) -> bool:
@@ -103,7 +106,7 @@ def _is_given(hint: Any) -> bool:
 
 def outline(source: Source) -> tuple[Contents, Store, int]:
     """Also a private buffer with the rewards, flags, episodes and priorities, and `frame_bytes`."""
-    with source as file:
+    with deferred(), source as file:
         if isinstance(file, DataSet):
             bare = file.outlined()
             store = Store.private(bare.spec, bare.populate)
@@ -116,11 +119,21 @@ def outline(source: Source) -> tuple[Contents, Store, int]:
 
 
 def privately(source: Source) -> Store:
-    """All of its rows, in this process's own memory."""
-    with source as file:
-        fewer = not file.spec.options.frames  # whose pool is sized by the capacity
-        capacity = min(max(file.count, 1), file.spec.capacity) if fewer else None
-        return load(nullcontext(file), capacity, {"priority": None, "queue": None}, Store.private)
+    """All of its rows, in as little of this process's own memory as holds them."""
+    with deferred(), source as file:
+        capacity = min(max(file.count, 1), file.spec.capacity)
+        options: dict[str, Any] = {"priority": None, "queue": None}
+        if isinstance(file, SavedBuffer) and (frames := file.spec.options.frames):
+            options["frames"] = holding(frames, file.spec.pool, file.frame_bytes(), capacity)
+        try:
+            return load(nullcontext(file), capacity, options, Store.private)
+        except OutOfSharedMemory:  # whose advice is for those who make a buffer
+            can_pick = isinstance(file, DataSet) and bool(file.episodes)
+            fewer = "pick fewer with --episodes, or " * can_pick
+            raise OutOfSharedMemory(
+                f"the {file.count:,} rows of {file.label} do not fit in memory; {fewer}put them "
+                "in a file with `shmreplay load FILE --path PATH`, and look at that"
+            ) from None
 
 
 def load(
@@ -140,6 +153,8 @@ def load(
         old, salt = file.spec, entropy(options.get("seed"))[1]
         chosen = dataclasses.replace(old.options, **overrides)
         metadata = old.metadata if given is None else as_metadata(given)
+        if index_leaves(old.schema):
+            metadata = with_all_tasks(metadata, old.metadata)
         if isinstance(file, SavedBuffer):
             _check_frames(file.label, old.options, chosen)
             salt = old.salt
