@@ -210,7 +210,7 @@ class ReplayBuffer(Queued):
                 this length is truncated, and an earlier one is terminated.
             like: A buffer, or a dict such as its `fields`, whose dtypes and shapes the rows take
                 by the rules of `add`. Keys of the observation that it lacks are left out, and so
-                are its extras that the file lacks.
+                are its extras that the file lacks. Tasks take a buffer's numbers, by their text.
             episodes: The numbers of those to load, or the name of a robomimic mask.
             image_size: The height and width to scale pictures to, as they are decoded.
             options: Those of the constructor, except `extras` and `reward`. They override the
@@ -236,6 +236,7 @@ class ReplayBuffer(Queued):
         It keeps rows, keys, episodes, priorities, bootstrap resamples and `options`. After an
         `OSError` or a kill, any earlier file at `path` is still whole. Raises `LockTimeout` if
         another thread's pause outlasts `timeout`, and `BufferExists` if a buffer lives at `path`.
+        Another format's suffix, such as `.hdf5`, is a `ValueError`.
         """
         from ._files.native import save
 

@@ -15,7 +15,7 @@ from .processes import START_METHODS
 from .support import ROOT
 from .test_examples import run_code
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = (ROOT / "docs/reference.md").read_text("utf-8")
 ALWAYS_INSTALLED = {"shmreplay", "gymnasium", "numpy", *sys.stdlib_module_names}
 

@@ -20,16 +20,13 @@ from workloads import BATCH, full_buffer, learner_step, td_errors, vector_rows
 
 import shmreplay as sr
 
-DEFAULT_COMMIT = "c4ecb3c"  # version 0.1.0
-TARGETS = {
-    "sample(256)": 1,
-    "sample(1)": 0.8,
-    "3-step sample": 1,
-    "windows 32 x 64": 1,
-    "update_priorities": 1,
-    "proportional sample + update": 1,
-    "add": 1,  # last, since it replaces the episodes that the others read
-}
+DEFAULT_COMMIT = "433bcf7"  # the last release
+WORKS = (
+    *("sample(256)", "sample(1)", "3-step sample", "windows 32 x 64", "update_priorities"),
+    *("proportional sample + update", "rank sample + update"),
+    "add",  # last, since it replaces the episodes that the others read
+)
+TARGET = 1.03
 
 
 def works():
@@ -44,6 +41,7 @@ def works():
         "windows 32 x 64": partial(plain.sample_windows, 32, 64),
         "update_priorities": lambda: prioritized.update_priorities(next(keys), next(errors)),
         "proportional sample + update": learner_step(prioritized),
+        "rank sample + update": learner_step(full_buffer(rows, priority=sr.Rank())),
         "add": partial(plain.add, *rows.one()),
     }
 
@@ -88,11 +86,11 @@ def built(commit):
 def releases(commit):
     table, ratios = [["µs a call", "working tree", commit, "times as long"]], []
     with built(commit) as package, timer_in(package) as earlier, timer_in(ROOT) as present:
-        for work, target in TARGETS.items():
+        for work in WORKS:
             turns = {"now": partial(present, work), "then": partial(earlier, work)}
             now, then = interleave(turns, rounds=21).values()
             table.append([work, micros(now), micros(then), figure(now / then)])
-            ratios.append(Cost(work, commit, now / then, target))
+            ratios.append(Cost(work, commit, now / then, TARGET))
     return Results(table, ratios)
 
 

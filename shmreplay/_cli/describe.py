@@ -16,7 +16,8 @@ from .._files.load import outline, privately
 from .._files.restore import SavedBuffer
 from .._read.episodes import episodes_in, with_episodes
 from .._read.moments import Tally, tally
-from .._read.reader import Reader, rows_with
+from .._read.options import rows_with
+from .._read.reader import Reader
 from .._read.summary import summaries
 from .._spec.encoding import encode_options
 from .._spec.field import dtype_name

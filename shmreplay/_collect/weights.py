@@ -75,8 +75,8 @@ class SharedWeights:
     """A network's weights in shared memory. A fetch is never a mix of versions, whoever is killed.
 
     `example` is version 0: arrays or tensors, nested in any mappings, lists and tuples, of up to
-    1 GiB in all. It takes three times that in shared memory. Like a buffer it pickles as a small
-    handle, and the creating handle removes its name when it is closed.
+    1 GiB in all. It takes three times that in shared memory. Like a buffer it goes to other
+    processes as a small handle, and the creating handle removes its name when it is closed.
     """
 
     def __init__(self, example: Tree) -> None:

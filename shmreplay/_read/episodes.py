@@ -13,8 +13,8 @@ from .._batch import TransitionBatch
 from .._errors import StaleKeyError
 from .._util.interrupts import checkpoint
 from .base import Keys
-from .options import Request, amended, request_for
-from .reader import Reader, rows_with
+from .options import Request, amended, request_for, rows_with
+from .reader import Reader
 
 
 def all_episodes(reader: Reader, fields: Iterable[str] | None) -> Iterator[TransitionBatch]:

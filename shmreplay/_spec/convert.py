@@ -14,9 +14,7 @@ from .field import Field, bounds_of
 from .text import as_text
 
 
-def convert(
-    name: str, field: Field, value: Any, lead: tuple[int, ...] = (), warned: set[str] | None = None
-) -> NDArray[Any]:
+def convert(name: str, field: Field, value: Any, lead: tuple[int, ...] = ()) -> NDArray[Any]:
     """`value` as a new C-contiguous array of `lead + field.shape`, or a `SchemaError`."""
     shape = lead + field.shape
     array = _as_values(name, field, value)

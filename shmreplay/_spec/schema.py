@@ -59,7 +59,6 @@ class Schema:
 
         positions = itertools.count()
         self.positions: dict[str, Tree] = map_leaves(lambda _: next(positions), self.fields)
-        self._overflowed: set[str] = set()
         self.n_obs = len(self.leaves_of("obs"))
         # Then the six standard arguments of a write are the leaves as they stand.
         self.is_plain = not self.extras and all(isinstance(f, Field) for f in self.fields.values())
@@ -108,7 +107,7 @@ class Schema:
         """The core calls this for values that it cannot use as they are."""
         if position < len(self.leaves):
             leaf = self.leaves[position]
-            return convert(leaf.name, leaf.field, value, lead, self._overflowed)
+            return convert(leaf.name, leaf.field, value, lead)
         if lead and not isinstance(value, (list, tuple)) and as_array(value).ndim == 0:
             return np.full(lead, convert("priority", PRIORITY, value))
         return convert("priority", PRIORITY, value, lead)

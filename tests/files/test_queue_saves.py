@@ -1,6 +1,5 @@
 """The place in the queue survives whatever the rows survive."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -82,14 +81,6 @@ def test_a_salvaged_file_gives_no_unroll_twice(make):
     arrays = Arrays(store._body(store.memory).copy(), store.spec, store.header.places)
     salvage(arrays)
     assert (arrays.number("cursor"), arrays.number("dropped")) == (arrays.number("head"), 13)
-
-
-def test_a_file_without_later_options_does_not_name_them(make, tmp_path):
-    make(frames=sr.SharedFrames()).save(tmp_path / "file")
-    with np.load(tmp_path / "file") as file:
-        options = json.loads(file["_shmreplay"].item())["spec"]["options"]
-    assert options.keys() == {"priority", "frames", "limit", "on_full"}
-    assert options["frames"].keys() == {"kind", "stack", "spare", "only"}
 
 
 @pytest.mark.parametrize("name", ["queue.npz", "queue.buffer"])

@@ -8,34 +8,6 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import everything
-
-
-@pytest.mark.parametrize(
-    ("name", "write"),
-    [
-        ("obs", lambda b: b.add(1e5, 0, 0, 0, False, value=[0, 0])),
-        ("obs", lambda b: b.add(100_000, 0, 0, 0, False, value=[0, 0])),
-        ("reward", lambda b: b.add(0, 0, 0, 1e300, False, value=[0, 0])),
-        ("reward", lambda b: b.add(0, 0, 0, np.float64(-1e300), False, value=[0, 0])),
-        ("reward", lambda b: b.add(0, 0, 0, 10**40, False, value=[0, 0])),
-        ("value", lambda b: b.extend([0], [0], [0], [0], [0], value=np.array([[np.nan, 1e39]]))),
-        ("value", lambda b: b.update([0], value=[[0, 1e39]])),
-    ],
-)
-def test_a_number_that_overflows_gets_one_warning(make, name, write):
-    buffer = make(obs=sr.Field((), "float16"), extras={"value": sr.Field(2)})
-    buffer.add(np.inf, 0, 65504.0, -np.inf, False, value=np.array([1e-300, np.inf]))
-    before = everything(buffer)
-    with pytest.raises(UserWarning):
-        write(buffer)
-    assert (len(buffer), everything(buffer).value.tolist()) == (1, before.value.tolist())
-    with pytest.warns(UserWarning, match=f"^'{name}'.*infinity") as caught:
-        write(buffer)
-        write(buffer)
-    assert [warning.filename for warning in caught] == [__file__]
-    assert np.isinf(everything(buffer)[name][-1]).any()
-
 
 def separate_rows(count, start=0):
     obs, zeros = 2.0 * np.arange(start, start + count), np.zeros(count, int)

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from ..._read.base import Keys
 from ..._read.episodes import Episodes
-from ..._read.reader import Reader, rows_with
+from ..._read.options import rows_with
+from ..._read.reader import Reader
 from ..._read.summary import named_apart
 from ..._spec.schema import Leaf
 from ..._util.tree import dotted, walk

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from ..._read.reader import rows_with
+from ..._read.options import rows_with
 from ..._spec.schema import Leaf
 from ..._util.checks import is_text
 from ..text import printable

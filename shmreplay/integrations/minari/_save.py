@@ -30,7 +30,8 @@ from ..._envs.source import EnvSource, spaces_of
 from ..._errors import NotEnoughData, SchemaError
 from ..._files.chunks import bar_if_slow
 from ..._read.base import Keys
-from ..._read.reader import Reader, rows_with
+from ..._read.options import rows_with
+from ..._read.reader import Reader
 from ..._spec.field import Field, bounds_of, width_of
 from ..._spec.schema import Schema
 from ..._util.checks import is_text
