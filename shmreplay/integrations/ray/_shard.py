@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections import ChainMap
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from ray import cloudpickle
 
@@ -49,9 +48,10 @@ class _QuietReader(Reader):
 class _Pickler(cloudpickle.Pickler):
     """A policy's `SharedWeights` go as a handle, as they do to any worker."""
 
-    dispatch_table: ClassVar[Any] = ChainMap(
-        {Store: Store.as_handle}, cloudpickle.Pickler.dispatch_table
-    )
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is Store:
+            return value.as_handle()
+        return super().reducer_override(value)  # type: ignore[no-untyped-call]
 
 
 def pack(message: Any) -> bytes:
