@@ -64,6 +64,7 @@ def _save(buffer: ReplayBuffer, args: Namespace) -> int:
 @contextmanager
 def _buffer_for(args: Namespace) -> Iterator[ReplayBuffer]:
     from .._envs.fit import mismatch
+    from .._envs.source import with_text
 
     existing = None
     if args.name:
@@ -78,7 +79,8 @@ def _buffer_for(args: Namespace) -> Iterator[ReplayBuffer]:
     if existing is not None:
         with existing:
             # `fill` does not look if the buffer is already full.
-            if error := mismatch(spaces, store_of(existing).spec.schema):
+            schema = store_of(existing).spec.schema
+            if error := mismatch(with_text(spaces, schema), schema):
                 raise error
             yield existing
         return

@@ -70,18 +70,20 @@ def fill(
             `vector_policy(envs, index, rng)`, with its vector environment. It returns
             `act(obs, info, first, reward)`, whose arguments and result have `num_envs` rows.
             `first` marks an episode's first observation, where `reward` is 0.
-        from_info: Extras that are taken from each step's `info`, and not from the policy.
+        from_info: Extras that are taken from each step's `info`, and not from the policy. With
+            "action", a step's `info["action"]`, if it has one, is stored in place of the policy's.
         seed: With the same `workers`, `num_envs` and starting state, gives the same transitions.
         env_kwargs: For `gymnasium.make`, or the factory.
-        max_episode_steps: Truncate episodes here. It replaces an id's own limit, but can only
-            shorten that of a factory's environment or an instance.
+        max_episode_steps: Truncate episodes here. It replaces an id's own limit, but must not
+            be above that of a factory's environment or an instance.
         progress: Show progress on standard error.
         start_method: Of `multiprocessing`. The default is the program's.
 
     Raises:
         WorkerError: A worker raised, or was killed more than 8 times.
         SchemaError: The environment's fields or shapes are not the buffer's.
-        ValueError: The action space or the buffer's extras need a `policy`.
+        ValueError: The action space or the buffer's extras need a `policy`; an instance has a
+            change that its copies would lose; or its own limit is below `max_episode_steps`.
     """
     started = time.perf_counter()
     store = checked_store(buffer)
@@ -197,7 +199,8 @@ def new_crew(
     if vector_policy is not None:
         check_factory("vector_policy", vector_policy, "act(obs, info, first, reward)")
     names = as_names("from_info", from_info) or ()
-    if unknown := [name for name in names if name not in store.spec.schema.extras]:
+    extras = tuple(name for name in names if name != "action")
+    if unknown := [name for name in extras if name not in store.spec.schema.extras]:
         raise SchemaError(
             f"from_info has {unknown[0]!r}, which is not an extra; create the buffer with "
             f"extras={{{unknown[0]!r}: Field(...)}}"
@@ -205,7 +208,8 @@ def new_crew(
     if max_episode_steps is not None:
         max_episode_steps = whole("max_episode_steps", max_episode_steps)
     source = EnvSource(env, env_kwargs, max_episode_steps)
-    job = Job(source, policy, vector_policy, whole("num_envs", num_envs, 1, MAX_ENVS), names)
+    num_envs = whole("num_envs", num_envs, 1, MAX_ENVS)
+    job = Job(source, policy, vector_policy, num_envs, extras, "action" in names)
     seed = None if seed is None else whole("seed", seed, 0, 2**128)
     source.prepare()
     return Crew(store, job, size, seed, start_method)

@@ -10,7 +10,7 @@ import os
 import signal
 import time
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing import util
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -18,17 +18,19 @@ from multiprocessing.sharedctypes import RawArray
 from typing import Any
 
 import numpy as np
+import psutil
 
 from .._errors import BufferFull, WorkerError
 from .._os import processes
-from .._store import Store
-from . import process
+from .._store import Store, _reattach
+from . import forked_av, process
 from .job import Job, Tally, Task
 from .parcel import Parcel
 
 MAX_RESTARTS = 8  # for each worker
 MAX_WAITED = 60  # pipes at once, on Windows
 GRACE_SECONDS = 2.0  # for a worker to close its environments, before it is killed
+STUCK_SECONDS = 5.0  # asleep, for a fork that has not reached its first line
 
 
 @dataclass
@@ -36,6 +38,24 @@ class Running:
     task: Task
     process: BaseProcess
     report: Connection
+    last_awake: float = field(default_factory=time.monotonic)
+
+
+@dataclass
+class Loan:
+    """Pickles as the store, but does not give out its name, which would keep that until exit.
+
+    A crew holds its store for as long as a worker may need to attach.
+    """
+
+    store: Store
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        store = self.store
+        store.check_open()
+        if not store.home.is_named():
+            return store.__reduce__()  # which explains
+        return _reattach, (store.name, store.header.identity, store.lock_timeout)
 
 
 class Crew:
@@ -87,15 +107,20 @@ class Crew:
         self.tallies[index].started = False
         report, workers_end = self._context.Pipe()
         parcel = Parcel(self.job, self.tallies)
+        forks = self._method == "fork"
+        store = self.store if forks else Loan(self.store)
         child = self._context.Process(
             target=process.main,
-            args=(self.store, parcel, task, os.getpid(), self._method == "fork", workers_end),
+            args=(store, parcel, task, os.getpid(), forks, workers_end),
             name=f"shmreplay-worker-{index}",
             daemon=True,
         )
         try:
             # A fork server would pass held signals on to children that are not ours.
-            with nullcontext() if self._method == "forkserver" else processes.holding_signals():
+            with (
+                nullcontext() if self._method == "forkserver" else processes.holding_signals(),
+                forked_av.holding_scalers(),
+            ):
                 child.start()
                 self._running.append(Running(task, child, report))
         except (ConnectionError, EOFError) as error:  # the fork server died in the main script
@@ -116,6 +141,9 @@ class Crew:
                 self._accept(outcomes[0])
             elif not util.is_exiting():
                 self._replace(worker.task, code)
+        for worker in self._running:
+            if self._method == "fork" and not self.tallies[worker.task.index].started:
+                _check_not_stuck(worker)
 
     def _accept(self, outcome: process.Outcome) -> None:
         if isinstance(outcome, BufferFull):
@@ -167,6 +195,17 @@ class Crew:
         self._own_tallies[:] = self.tallies[:]
         self.tallies = self._own_tallies
         return errors[0] if errors else None
+
+
+def _check_not_stuck(worker: Running) -> None:
+    with suppress(psutil.Error):
+        if psutil.Process(worker.process.pid).status() != psutil.STATUS_SLEEPING:
+            worker.last_awake = time.monotonic()
+        elif time.monotonic() - worker.last_awake > STUCK_SECONDS:
+            raise WorkerError(
+                f"worker {worker.task.index} hung as it was forked, as happens when a library "
+                'waits for threads that a fork does not copy; pass start_method="spawn"'
+            )
 
 
 def _last_words(worker: Running) -> list[process.Outcome]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import gymnasium as gym
@@ -61,6 +62,9 @@ class SeparateEnvs(SyncVectorEnv):
     def row(self, info: Any, i: int) -> Mapping[str, Any]:
         return self._envs[i].last_info
 
+    def value(self, info: Any, name: str, i: int, ended: bool) -> Tree:
+        return self._envs[i].last_info.get(name)
+
     def column(self, info: Any, name: str, storing: Flags, ended: Flags) -> Tree:
         # An environment that stores nothing borrows another's value, only to fill its place.
         chosen = np.where(storing, np.arange(len(storing)), storing.argmax()).tolist()
@@ -87,6 +91,10 @@ class BatchedInfos:
             if f"_{name}" not in info or info[f"_{name}"][i]
         }
 
+    def value(self, info: Mapping[str, Any], name: str, i: int, ended: bool) -> Tree:
+        """One environment's, or `None` if it gave none."""
+        return _value_at(info.get("final_info", info) if ended else info, name, i)
+
     def column(self, info: Mapping[str, Any], name: str, storing: Flags, ended: Flags) -> Tree:
         final = ended & ("final_info" in info)
         parts = [
@@ -106,6 +114,15 @@ class BatchedInfos:
             masks = {f"_{key}" for key in values}
             return {key: self._present(values, key, wanted) for key in values if key not in masks}
         return values
+
+
+def _value_at(info: Mapping[str, Any], name: str, i: int) -> Tree:
+    if name not in info or (f"_{name}" in info and not info[f"_{name}"][i]):
+        return None
+    if isinstance(values := info[name], Mapping):
+        masks = {f"_{key}" for key in values}
+        return {key: _value_at(values, key, i) for key in values if key not in masks}
+    return map_leaves(itemgetter(i), values)
 
 
 def _choose(mask: Flags, chosen: Any, others: Any) -> Any:

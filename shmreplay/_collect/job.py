@@ -33,7 +33,8 @@ class Job:
     policy: PolicyFactory | None
     vector_policy: VectorPolicyFactory | None
     num_envs: int
-    from_info: tuple[str, ...]
+    from_info: tuple[str, ...]  # extras
+    action_from_info: bool
     reports: Reports | None = None
 
 

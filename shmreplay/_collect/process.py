@@ -19,7 +19,7 @@ import psutil
 from .._errors import BufferClosed, BufferFull, WorkerError
 from .._os import processes
 from .._store import Store
-from . import forked_jax
+from . import forked_av, forked_jax
 from .job import Job, Tally, Task, Unsuitable
 from .parcel import Parcel
 from .worker import work
@@ -59,6 +59,7 @@ def main(
     threading.Thread(target=_follow, args=(parent, report, store), daemon=True).start()
 
     multiprocessing.current_process().daemon = False  # an environment may start processes
+    forked_av.use_new_scalers()
     _part_from_parent(int(task.seed.generate_state(1)[0]))
 
     outcome = attempt(store, parcel.job, task, tally)

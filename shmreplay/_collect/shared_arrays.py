@@ -46,9 +46,16 @@ def _find_owner(array: NDArray[Any]) -> tuple[Any, int] | None:
         for each in gc.get_objects():
             if type(each) is SharedMemory and each.buf and each.buf.obj is base:
                 return each, np.frombuffer(base, np.uint8).ctypes.data
+        # Its mode shows nowhere else. Through either of these, nobody can be publishing anything.
+        if not any(mode in repr(base) for mode in ("ACCESS_READ", "ACCESS_COPY")):
+            raise TypeError(
+                "workers that are not forked cannot share an array in a plain mmap; use "
+                "SharedWeights, SharedMemory, or an np.memmap of a file that has a name. If it "
+                "never changes, pass array.copy()"
+            )
         warn(
-            "each worker gets a copy of an array in a plain mmap; to share it, use SharedWeights, "
-            "SharedMemory, or an np.memmap of a file that has a name"
+            "each worker gets a copy of an array in a read-only or private mmap; to share it, use "
+            "an np.memmap of a file that has a name"
         )
     return None
 

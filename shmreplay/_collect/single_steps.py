@@ -28,6 +28,7 @@ class Actor:
         """Send it a number of steps to take. It gives back how many it had no time for."""
         env, act, outlet, clock = self.env, self.act, self.outlet, time.monotonic
         store, from_info, reports = outlet.step, self.job.from_info, self.job.reports
+        action_from_info = self.job.action_from_info
         left, due = (yield 0), clock() + outlet.seconds
         while True:
             obs, info = env.reset(seed=seed)
@@ -40,6 +41,8 @@ class Actor:
                         action, extras = action.action, map_leaves(copied, action.extras)
                     sent = map_leaves(copied, action)
                 obs, reward, terminated, truncated, info = env.step(sent)
+                if action_from_info and info.get("action") is not None:
+                    action = info["action"]
                 if from_info:
                     extras = with_info(extras or {}, {x: info_value(info, x) for x in from_info})
                 if extras:

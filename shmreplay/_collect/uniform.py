@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,7 +46,6 @@ class UniformPolicy:
         self._parts = _parts(self._space)
         self._space.seed(int(rng.integers(2**32)))
         self._wanted = extras
-        self._looks_in_obs = True
         self.extras = self._extras(None)  # where there is no mask
         self._actions = self._draw_in_blocks()
 
@@ -64,17 +62,14 @@ class UniformPolicy:
         return Act(action, **self._extras(mask))
 
     def _mask(self, obs: Any, info: dict[str, Any]) -> Tree:
-        if (mask := info.get(KEY)) is not None:
-            try:
-                return fit_mask(self._parts, mask)
-            except ValueError as error:
-                raise ValueError(f"cannot use info[{KEY!r}]: {error}; pass a policy") from None
-        if type(obs) is not np.ndarray and self._looks_in_obs and has_mask(obs):
-            try:
-                return fit_mask(self._parts, obs[KEY])
-            except ValueError as error:  # an observation may mean something else by that name
-                self._looks_in_obs = False
-                warnings.warn(f"ignoring obs[{KEY!r}]: {error}; pass a policy", stacklevel=1)
+        for name, place in (("info", info), ("obs", obs)):
+            if has_mask(place):
+                try:
+                    return fit_mask(self._parts, place[KEY])
+                except ValueError as error:
+                    raise ValueError(
+                        f"cannot use {name}[{KEY!r}]: {error}; pass a policy, which may ignore it"
+                    ) from None
         return None
 
     def draw(self, count: int) -> Tree:

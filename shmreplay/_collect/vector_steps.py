@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from .._spec.schema import Schema
 from .._util.checks import as_array
-from .._util.tree import map_leaves
+from .._util.tree import map_leaves, walk
 from .._write.vector import VectorWriter, stop_streams
 from .infos import BatchedInfos, SeparateEnvs
 from .job import Job, Tally, Task
@@ -55,14 +55,18 @@ class VectorSteps:
     job: Job
     task: Task
     tally: Tally
-    reward_shape: tuple[int, ...]
+    schema: Schema
 
     def run(self, seed: int, quota: int | None) -> None:
-        count, tally = self.envs.num_envs, self.tally
+        count, tally, reward_shape = (
+            self.envs.num_envs,
+            self.tally,
+            self.schema.fields["reward"].shape,
+        )
         self._returns, self._lengths = np.zeros(count), np.zeros(count, np.int64)
         storing, first = np.ones(count, bool), np.ones(count, bool)
         obs, info = self.envs.reset(seed=seed)
-        reward: Any = np.zeros((count, *self.reward_shape))
+        reward: Any = np.zeros((count, *reward_shape))
         self.writer.reset(obs)
         while quota is None or tally.transitions < quota:
             rows = int(np.count_nonzero(storing))
@@ -74,6 +78,8 @@ class VectorSteps:
             actions, sent, extras = self.decide(obs, info, first, reward)
             obs, reward, terminated, truncated, info = result = self.envs.step(sent)
             ended = np.logical_or(as_array(terminated), as_array(truncated)) & storing
+            if self.job.action_from_info:
+                actions = self._taken(actions, info, storing, ended)
             if self.job.from_info:
                 extras = with_info(extras, self._from_info(info, storing, ended))
             tally.transitions += rows
@@ -82,8 +88,8 @@ class VectorSteps:
             except BaseException:
                 tally.transitions -= rows
                 raise
-            reward = as_array(reward).astype(float).reshape(count, *self.reward_shape)
-            earned = reward.reshape(count, -1).sum(1) if self.reward_shape else reward
+            reward = as_array(reward).astype(float).reshape(count, *reward_shape)
+            earned = reward.reshape(count, -1).sum(1) if reward_shape else reward
             self._returns += earned * storing
             self._lengths += storing
             if len(finished := np.flatnonzero(ended)):
@@ -93,6 +99,16 @@ class VectorSteps:
             else:
                 first = ended
             reward[first] = 0
+
+    def _taken(self, actions: Any, info: Any, storing: Any, ended: Any) -> Any:
+        """The policy's actions, but for those that an environment says it replaced."""
+        taken = self.schema.copy_field("action", actions, storing.shape)
+        for i in np.flatnonzero(storing).tolist():
+            if (action := self.infos.value(info, "action", i, ended[i])) is not None:
+                row = self.schema.copy_field("action", action)
+                for (_, array), (_, value) in zip(walk(taken), walk(row), strict=True):
+                    array[i] = value
+        return taken
 
     def _from_info(self, info: Any, storing: Any, ended: Any) -> dict[str, Any]:
         if not storing.any():  # every environment was reset, so any valid values will do

@@ -9,10 +9,10 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 
 from .._envs.fit import mismatch
-from .._envs.source import Env, spaces_of
+from .._envs.source import Env, is_batch, spaces_of, with_text
 from .._errors import BufferClosed, BufferFull, SchemaError, WorkerError
 from .._spec.schema import Schema
 from .._store import Store
@@ -96,9 +96,7 @@ def _as_a_vector(
             _uniform_policy(envs.single_action_space, job, schema, rng), count
         )
     writer = VectorWriter(store, count, mode, limited=task.is_limited)
-    steps = VectorSteps(
-        envs, mode, infos, decide, writer, job, task, tally, schema.fields["reward"].shape
-    )
+    steps = VectorSteps(envs, mode, infos, decide, writer, job, task, tally, schema)
 
     def run(rng: np.random.Generator) -> None:
         if may_overshoot and 0 < (room := store.spec.capacity - store.counts().size) < count:
@@ -149,20 +147,27 @@ def _make_envs(job: Job, schema: Schema, cleanup: ExitStack) -> Iterator[Env]:
     for _ in range(job.num_envs):
         try:
             env = job.source.make()
-        except SchemaError as refusal:
+        except ValueError as refusal:
             if not _is_ours(refusal):
                 raise
             raise Unsuitable from refusal
         cleanup.callback(env.close)
-        if isinstance(env, VectorEnv):
-            raise Unsuitable from TypeError("env must be one environment; use num_envs for more")
+        if is_batch(env):
+            raise Unsuitable from TypeError(
+                "env must be one environment; use num_envs for more, or step these yourself, "
+                "with buffer.vector_writer(envs)"
+            )
         if id(env.unwrapped) in made:
             raise Unsuitable from ValueError(
                 "the factory returned one environment twice; pass the environment itself, "
                 "which is then copied, or make a new one in each call"
             )
         made.add(id(env.unwrapped))
-        if error := mismatch(spaces_of(env), schema):
+        try:
+            error = mismatch(with_text(spaces_of(env), schema), schema)
+        except SchemaError as unstorable:
+            error = unstorable
+        if error:
             raise Unsuitable from error
         yield env
 

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
+from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import EzPickle
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from .._spec.field import fields_of
+from .._spec.field import Field, fields_of
 from .._spec.schema import Schema
-from .._util.warn import warn
+from .._util.checks import is_text
+from .._util.tree import Tree
+from .copies import attributes_to_keep
 from .fit import mismatch
 
 Env = gym.Env[Any, Any]
@@ -42,24 +46,21 @@ class EnvSource:
         """Do once, in the caller's process, what every worker would otherwise trip over."""
         if self.is_id:
             self._resolve_id()
-        elif self.is_instance and isinstance(getattr(self.env, "unwrapped", None), EzPickle):
-            self._keep_attributes()
-
-    def _keep_attributes(self) -> None:
-        """An `EzPickle` is copied by running its constructor, which forgets later changes."""
-        try:
-            copy.deepcopy(vars(self.env.unwrapped))
-        except Exception:
-            warn(
-                f"{type(self.env.unwrapped).__name__} cannot be copied, only made again, so any "
-                "change to this instance is lost; pass its id or a factory instead"
-            )
-        else:
-            self._attributes = vars(self.env.unwrapped)
+        elif self.is_instance:
+            self._check_limit(self.env)
+            if isinstance(getattr(self.env, "unwrapped", None), EzPickle):
+                self._attributes = attributes_to_keep(self.env.unwrapped)
 
     def _resolve_id(self) -> None:
         """Fail here if an id is wrong, and spare workers from needing it in their registry."""
-        with self.make() as env:
+        try:
+            env: Any = self.make()
+        except TypeError as error:  # the arguments may be for the native vector version alone
+            try:
+                env = gym.make_vec(self.env, 1, "vector_entry_point", **self.kwargs)
+            except Exception:
+                raise error from None
+        with closing(env):
             if isinstance(self.env, str) and env.spec:
                 self.env = gym.spec(env.spec.id)
 
@@ -70,7 +71,18 @@ class EnvSource:
         _check_library(env)
         if self.max_episode_steps is None or isinstance(env, VectorEnv):
             return env
+        self._check_limit(env)
         return gym.wrappers.TimeLimit(env, self.max_episode_steps)
+
+    def _check_limit(self, env: Any) -> None:
+        while self.max_episode_steps and isinstance(env, gym.Wrapper):
+            if (own := vars(env).get("_max_episode_steps")) and own < self.max_episode_steps:
+                raise ValueError(
+                    f"max_episode_steps is {self.max_episode_steps:,}, but the environment's own "
+                    f"TimeLimit ends episodes at {own:,}; pass its id, or make it with "
+                    f"gymnasium.make(..., max_episode_steps={self.max_episode_steps})"
+                )
+            env = env.env
 
     def _copy(self) -> Any:
         env, attributes = copy.deepcopy((self.env, self._attributes))
@@ -91,12 +103,17 @@ class EnvSource:
         # Gymnasium's JAX version does not step the others while it resets one, so rows are wrong.
         if str(spec.vector_entry_point).startswith("gymnasium.envs.phys2d."):
             return None
+        kwargs = self.kwargs
+        if kwargs.get("life_loss_info"):  # or nobody could tell a policy which steps are resets
+            kwargs = kwargs | {"autoreset_mode": AutoresetMode.SAME_STEP}
         try:
-            envs = gym.make_vec(spec, num_envs, "vector_entry_point", **self.kwargs)
-        except Exception:  # the single one took these arguments, so only this one is at fault
+            envs = gym.make_vec(spec, num_envs, "vector_entry_point", **kwargs)
+        except Exception:  # these arguments are for the single one alone
             return None
         mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.DISABLED))
-        if mode != AutoresetMode.DISABLED and not mismatch(spaces_of(envs), schema):
+        if mode != AutoresetMode.DISABLED and not mismatch(
+            with_text(spaces_of(envs), schema), schema
+        ):
             return envs
         envs.close()
         return None
@@ -109,10 +126,39 @@ def _check_library(env: Any) -> None:
             fields_of(space, (name,))
 
 
+def is_batch(env: Any) -> bool:
+    """A vector environment, or a simulator such as Isaac Lab that steps many as one `Env`."""
+    base = getattr(env, "unwrapped", env)
+    return isinstance(env, VectorEnv) or (
+        hasattr(base, "single_observation_space")
+        and (getattr(base, "is_vector_env", False) or getattr(base, "num_envs", 1) > 1)
+        and env.observation_space == base.observation_space  # a wrapper may pick one of them
+    )
+
+
 def _spaces(env: Any) -> tuple[Any, Any]:
+    if not hasattr(env, "single_observation_space") and is_batch(env):
+        env = env.unwrapped
     if hasattr(env, "single_observation_space"):
         return env.single_observation_space, env.single_action_space
     return env.observation_space, env.action_space
+
+
+def with_text(given: tuple[Any, Any], schema: Schema) -> tuple[Any, Any]:
+    """With the buffer's text in place of a space of strings, such as MiniGrid's mission."""
+
+    def replaced(space: Any, stored: Tree) -> Tree:
+        parts: Any = space.spaces if isinstance(space, (spaces.Dict, spaces.Tuple)) else space
+        if isinstance(parts, Mapping) and isinstance(stored, dict):
+            return {key: replaced(part, stored.get(key)) for key, part in parts.items()}
+        if isinstance(parts, tuple) and isinstance(stored, tuple) and len(parts) == len(stored):
+            return tuple(map(replaced, parts, stored))
+        has_no_shape = isinstance(space, spaces.Space) and not space.shape
+        if has_no_shape and (space.dtype is None or space.dtype.kind in "USO"):
+            return stored if isinstance(stored, Field) and is_text(stored.dtype) else space
+        return space
+
+    return replaced(given[0], schema.fields["obs"]), given[1]
 
 
 def spaces_of(env: Any, kwargs: Mapping[str, Any] | None = None) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 import shmreplay as sr
 
 from ..envs import Counter
-from ..support import assert_distributed, assert_same
+from ..support import assert_distributed, assert_same, everything
 from .test_fill import fill, filled
 
 LOG_PROB = {"extras": {"log_prob": sr.Field()}}
@@ -76,11 +76,42 @@ def test_a_mask_in_info_that_does_not_fit_is_an_error(mask, message):
         filled(Masked(spaces.Discrete(3), lambda _: mask, "info"), 9, workers=0)
 
 
-def test_a_mask_in_the_observation_that_does_not_fit_gives_one_warning():
-    with pytest.warns(UserWarning, match="ignoring obs.*needs 3 flags") as caught:
-        rows, _ = filled(Masked(spaces.Discrete(3), lambda _: [1, 0], "obs"), 300, workers=0)
-    assert len(caught) == 1
-    assert_distributed(rows.action, [1, 1, 1])
+def test_a_mask_in_the_observation_that_does_not_fit_needs_a_policy():
+    env = Masked(spaces.Discrete(3), lambda _: [1, 0], "obs")
+    with pytest.raises(sr.WorkerError, match="cannot use obs.*needs 3 flags.*pass a policy"):
+        filled(env, 9, workers=0)
+    assert (filled(env, 9, workers=0, policy=lambda *_: lambda *_: 2)[0].action == 2).all()
+
+
+class Missions(gym.Space):
+    """As MiniGrid's."""
+
+    def __init__(self):
+        super().__init__(dtype=str)
+
+    def __eq__(self, other):
+        return isinstance(other, Missions)
+
+
+def with_mission():
+    space = spaces.Dict(count=Counter.observation_space, mission=Missions())
+    return gym.wrappers.TransformObservation(
+        Counter(), lambda obs: {"count": obs, "mission": f"go to {obs[0]:.0f}"}, space
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_envs": 2, "vector_policy": lambda *_: lambda *_: [0, 0]}]
+)
+def test_a_librarys_own_space_of_strings_is_stored_as_text(make, options):
+    buffer = make(obs={"count": sr.Field(1), "mission": spaces.Text(7)})
+    fill(buffer, with_mission, **options)
+    for obs in (everything(buffer).obs, everything(buffer).next_obs):
+        assert obs["mission"].tolist() == [f"go to {x:.0f}" for x in obs["count"][:, 0]]
+    with pytest.raises(sr.WorkerError, match="widen the field"):
+        fill(make(obs={"count": sr.Field(1), "mission": spaces.Text(6)}), with_mission, **options)
+    with pytest.raises(sr.SchemaError, match="Missions, which cannot be stored"):
+        fill(make(obs={"count": sr.Field(1), "mission": sr.Field()}), with_mission, **options)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -148,3 +179,41 @@ def test_arguments_that_only_the_single_environment_takes_still_work():
         assert fill(buffer, "ALE/Pong-v5", workers=1, num_envs=2, env_kwargs=kwargs).reached
         rows = buffer.get(buffer.keys())
     assert_same(rows.obs[2:], rows.next_obs[:-2])  # two environments, in turn
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        (lambda game: game.ale.setDifficulty(1), "difficulty"),
+        (lambda game: game.ale.setMode(4), "mode"),
+        (lambda game: game.ale.setFloat("repeat_action_probability", 0), "repeat_action"),
+        (lambda game: game.ale.setInt("max_num_frames_per_episode", 99), "max_num_frames"),
+        (lambda game: setattr(game, "_frameskip", 1), "_frameskip"),
+    ],
+)
+def test_an_atari_instance_may_have_been_played_but_not_changed(change, name):
+    gym.register_envs(pytest.importorskip("ale_py"))
+    env = gym.make("ALE/Breakout-v5", obs_type="ram", difficulty=0)
+    env.reset(seed=1)
+    env.step(env.action_space.sample())
+    filled(env, 3, workers=0)
+    change(env.unwrapped)
+    with pytest.raises(ValueError, match=f"lose the change to its .*{name}.*pass a factory"):
+        filled(env, 3, workers=0)
+
+
+@pytest.mark.extras
+def test_arguments_that_only_the_native_environment_takes_work(make):
+    gym.register_envs(pytest.importorskip("ale_py"))
+    kwargs = {"life_loss_info": True, "reward_clipping": False, "img_height": 20, "img_width": 20}
+    buffer = make(1000, sr.Field((4, 20, 20), "uint8"))
+    fill(buffer, "ALE/MsPacman-v5", workers=0, num_envs=2, env_kwargs=kwargs)
+    rows = everything(buffer)
+    assert_same(rows.next_obs[:, :3], rows.obs[:, 1:])  # each is one real step
+    assert rows.reward.max() >= 10
+    lost_lives = np.flatnonzero(rows.terminated)[:2]
+    assert_same(rows.obs[lost_lives + 2], rows.next_obs[lost_lives])
+    assert len(lost_lives) == 2
+    with pytest.raises(TypeError, match="nonsense"):
+        fill(buffer, "ALE/MsPacman-v5", env_kwargs={"nonsense": 1})

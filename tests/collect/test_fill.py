@@ -80,17 +80,43 @@ class Remade(Counter, gym.utils.EzPickle):
     def __init__(self):
         Counter.__init__(self, length=3)
         gym.utils.EzPickle.__init__(self)
+        self.serial = os.urandom(8)
 
 
 @pytest.mark.parametrize("options", [{"workers": 0}, {"start_method": "spawn"}])
-def test_changes_to_an_instance_are_kept_or_reported_as_lost(options):
+def test_changes_to_an_instance_are_kept_or_refused(options):
     env = gym.Wrapper(Remade())
     env.unwrapped.length = 5
     assert filled(env, 40, **options)[1].mean_return == 5
     assert env.unwrapped.steps == 0
     env.unwrapped.simulator = threading.Lock()  # which cannot be copied
-    with pytest.warns(UserWarning, match="factory"):
-        assert filled(env, 40, **options)[1].mean_return == 3
+    with pytest.raises(ValueError, match="change to its length; pass a factory"):
+        filled(env, 40, **options)
+
+
+def test_the_state_of_an_episode_is_no_change():
+    env = Remade()
+    env.simulator, env.obs[:], env.last_picture = threading.Lock(), 2, np.ones(3)
+    with pytest.warns(UserWarning, match="inside its simulator"):
+        assert filled(env, 30, workers=0)[1].mean_return == 3
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("is_factory", [False, True])
+def test_max_episode_steps_cannot_be_above_an_environments_own(make, workers, is_factory):
+    def limited():
+        return gym.Wrapper(gym.wrappers.TimeLimit(Counter(99), 5))
+
+    env, buffer = limited if is_factory else limited(), make(obs=sr.Field(1))
+    with pytest.raises(ValueError, match=r"ends episodes at 5; .*make\(.*max_episode_steps=6"):
+        fill(buffer, env, workers=workers, max_episode_steps=6)
+    assert len(buffer) == 0
+    for limit in (4, 5):
+        assert filled(env, 20, workers=workers, max_episode_steps=limit)[1].mean_return == limit
+
+
+def test_max_episode_steps_may_be_above_an_ids_own():
+    assert filled("MountainCar-v0", 201, workers=0, max_episode_steps=201)[1].mean_return == -201
 
 
 def test_an_id_registered_at_run_time_reaches_spawned_workers(monkeypatch):
@@ -233,7 +259,7 @@ def test_a_kill_between_counting_and_storing_is_made_good(monkeypatch, on_full):
 @pytest.mark.parametrize("is_killed", [False, True], ids=["Ctrl-C", "killed"])
 @pytest.mark.system
 def test_no_worker_outlives_its_parent(make, is_killed):
-    buffer = make(10**6, sr.Field(1))
+    buffer = make(10**5, sr.Field(1))
     code = f"""
         import multiprocessing
         from tests.envs import Counter

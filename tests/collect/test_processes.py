@@ -58,10 +58,28 @@ def test_a_policys_view_of_shared_memory_stays_shared(make, shared, method):
         assert (buffer.sample(99).action < 2).all()
 
 
-def test_a_view_that_cannot_be_shared_is_copied_with_a_warning():
-    view = np.frombuffer(mmap.mmap(-1, 8), np.int64)
-    with pytest.warns(UserWarning, match="copy.*SharedWeights"):
-        filled(Counter, 3, workers=1, policy=lambda *_: lambda *_: view[0], start_method="spawn")
+def test_a_view_that_cannot_be_shared_is_refused_unless_it_is_read_only(tmp_path):
+    def fill_from(memory):
+        view = np.frombuffer(memory, np.uint8)
+        options = {"policy": lambda *_: lambda *_: view[0], "start_method": "spawn"}
+        return filled(Counter, 3, workers=1, **options)[0]
+
+    with pytest.raises(TypeError, match="cannot share.*SharedWeights.*copy"):
+        fill_from(mmap.mmap(-1, 8))
+    (tmp_path / "weights").write_bytes(bytes([2]))
+    with open(tmp_path / "weights", "rb") as file, pytest.warns(UserWarning, match="gets a copy"):
+        assert (fill_from(mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_READ)).action == 2).all()
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+@pytest.mark.system
+def test_a_buffer_that_is_dropped_after_a_fill_is_freed(method):
+    buffer = sr.ReplayBuffer.for_env(Counter, 9)
+    sr.fill(buffer, Counter, workers=1, start_method=method, progress=False)
+    name = buffer._store.name  # `buffer.name` would keep it
+    assert exists(name)
+    del buffer
+    assert not exists(name)
 
 
 @pytest.mark.parametrize("method", START_METHODS)
@@ -110,6 +128,57 @@ def test_an_unguarded_script_with_a_named_buffer_gets_the_hint(tmp_path, name, m
     assert "WorkerError" in last_line
     assert "if __name__ == '__main__':" in last_line
     assert not exists(name)
+
+
+REPLACING = """
+import multiprocessing, time
+import shmreplay as sr
+from shmreplay._collect import crew
+{setup}
+
+def policy(env, index, rng):
+    use()
+    return lambda obs, info: 0
+
+buffer = sr.ReplayBuffer.for_env("CartPole-v1", 100)
+try:
+    with sr.Collector(buffer, "CartPole-v1", 1, policy=policy, start_method="fork"):
+        buffer.sample(1, min_size=1, timeout=60)
+        [worker] = multiprocessing.active_children()
+        worker.kill()
+        while multiprocessing.active_children() in ([], [worker]):
+            time.sleep(0.01)
+        buffer.clear()
+        print(len(buffer.sample(9, min_size=1, timeout=60)))
+except sr.WorkerError as error:
+    print(error)
+"""
+
+
+@pytest.mark.extras
+@needs_fork
+def test_forked_workers_are_replaced_and_may_use_pyav_after_their_parent_has(tmp_path):
+    pytest.importorskip("av")
+    setup = (
+        "import av\n"
+        "def use(): av.VideoFrame(640, 480, 'yuv420p').reformat(320, 240, 'rgb24')\n"
+        "use()"
+    )
+    done = run_main(REPLACING.format(setup=setup), tmp_path)
+    assert done.stdout == "9\n", done.stderr
+
+
+@needs_fork
+def test_a_fork_that_hangs_is_an_error_that_names_spawn(tmp_path):
+    setup = (
+        "import os\n"
+        "crew.STUCK_SECONDS, forks = 1, []\n"
+        "def use(): pass\n"
+        "def hang(): len(forks) > 1 and time.sleep(600)\n"
+        "os.register_at_fork(before=lambda: forks.append(1), after_in_child=hang)"
+    )
+    done = run_main(REPLACING.format(setup=setup), tmp_path)
+    assert 'pass start_method="spawn"' in done.stdout, done.stderr
 
 
 # JAX runs only in scripts, since every later fork of this process would inherit it.

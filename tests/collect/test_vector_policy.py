@@ -228,6 +228,28 @@ def test_a_step_that_lacks_a_key_names_it_and_is_not_stored(make, way, lacking):
     assert set(everything(buffer).next_obs[:, 0]) == set(range(1, lacking))
 
 
+@each_way
+@pytest.mark.parametrize(
+    "times", [(), (2, 3), (1, 2, 3, 4, 5)], ids=["never", "at times", "always"]
+)
+def test_an_action_in_info_replaces_the_policys(way, times):
+    def info(time):
+        return {"cost": 0} | ({"action": 9 - time} if time in times else {})
+
+    options = {"from_info": ("action", "cost"), "env_kwargs": {"info": info}}
+    rows = clock_rows(buffer_options=COST, **way, **options)
+    time = rows.next_obs[:, 0].astype(np.int64)
+    assert_same(rows.action, np.where(np.isin(time, times), 9 - time, time))
+
+
+@each_way
+def test_a_wrong_action_in_info_is_not_stored(make, way):
+    buffer, kwargs = make(obs=sr.Field(1)), {"info": lambda _: {"action": np.ones(2)}}
+    with pytest.raises(sr.WorkerError, match="'action' expects shape"):
+        fill(buffer, workers=0, num_envs=2, from_info="action", env_kwargs=kwargs, **way)
+    assert len(buffer) == 0
+
+
 def test_an_extra_comes_from_info_or_the_policy_but_not_both(make):
     buffer, policy = make(obs=sr.Field(1), **COST), acting(lambda *_: sr.Act([0], cost=[0]))
     with pytest.raises(sr.WorkerError, match="'cost' is in from_info"):

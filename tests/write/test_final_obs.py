@@ -5,10 +5,13 @@ import pickle
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import TransformObservation
 
 import shmreplay as sr
 from shmreplay._util.tree import map_leaves
 
+from ..envs import Counter
 from ..support import assert_same, everything
 
 NESTED = {"pose": sr.Field(2), "parts": (spaces.Discrete(50, start=1), sr.Field((2, 1), "uint8"))}
@@ -45,8 +48,9 @@ def step(writer, info, after=(21, 22, 23)):
         {"final_obs": np.array([row(0), None, row(2)], object), "_final_obs": ENDED},
         {"final_obs": [row(0), None, row(2)]},
         [{"final_obs": row(0)}, {}, {"final_obs": row(2)}],
+        {"final_observation": observations([11, 0, 13]), "_final_observation": ENDED},
     ],
-    ids=["batched", "masked", "masked floats", "objects", "list", "list of infos"],
+    ids=["batched", "masked", "masked floats", "objects", "list", "list of infos", "ManiSkill"],
 )
 def test_only_the_ended_take_their_final_obs(make, info):
     buffer = make(obs=NESTED)
@@ -99,3 +103,37 @@ def test_a_step_that_was_stored_just_before_a_close_gives_its_keys(make):
     with pytest.raises(sr.BufferClosed):
         step(writer, info)
     assert len(buffer) == 3
+
+
+def play(make, env, steps):
+    envs = SyncVectorEnv([lambda: env], autoreset_mode=AutoresetMode.SAME_STEP)
+    buffer = make(obs=sr.Field(1))
+    writer = buffer.vector_writer(envs)
+    writer.reset(envs.reset()[0])
+    for _ in range(steps):
+        writer.step([0], *envs.step([0]))
+    return everything(buffer).next_obs[:, 0].tolist()
+
+
+def test_a_final_obs_that_the_reset_overwrote_is_an_error(make):
+    with pytest.raises(ValueError, match="reuses its observation array.*return a copy"):
+        play(make, Counter(2), 3)
+
+
+def test_an_episode_may_end_where_the_next_begins(make):
+    assert play(make, TransformObservation(Counter(2), lambda x: x % 2, None), 5) == [1, 0, 1, 0, 1]
+    still = np.ones(1, np.float32)
+    assert play(make, TransformObservation(Counter(2), lambda _: still, None), 5) == [1] * 5
+
+
+@pytest.mark.parametrize("mode", ["next_step", "disabled"])
+def test_a_final_obs_shows_a_wrong_autoreset_mode(make, mode):
+    buffer = make(obs=NESTED)
+    writer = buffer.vector_writer(num_envs=3, autoreset_mode=mode)
+    writer.reset(observations([1, 2, 3]))
+    with pytest.raises(ValueError, match="pass autoreset_mode='same_step'"):
+        step(writer, {"final_obs": observations([11, 12, 13])})
+    assert len(buffer) == 0
+    for harmless in (observations([21, 12, 23]), "something else"):
+        writer.reset(observations([1, 2, 3]))
+        assert step(writer, {"final_obs": harmless}).min() >= 0
