@@ -243,6 +243,11 @@ def _shared_schema(schemas: list[Schema]) -> Schema:
     shared = Schema(first["obs"], first["action"], extras, first["reward"])
     ours = dict(walk(shared.fields))
     for number, schema in enumerate(schemas):
+        if hiding := [x for x in schema.extras if x not in extras and shared.leaves_named(x)]:
+            raise SchemaError(
+                f"{hiding[0]!r} is an extra of buffer {number}, and a part of a field in the "
+                "others; rename the extra"
+            )
         if (fields := {name: schema.fields[name] for name in shared.fields}) != shared.fields:
             theirs = dict(walk(fields))
             path = next((x for x in ours | theirs if ours.get(x) != theirs.get(x)), ("obs",))

@@ -18,7 +18,7 @@ from .._read.episodes import episodes_in, with_episodes
 from .._read.moments import Tally, tally
 from .._read.options import rows_with
 from .._read.reader import Reader
-from .._read.summary import summaries
+from .._read.summary import named_apart, summaries
 from .._spec.encoding import encode_options
 from .._spec.field import dtype_name
 from .._spec.spec import Spec
@@ -108,7 +108,7 @@ def _describe_rows(spec: Spec, store: Store, pin: bool) -> dict[str, Any]:
         "capacity": spec.capacity,
         "fields": {
             leaf.name: {"shape": leaf.field.shape, "dtype": dtype_name(leaf.field.dtype)}
-            for leaf in spec.schema.leaves
+            for leaf in named_apart(spec.schema.leaves)
         },
         "options": encode_options(spec.options),
         "metadata": spec.metadata,

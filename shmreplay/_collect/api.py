@@ -188,7 +188,8 @@ def new_crew(
     max_episode_steps: int | None,
     start_method: str | None,
 ) -> Crew:
-    from .._envs.source import EnvSource
+    from .._envs.fit import SCALED_ACTIONS, unscaled
+    from .._envs.source import EnvSource, spaces_of
     from .crew import Crew
     from .job import Job
 
@@ -212,6 +213,11 @@ def new_crew(
     job = Job(source, policy, vector_policy, num_envs, extras, "action" in names)
     seed = None if seed is None else whole("seed", seed, 0, 2**128)
     source.prepare()
+    metadata = store.spec.metadata
+    # Only workers call a factory, since what it makes may not survive a fork.
+    is_known = SCALED_ACTIONS in metadata and (source.is_id or source.is_instance)
+    if is_known and (error := unscaled(spaces_of(env, env_kwargs), metadata)):
+        raise error
     return Crew(store, job, size, seed, start_method)
 
 

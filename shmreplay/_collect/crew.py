@@ -22,7 +22,7 @@ import psutil
 
 from .._errors import BufferFull, WorkerError
 from .._os import processes
-from .._store import Store, _reattach
+from .._store import Store
 from . import forked_av, process
 from .job import Job, Tally, Task
 from .parcel import Parcel
@@ -51,11 +51,7 @@ class Loan:
     store: Store
 
     def __reduce__(self) -> tuple[Any, ...]:
-        store = self.store
-        store.check_open()
-        if not store.home.is_named():
-            return store.__reduce__()  # which explains
-        return _reattach, (store.name, store.header.identity, store.lock_timeout)
+        return self.store.as_handle(is_lent=True)
 
 
 class Crew:

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from .._envs.fit import mismatch
+from .._envs.fit import mismatch, unscaled
 from .._envs.source import Env, is_batch, spaces_of, with_text
 from .._errors import BufferClosed, BufferFull, SchemaError, WorkerError
 from .._spec.schema import Schema
+from .._spec.spec import Spec
 from .._store import Store
 from .._write import VectorWriter
 from .infos import BatchedInfos, SeparateEnvs
@@ -80,7 +81,7 @@ def _as_a_vector(
         cleanup.callback(envs.close)
         mode = AutoresetMode(envs.metadata["autoreset_mode"])
     elif job.vector_policy:
-        envs = infos = SeparateEnvs(_make_envs(job, schema, cleanup))
+        envs = infos = SeparateEnvs(_make_envs(job, store.spec, cleanup))
         mode = AutoresetMode.NEXT_STEP
     else:
         return None
@@ -117,7 +118,7 @@ def _one_by_one(
     spec, schema, actors = store.spec, store.spec.schema, []
     # A Collector's rows are wanted at once, and one at a time by a rate limit.
     stage = Stage(spec) if task.quota is not None and Stage.suits(spec) else None
-    envs = zip(_make_envs(job, schema, cleanup), rngs, strict=True)
+    envs = zip(_make_envs(job, spec, cleanup), rngs, strict=True)
     for index, (env, rng) in enumerate(envs, task.index * job.num_envs):
         env.action_space.seed(_seed(rng))  # for a policy that samples from it
         act = (
@@ -142,8 +143,8 @@ def _one_by_one(
     return run
 
 
-def _make_envs(job: Job, schema: Schema, cleanup: ExitStack) -> Iterator[Env]:
-    made = set()
+def _make_envs(job: Job, spec: Spec, cleanup: ExitStack) -> Iterator[Env]:
+    made, schema = set(), spec.schema
     for _ in range(job.num_envs):
         try:
             env = job.source.make()
@@ -168,6 +169,8 @@ def _make_envs(job: Job, schema: Schema, cleanup: ExitStack) -> Iterator[Env]:
         except SchemaError as unstorable:
             error = unstorable
         if error:
+            raise Unsuitable from error
+        if error := unscaled(spaces_of(env), spec.metadata):
             raise Unsuitable from error
         yield env
 

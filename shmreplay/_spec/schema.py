@@ -70,6 +70,9 @@ class Schema:
         """Those of a field, or of a part of one whose path is dotted. Empty if there is none."""
         if name in self.fields:
             return set(self.leaves_of(name))
+        return self._parts_named(name)
+
+    def _parts_named(self, name: str) -> set[int]:
         return {
             position
             for position, (_, path, _) in enumerate(self.leaves)
@@ -94,7 +97,7 @@ class Schema:
 
     def observed(self, option: str, key: str) -> list[int]:
         """The leaves of one key of the observation, in obs and then in next_obs."""
-        leaves = sorted(at for at in self.leaves_named(f"obs.{key}") if at < self.n_obs)
+        leaves = sorted(at for at in self._parts_named(f"obs.{key}") if at < self.n_obs)
         if not leaves:
             keys = [dotted(leaf.path[1:]) for leaf in self.leaves[: self.n_obs] if leaf.path[1:]]
             choices = f"choose from {keys}" if keys else "it is one array, so name no keys"

@@ -193,15 +193,16 @@ class Store:
         with deferred():
             return Store.create(self.spec, populate=copy_bytes, **options)
 
-    def as_handle(self) -> tuple[Any, ...]:
-        """A reduction for a pickle that another process reads at once."""
+    def as_handle(self, is_lent: bool = False) -> tuple[Any, ...]:
+        """A reduction for another process. Unless it `is_lent`, the name is kept until exit."""
         self.check_open()  # fail here, where the caller sees it, and not in a child
         if not self.home.is_named():
             raise BufferNotFound(
                 f"the name {self.name!r} was removed or changed, so only a fork can share this "
                 "buffer; keep the creating handle open, and unlink after the others have attached"
             )
-        return _reattach, (self.home.give_out_name(), self.header.identity, self.lock_timeout)
+        name = self.name if is_lent else self.home.give_out_name()
+        return _reattach, (name, self.header.identity, self.lock_timeout)
 
     def start(self, tail: int = 0, head: int = 0, episodes: int = 0) -> None:
         """Set up a new segment. The rows [tail, head) have been written through the views."""

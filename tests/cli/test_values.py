@@ -33,6 +33,17 @@ def test_a_buffer_and_its_files_give_the_same_values(make, run, tmp_path, frames
     assert ["lost", *"????", "3"] in lines
 
 
+def test_arrays_whose_names_collide_are_each_listed(make, run):
+    buffer = make(obs={"x": sr.Field()}, extras={"obs.x": sr.Field(2)})
+    buffer.add({"x": 1}, 0, {"x": 1}, 0, True, **{"obs.x": [7, 7]})
+    about = json.loads(run("info", buffer.name, "--values", "--json"))
+    for name, shape, mean in [("obs['x']", [], 1), ("obs.x", [2], 7)]:
+        assert (about["fields"][name]["shape"], about["values"][name]["mean"]) == (shape, mean)
+    assert buffer.get(0, n_frames={"x": 2}).obs["x"].tolist() == [1, 1]
+    with pytest.raises(sr.SchemaError, match="rename the extra"):
+        sr.Mix([buffer, make(obs={"x": sr.Field()})], [1, 1])
+
+
 def test_another_tools_file_takes_the_options_of_load(run, tmp_path):
     np.savez(
         tmp_path / "t.npz",

@@ -277,6 +277,26 @@ def test_a_model_does_not_train_on_unscaled_actions(sb3, shared):
         fed(-2).train(1, 4)
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_workers_must_scale_their_actions_through_any_handle(sb3, shared, tmp_path, workers):
+    model = trained(sb3, "SAC", "Pendulum-v1", steps=0, replay_buffer_class=shared)
+    (own := model.replay_buffer.buffer).save(tmp_path / "rows.npz")
+    model.save_replay_buffer(tmp_path / "rows")
+    model.load_replay_buffer(tmp_path / "rows")
+    others = sr.ReplayBuffer.attach(own.name), sr.ReplayBuffer.load(tmp_path / "rows.npz")
+    for buffer in (own, model.replay_buffer.buffer, *others):
+        size = len(buffer)
+        for env in ("Pendulum-v1", lambda: gym.make("Pendulum-v1")):
+            with pytest.raises(ValueError, match="RescaleAction"):
+                sr.fill(buffer, env, workers=workers, progress=False)
+        assert len(buffer) == size
+        assert sr.fill(buffer, scaled, size + 5, workers=workers, progress=False).transitions == 5
+    for env in ("Pendulum-v1", gym.make("Pendulum-v1")):
+        pytest.raises(ValueError, sr.Collector, own, env).match("RescaleAction")
+    cleanrls = shared(9, model.observation_space, model.action_space)
+    assert sr.fill(cleanrls.buffer, "Pendulum-v1", workers=workers, progress=False).reached
+
+
 def test_outside_workers_can_feed_it(sb3, shared):
     model = sb3.TD3("MlpPolicy", "Pendulum-v1", buffer_size=500, replay_buffer_class=shared)
     sr.fill(model.replay_buffer.buffer, scaled, workers=2, seed=0, progress=False)

@@ -1,4 +1,3 @@
-import pickle
 import tracemalloc
 from functools import reduce
 
@@ -6,6 +5,8 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
+
+from ..support import passed_on
 
 SPACES = sr.Field(2), sr.Field()
 METADATA = {"env": "Hopper-v5", "tasks": ["pick", "把它放下"], "args": {"fps": 29.97, "seed": None}}
@@ -16,10 +17,10 @@ def test_every_handle_and_copy_has_it(tmp_path):
         buffer.add([0, 1], 0, [1, 2], 0, True)
         buffer.save(tmp_path / "saved.npz")
         for rows in (buffer.dataset().split(0.5)[0], buffer.snapshot()):
-            assert rows.metadata == pickle.loads(pickle.dumps(rows)).metadata == METADATA
+            assert rows.metadata == passed_on(rows).metadata == METADATA
         for other in (
             sr.ReplayBuffer.attach(buffer.name),
-            pickle.loads(pickle.dumps(buffer)),
+            passed_on(buffer),
             sr.ReplayBuffer.load(tmp_path / "saved.npz", capacity=9),
             sr.ReplayBuffer.load(tmp_path / "saved.npz", like={"obs": sr.Field(2, "float64")}),
         ):

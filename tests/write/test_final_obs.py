@@ -1,7 +1,5 @@
 """The forms in which same-step environments give an episode's last observation."""
 
-import pickle
-
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -12,7 +10,7 @@ import shmreplay as sr
 from shmreplay._util.tree import map_leaves
 
 from ..envs import Counter
-from ..support import assert_same, everything
+from ..support import assert_same, everything, passed_on
 
 NESTED = {"pose": sr.Field(2), "parts": (spaces.Discrete(50, start=1), sr.Field((2, 1), "uint8"))}
 ENDED = np.array([True, False, True])
@@ -91,7 +89,7 @@ def test_a_wrong_first_obs_of_the_next_episode_stores_nothing(make, final):
 
 def test_a_step_that_was_stored_just_before_a_close_gives_its_keys(make):
     buffer, info = make(obs=NESTED), {"final_obs": observations([11, 12, 13])}
-    writer = started(handle := pickle.loads(pickle.dumps(buffer)))
+    writer = started(handle := passed_on(buffer))
     reset = writer.reset
 
     def close_and_reset(*arguments):

@@ -1,4 +1,3 @@
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
@@ -11,7 +10,7 @@ import shmreplay as sr
 
 from ..envs import Counter
 from ..processes import run
-from ..support import add_episode, add_steps, assert_same, everything
+from ..support import add_episode, add_steps, assert_same, everything, passed_on
 
 
 def steps_left(buffer):
@@ -57,7 +56,7 @@ def test_forks_copies_threads_and_clear_start_new_episodes(make):
     row = (5, 0, 5, 0, False)
     buffer.add(*row)
     run(buffer.add, *row)
-    pickle.loads(pickle.dumps(buffer)).add(*row)
+    passed_on(buffer).add(*row)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(buffer.add, *row).result()
     buffer.add(*row)
