@@ -86,8 +86,8 @@ class ReplayBuffer(Queued):
     Raises:
         SchemaError: A space or the name of an extra cannot be used.
         BufferExists: The name or the path is taken.
-        OutOfSharedMemory: It does not fit. All its memory is reserved here, except on macOS.
-        OSError: With `path`, the disk has no room for it. All of that is reserved here too.
+        OutOfSharedMemory: It does not fit. Its memory is reserved here, but for a pool that grows.
+        OSError: With `path`, the disk has no room for it. That is reserved likewise.
     """
 
     _reader: Reader
@@ -286,7 +286,7 @@ class ReplayBuffer(Queued):
 
     @property
     def nbytes(self) -> int:
-        """The size of its segment."""
+        """The memory, or the room on disk, that is reserved for it now."""
         return self._store.nbytes
 
     @property
@@ -340,6 +340,7 @@ class ReplayBuffer(Queued):
             BufferFull: There is no room, and `on_full` is "reject"; or the row would overwrite an
                 unroll that only this thread would take.
             LockTimeout, RateLimited: The wait ended first.
+            OutOfSharedMemory, OSError: The pool of frames must grow, and there is no more room.
 
         Nothing is stored if it raises.
         """

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 MUTEX_KIND: str
 LAYOUT_VERSION: int
+OLDEST_LAYOUT: int
 MAX_KEY: int
 MAX_CAPACITY: int
 MAX_LEAVES: int
@@ -45,14 +46,14 @@ class Core:
         salt: int,
         seed: int,
         lock_timeout: float,
-        frames: tuple[int, int, int, bool, tuple[tuple[int, int, int], ...]],
+        frames: tuple[int, int, int, bool, bool, tuple[tuple[int, int, int], ...]],
         priority: tuple[str, float, float, int, int] | None,
         limit: tuple[float, float],
         in_file: bool,
-        warn_of_frames: Callable[[list[bytes], int, int], None],
+        on_few_frames: Callable[[Any, int, int], int | None],
         queue: tuple[int, int, bool],
     ) -> Core: ...
-    def layout(self) -> tuple[int, dict[str, Any], dict[str, Any]]: ...
+    def layout(self) -> tuple[int, dict[str, Any], dict[str, Any], dict[str, Any]]: ...
     def renew(self, memory: NDArray[np.uint8], /) -> str | None: ...
     def open(self, memory: NDArray[np.uint8], /, *contents: int) -> None: ...
     def close(self) -> None: ...

@@ -87,7 +87,7 @@ def _buffer_for(args: Namespace) -> Iterator[ReplayBuffer]:
 
     priority = PRIORITIES[args.priority]() if args.priority else None
     keep: dict[str, Any] = where(args.name) | {"persist": True} if args.name else {}
-    frames = choose_frames(args, spaces, capacity) if args.frames else None
+    frames = choose_frames(args, spaces) if args.frames else None
     if frames and not args.quiet:
         complain(f"chose {spelled(frames)}")
     with ReplayBuffer(

@@ -113,11 +113,7 @@ def fill(
     elif wanted:
         _fill_here(crew, wanted, progress)
     if (reached := len(buffer)) < size:
-        advice = (
-            "if its compressed frames have run out, raise SharedFrames(memory=...)"
-            if store.spec.pool.compresses
-            else "if short episodes have used up its shared frames, raise SharedFrames(spare=...)"
-        )
+        advice = "if a fixed pool of frames has run out, leave out its spare or memory"
         warnings.warn(
             f"the buffer stopped at {reached:,} rows of the {size:,} asked for; {advice}",
             stacklevel=2,

@@ -16,9 +16,10 @@ from multiprocessing.connection import Connection
 import numpy as np
 import psutil
 
-from .._errors import BufferClosed, BufferFull, WorkerError
+from .._errors import BufferClosed, BufferFull, OutOfSharedMemory, WorkerError
 from .._os import processes
 from .._store import Store
+from .._store.room import NO_ROOM
 from . import forked_av, forked_jax
 from .job import Job, Tally, Task, Unsuitable
 from .parcel import Parcel
@@ -35,9 +36,11 @@ def attempt(store: Store, job: Job, task: Task, tally: Tally) -> Outcome:
         work(store, job, task, tally)
     except Unsuitable as error:
         return error.__cause__
-    except (BufferFull, BufferClosed) as error:
+    except (BufferFull, BufferClosed, OutOfSharedMemory) as error:
         return error
-    except (Exception, SystemExit):
+    except (Exception, SystemExit) as error:
+        if isinstance(error, OSError) and error.errno in NO_ROOM and store.home.path:
+            return error
         return WorkerError(f"worker {task.index} failed:\n\n{traceback.format_exc().rstrip()}")
     return None
 

@@ -15,7 +15,7 @@ from .._errors import FormatError, OutOfSharedMemory
 from .._os import files
 from .._spec.field import Field
 from .._spec.metadata import as_metadata
-from .._spec.options import Options, SharedFrames
+from .._spec.options import Options
 from .._spec.schema import Schema
 from .._spec.spec import Spec
 from .._store import Store, entropy
@@ -27,7 +27,6 @@ from . import native, npz, segment
 from .archive import listed
 from .foreign import d3rlpy, dreamer, drq, episodes, folder, maniskill, robomimic, table
 from .foreign.data_set import DataSet, Hints
-from .foreign.frames import PoolTooSmall, enlarged, holding, is_unsized
 from .like import saved_like
 from .restore import SavedBuffer
 from .tasks import index_leaves, with_all_tasks
@@ -124,7 +123,7 @@ def privately(source: Source) -> Store:
         capacity = min(max(file.count, 1), file.spec.capacity)
         options: dict[str, Any] = {"priority": None, "queue": None}
         if isinstance(file, SavedBuffer) and (frames := file.spec.options.frames):
-            options["frames"] = holding(frames, file.spec.pool, file.frame_bytes(), capacity)
+            options["frames"] = dataclasses.replace(frames, spare=None, memory=None)
         try:
             return load(nullcontext(file), capacity, options, Store.private)
         except OutOfSharedMemory:  # whose advice is for those who make a buffer
@@ -164,40 +163,29 @@ def load(
                 chosen = dataclasses.replace(chosen, frames=file.frames(asked))
         capacity = old.capacity if capacity is None else capacity
         spec = Spec(capacity, old.schema, chosen, salt, metadata)
-        if not (isinstance(file, DataSet) and file.episodes):
-            return _create(file, spec, file.populate, partial(new, **options))
-
-        populate = partial(
-            file.populate, keep_all=is_unsized(overrides.get("frames", SharedFrames()))
-        )
-        while True:  # how much room frames take is known only once they have been stored
-            try:
-                with _naming_ways_out(file):
-                    return _create(file, spec, populate, partial(new, **options))
-            except PoolTooSmall as full:
-                spec = enlarged(spec, full.rows)
+        with _naming_ways_out(file):
+            return _create(file, spec, partial(new, **options))
 
 
-def _create(
-    file: Contents, spec: Spec, populate: Callable[[Store], None], new: Callable[..., Store]
-) -> Store:
+def _create(file: Contents, spec: Spec, new: Callable[..., Store]) -> Store:
     def populate_and_warn(store: Store) -> None:
         """A warning that is raised as an error in here leaves no segment."""
-        populate(store)
+        file.populate(store)
         if (kept := store.counts().size) < file.count:
             which = f"{file.end} {kept:,} of the {file.count:,} rows in {file.label}"
-            advice = ""
-            if kept < spec.capacity:
-                option = "memory" if spec.pool.compresses else "spare"
-                advice = f"; their frames need a larger SharedFrames({option}=...)"
+            advice = "; their frames need a larger SharedFrames(memory=...) or spare, or neither"
+            advice *= kept < spec.capacity
             warn(f"only the {which} fit in this capacity{advice}")
         _warn_of_losses(file)
 
-    return new(spec, populate=populate_and_warn)
+    return new(spec, populate=populate_and_warn, expected_pages=partial(file.pages_in, spec.pool))
 
 
 @contextmanager
-def _naming_ways_out(file: DataSet) -> Iterator[None]:
+def _naming_ways_out(file: Contents) -> Iterator[None]:
+    if not (isinstance(file, DataSet) and file.episodes):
+        yield
+        return
     ways = "smaller pictures with image_size=(H, W), or " * bool(file.cameras)
     advice = f"{file.label} has {file.count:,} rows; load {ways}fewer of them with episodes="
     try:
@@ -213,7 +201,7 @@ def _naming_ways_out(file: DataSet) -> Iterator[None]:
 
 
 def _warn_of_losses(file: Contents) -> None:
-    for remark in file.remarks():
+    for remark in file.remarks() if isinstance(file, DataSet) else ():
         warn(remark)
     if file.unused:
         warn(f"these arrays of {file.label} were not used: {listed(file.unused)}")

@@ -18,7 +18,7 @@ from . import npz
 from .atomic import check_target, replacing
 from .chunks import Rows, in_step, rows_per_chunk
 from .npz_writer import Writer, writing
-from .restore import QueuePlace, SavedBuffer
+from .restore import QueuePlace, SavedBuffer, with_default_pool
 from .truth import (
     FRAME_IDS,
     METADATA,
@@ -32,7 +32,7 @@ from .truth import (
     row_arrays,
 )
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # Those under which people, and other programs, would take a checkpoint for something else.
 OTHER_SUFFIXES = (
     *(".h5", ".hdf", ".hdf5", ".zarr", ".nc", ".mat", ".npy", ".tfrecord", ".tfrecords"),
@@ -105,9 +105,10 @@ class _Frames:
 
     def __init__(self, store: Store, ids: Rows | None) -> None:
         self.pools, self._core, pool = frame_arrays(store.arrays()), store.core, store.spec.pool
+        pages = max(map(len, self.pools.values()), default=0)
         self.bytes_each, self._bits = sum(x[0].nbytes for x in self.pools.values()), pool.id_bits
-        self._numbers, self._written = np.zeros(pool.pages, np.uint32), 0
-        self._last_ids = np.zeros(pool.pages * pool.compresses, np.uint32)
+        self._numbers, self._written = np.zeros(pages, np.uint32), 0
+        self._last_ids = np.zeros(pages * pool.compresses, np.uint32)
         self._no_frames = np.zeros((0, pool.frame_size), np.uint8)
         for _, (chunk,) in in_step([ids]) if ids else ():
             self._numbers[chunk >> self._bits] = self.UNSEEN
@@ -153,7 +154,7 @@ def read(archive: npz.Reader) -> SavedBuffer:
             archive.label,
             kind=f"format {version}",
             format_version=version,
-            spec=spec,
+            spec=spec if version >= 4 else with_default_pool(spec),
             count=archive.open("key").shape[0],
             next_key=metadata["next_key"],
             episodes=metadata["episodes"],

@@ -35,7 +35,7 @@ class _Page(NamedTuple):
 
 
 class Packer:
-    """If the pages do not all fit, it keeps those that the newest rows need."""
+    """If the pages do not all fit in a fixed pool, it keeps those that the newest rows need."""
 
     def __init__(self, store: Store, uses: Uses, skipped: int) -> None:
         self.skipped = skipped  # how many of the oldest rows have to go
@@ -90,6 +90,9 @@ class Packer:
     def _close(self, page: _Page) -> None:
         last_row, place = int(self._uses.last_row[page.frames].max()), len(self._stored)
         if place == len(self._pool):
+            self._store.reserve_pages(place + 1)
+            self._pool = self._store.arrays().pages()
+        if place == len(self._pool):  # it is fixed
             self.skipped = max(self.skipped, min(last_row, self._stored[0][0]) + 1)
             if last_row < self.skipped:
                 return

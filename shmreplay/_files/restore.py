@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from .. import _core
 from .._errors import FormatError
 from .._spec.field import Field
+from .._spec.options import USUAL_SPARE
+from .._spec.pool import FEWEST_PAGES, Pool
 from .._spec.spec import Spec
 from .._store import Store
 from .._util.checks import whole
@@ -42,6 +44,14 @@ class QueuePlace(NamedTuple):
     not_taken: int = 0  # the unrolls that wait, and those that were dropped
 
 
+def with_default_pool(spec: Spec) -> Spec:
+    """For a file from before pools grew. One that was given no size loads as one that grows."""
+    frames = spec.options.frames
+    if frames is None or (frames.spare, frames.memory) != (USUAL_SPARE, None):
+        return spec
+    return replace(spec, options=replace(spec.options, frames=replace(frames, spare=None)))
+
+
 @dataclass
 class SavedBuffer:
     """What a file of ours, or a segment, holds."""
@@ -59,7 +69,6 @@ class SavedBuffer:
     is_packed: bool = False  # its frames come in compressed pages, whatever `spec` asks for
     is_seekable: bool = False  # its frames are quick to read in any order
     verify: Callable[[], None] = lambda: None  # that what was read is still so
-    remarks: Callable[[], list[str]] = list  # what to warn of, once it has been loaded
     end = "newest"  # what to call the rows that are stored last
 
     def __post_init__(self) -> None:
@@ -107,6 +116,13 @@ class SavedBuffer:
             return 0
         uses = self._uses_of(self._open_frames()[0])
         return int(np.count_nonzero(uses.last_row >= 0)) * self.spec.pool.page_size
+
+    def pages_in(self, pool: Pool) -> int:
+        """About the most that its frames would take."""
+        if self.is_packed and not pool.compresses:
+            return self.with_plain_frames().pages_in(pool)
+        pages = int(np.count_nonzero(self._uses_of(self._open_frames()[0]).last_row >= 0))
+        return pages if self.is_packed == pool.compresses else pages // 2 + FEWEST_PAGES
 
     def with_plain_frames(self) -> SavedBuffer:
         (pages,), ids = self._open_frames(), self._open_ids()
@@ -179,7 +195,8 @@ class SavedBuffer:
         last_row, room = self._uses_of(frames[0]).last_row, store.spec.pool.pages
         if len(last_row) > room:
             skipped = max(skipped, int(np.partition(last_row, -room - 1)[-room - 1]) + 1)
-        numbers, pools = renumbering(kept := last_row >= skipped), frame_arrays(store.arrays())
+        store.reserve_pages(int(np.count_nonzero(kept := last_row >= skipped)))
+        numbers, pools = renumbering(kept), frame_arrays(store.arrays())
         for start, chunks in in_step(frames, bar):
             for pool, chunk in zip(pools.values(), chunks, strict=True):
                 wanted = chunk[kept[start : start + len(chunk)]]

@@ -16,7 +16,7 @@ from .._store.file_system import using
 from .._store.header import read_header
 from .._store.last_use import LastUse
 from .._util.checks import whole
-from .restore import QueuePlace, SavedBuffer
+from .restore import QueuePlace, SavedBuffer, with_default_pool
 from .truth import RingRows, frame_arrays, row_arrays
 
 
@@ -28,7 +28,7 @@ def read(file: BinaryIO, path: str) -> SavedBuffer:
 
     def mapped(mode: Literal["r", "c"]) -> Arrays:
         memory: Memory | None
-        if os.fstat(file.fileno()).st_size == header.nbytes:
+        if os.fstat(file.fileno()).st_size > header.size:
             with using(path, "map a file into memory"):
                 memory = np.memmap(file, mode=mode)
         elif (memory := host.memory_apart(file.fileno(), header.nbytes)) is None:
@@ -48,6 +48,8 @@ def read(file: BinaryIO, path: str) -> SavedBuffer:
         if tail <= (unfinished := live.number("journal_key")) < head:
             own = mapped("c")  # which keeps our changes to ourselves
             own.replay_journal((unfinished - origin) % spec.capacity)
+        elif header.grows:  # as it may have, before the head was read
+            own = mapped("r")
         arrays = {
             name: RingRows(label, x, first, head - tail) for name, x in row_arrays(own).items()
         }
@@ -61,6 +63,8 @@ def read(file: BinaryIO, path: str) -> SavedBuffer:
                 )
 
         verify()
+        if header.version < 3:
+            spec = with_default_pool(spec)
         about = (f"layout {header.version}", None, spec, head - tail, head, live.number("episodes"))
         return SavedBuffer(
             label,

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Memory = NDArray[np.uint8]
+HUGE_PAGE = 2**21
 
 # The ways in which a file system says that it lacks a call.
 UNSUPPORTED = {
@@ -47,8 +48,15 @@ class Host(ABC):
         """Create the file of a segment of this size, with no header yet."""
 
     @abstractmethod
-    def create_memory(self, fd: int, size: int, persist: bool) -> Memory:
-        """Reserve and map the segment of a file that now has its header."""
+    def create_memory(self, fd: int, size: int, most: int, persist: bool) -> Memory:
+        """Map the segment of a file that now has its header, and if it `can_grow`, up to `most`."""
+
+    def can_grow(self, in_file: bool) -> bool:
+        """Whether a segment can be mapped first, and be given its room later."""
+        return False
+
+    def reserve_memory(self, fd: int, start: int, part: Memory) -> None:  # noqa: B027
+        """Take the memory for the part of a segment at `start`, unless creating it did."""
 
     def advice_on_names(self) -> str:
         """Any reason of this machine's why a name that exists would not be found."""
@@ -59,12 +67,15 @@ class Host(ABC):
         return ""
 
     def memory_apart(self, fd: int, size: int) -> Memory | None:
-        """Map the segment of a file that has only its header, if there is one."""
+        """Map all of the segment of a file that has only its header, if it has `size` bytes."""
         return None
 
     @abstractmethod
-    def map(self, fd: int, size: int) -> Memory:
-        """The file stays open, with its lock, for as long as the array or any view of it."""
+    def map(self, fd: int, size: int, most: int = 0) -> Memory:
+        """The file stays open, with its lock, for as long as the array or any view of it.
+
+        If it `can_grow`, the array goes on past the file's end, for up to `most` bytes.
+        """
 
     @abstractmethod
     def reserve(self, fd: int, start: int, size: int) -> None:

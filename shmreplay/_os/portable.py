@@ -42,7 +42,7 @@ class Portable(Host):
 
     @abstractmethod
     def open_memory(self, name: str, size: int, *, create: bool) -> mmap.mmap:
-        """Raises `FileNotFoundError`, or if it is too small, `ValueError`."""
+        """All of it. Raises `FileNotFoundError`, or if it is too small, `ValueError`."""
 
     def entering_folder(self) -> AbstractContextManager[None]:
         """To explain a refusal."""
@@ -75,7 +75,7 @@ class Portable(Host):
     def create_draft(self, name: str, size: int) -> None:
         (self.folder / name).touch(0o600, exist_ok=False)
 
-    def create_memory(self, fd: int, size: int, persist: bool) -> Memory:
+    def create_memory(self, fd: int, size: int, most: int, persist: bool) -> Memory:
         name = self.memory_name(os.fstat(fd).st_ino)
         return _with_card(self.open_memory(name, size, create=True), fd)
 
@@ -93,7 +93,7 @@ class Portable(Host):
         except (FileNotFoundError, ValueError):
             return None
 
-    def map(self, fd: int, size: int) -> Memory:
+    def map(self, fd: int, size: int, most: int = 0) -> Memory:
         return np.asarray(_Mapped(mmap.mmap(fd, size)))  # it keeps a descriptor
 
     def reserve(self, fd: int, start: int, size: int) -> None:

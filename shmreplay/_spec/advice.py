@@ -1,4 +1,4 @@
-"""What to change when the shared frames run out."""
+"""What to change when a fixed pool of frames runs out."""
 
 from __future__ import annotations
 
@@ -37,12 +37,12 @@ def advise(
         if pool.stack > 1 and not step.slides(axis, step.obs.shape[axis] // pool.stack)
     ]
     advice = [_for_still(still, steps, pool.stack)] if still else []
-    if pool.compresses:
+    if pool.compresses or (pool.is_in_bytes and not still):
         each = pages_a_row * pool.page_size
         # Each stream's oldest page is partly evicted, and its newest partly empty.
         memory = math.ceil(pages_a_row * capacity * 1.1 + 2 * streams) * pool.page_size
         fix = f"a row has taken {each:,.0f} bytes; pass memory={memory:_} for {capacity:,} rows"
-        if each >= 0.9 * pool.frame_size and not still:
+        if pool.compresses and each >= 0.9 * pool.frame_size and not still:
             fix += ", or leave out compress, which saves little here"
         advice.insert(0, fix)
     elif not still:

@@ -8,6 +8,7 @@ from .. import _core
 from .._util.checks import as_names, one_of, real, whole
 
 MAX_ALPHA = 7  # any float32 priority to this power still fits in a float64
+USUAL_SPARE = 0.1  # older files have it beside `memory`, and where no size was given
 
 
 def _set(options: object, **values: Any) -> None:
@@ -72,17 +73,17 @@ class SharedFrames:
     """Store each frame once, however many observations it is part of. Lossless.
 
     With `stack=None` an observation is one frame. With `stack=k` its first axis is k frames that
-    slide. The pool holds `capacity * (1 + spare)` frames. An episode needs one or two more frames
-    than it has steps; if those use up the spare ones, the oldest rows leave early.
-    `only` names the keys of the observation that are frames; the others are stored plainly.
+    slide. With an `axis`, the frames are joined along that one, whose length is a multiple of
+    `stack`. `only` names the keys of the observation that are frames; the others are stored
+    plainly. `compress` stores only what changes from frame to frame.
 
-    With an `axis`, the frames are joined along that one, whose length is a multiple of `stack`.
-    `compress` stores only what changes from frame to frame, in a pool of `memory` bytes: by default
-    a fifth of what it would take without.
+    The pool of frames takes memory as rows need it. `memory` fixes it at that many bytes instead,
+    and `spare` at `capacity * (1 + spare)` frames, or a fifth of their size with `compress`. If a
+    fixed pool runs out, the oldest rows leave early.
     """
 
     stack: int | None = None
-    spare: float = 0.1
+    spare: float | None = None
     _: KW_ONLY
     only: Iterable[str] | None = None
     axis: int | None = None
@@ -92,7 +93,8 @@ class SharedFrames:
     def __post_init__(self) -> None:
         if self.stack is not None:
             _set(self, stack=whole("stack", self.stack, 1, _core.MAX_STACK))
-        _set(self, spare=real("spare", self.spare, 0, 1000))
+        if self.spare is not None:
+            _set(self, spare=real("spare", self.spare, 0, 1000))
         if self.only is not None:
             _set(self, only=as_names("only", self.only))
             if not self.only:
@@ -104,11 +106,7 @@ class SharedFrames:
         _set(self, compress=bool(self.compress))
         if self.memory is not None:
             _set(self, memory=int(real("memory", self.memory, 1, 2**46)))
-            if not self.compress:
-                raise ValueError(
-                    "memory is for compressed frames; pass compress=True, or use spare"
-                )
-            if self.spare != SharedFrames.spare:
+            if self.spare not in (None, USUAL_SPARE):
                 raise ValueError("memory replaces spare; leave one out")
 
 

@@ -9,13 +9,14 @@ from .. import _core
 from .._errors import SchemaError
 from .._util.checks import whole
 from .field import Field
-from .options import SharedFrames
+from .options import USUAL_SPARE, SharedFrames
 from .schema import Leaf, Schema
 
 # The next two are part of the format of compressed frames.
 SMALLEST_PAGE = 256
 NARROWEST_ROW = 16
-FEWEST_PAGES = 64  # by default, so that a small buffer has room for some episodes' starts
+FEWEST_PAGES = 64  # of a usual pool, so that a small buffer has room for some episodes' starts
+MAX_BYTES = 2**44  # of one that grows
 
 
 class Part(NamedTuple):
@@ -45,41 +46,49 @@ class Pool:
     def __init__(self, capacity: int, schema: Schema, frames: SharedFrames | None) -> None:
         self.stack = (frames and frames.stack) or 1
         self.compresses = bool(frames and frames.compress)
+        self.is_in_bytes = bool(frames and frames.memory)  # whether `memory` sets its size
         self.id_bits = _core.ENTRY_BITS * self.compresses  # of a frame's id, below its page
         self.leaves = _shared_leaves(schema, frames) if frames else []  # of obs, then of next_obs
         of_obs = self.leaves[: len(self.leaves) // 2]
         self.parts = [_part(at, schema.leaves[at], frames) for at in of_obs if frames]
         self.frame_size = sum(part.size for part in self.parts)
         self.page_size, self.pages = _round_up(self.frame_size, 16), 0
+        self.grows, self.first_pages, self.usual_pages = False, 0, 0
         if frames:
-            wanted = capacity + math.ceil(round(capacity * frames.spare, 6))
-            self.pages = max(wanted, 2 * self.stack)
-            if frames.compress:
-                self._compress(frames.memory)
-            whole("the number of frames", self.pages, 1, 2**32 - 1)
+            self._size(capacity, frames)
 
-    def _compress(self, memory: float | None) -> None:
-        """A page has room for two frames that do not compress at all."""
-        plain, least, most = self.nbytes, 2 * self.stack, 2 ** (32 - self.id_bits)
-        entry = self.frame_size + _core.SECTION_HEADER * len(self.parts)
-        self.page_size = max(_round_up(2 * entry, 16), SMALLEST_PAGE)
-        if memory is None:
-            self.pages = min(max(plain // 5 // self.page_size, FEWEST_PAGES, 4 * least), most)
-        elif not least <= (pages := int(memory) // self.page_size) <= most:
-            raise ValueError(
-                f"for these frames, memory must be from {least * self.page_size:,} to "
-                f"{most * self.page_size:,} bytes ({least} to {most:,} pages), not {memory:,}"
-            )
-        else:
-            self.pages = pages
+    def _size(self, capacity: int, frames: SharedFrames) -> None:
+        """`pages` is the most that it can have, and `first_pages` what it starts with.
 
-    @property
-    def nbytes(self) -> int:
-        return self.pages * self.page_size
+        `usual_pages` is what its `spare` gives, or what it gets on a system where it cannot grow.
+        """
+        spare, least = USUAL_SPARE if frames.spare is None else frames.spare, 2 * self.stack
+        usual, most = max(capacity + math.ceil(round(capacity * spare, 6)), least), 2**32 - 1
+        if self.compresses:  # a page has room for two frames that do not compress at all
+            entry = self.frame_size + _core.SECTION_HEADER * len(self.parts)
+            plain, most = usual * self.page_size, 2 ** (32 - self.id_bits)
+            self.page_size = max(_round_up(2 * entry, 16), SMALLEST_PAGE)
+            usual = min(max(plain // 5 // self.page_size, FEWEST_PAGES, 4 * least), most)
+        self.pages = self.first_pages = self.usual_pages = usual
+        if not self.page_size:
+            self.pages = usual if frames.spare is not None else min(least * capacity, most)
+        elif frames.memory is not None:
+            self.pages = int(frames.memory) // self.page_size
+            if not least <= self.pages <= most:
+                raise ValueError(
+                    f"for these frames, memory must be from {least * self.page_size:,} to "
+                    f"{most * self.page_size:,} bytes ({least} to {most:,} pages), not "
+                    f"{frames.memory:,}"
+                )
+        elif frames.spare is None:
+            first = max(1 if self.compresses else capacity, least)
+            self.grows, self.pages = True, min(least * capacity, most, MAX_BYTES // self.page_size)
+            self.pages, self.first_pages = max(self.pages, first), first
+        whole("the number of frames", self.pages, 1, 2**32 - 1)
 
     def describe(self) -> Any:
         parts = tuple(part.describe() for part in self.parts)
-        return self.pages, self.page_size, self.stack, self.compresses, parts
+        return self.pages, self.page_size, self.stack, self.compresses, self.grows, parts
 
 
 def _round_up(size: int, unit: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,7 +26,6 @@ class Spec:
     options: Options
     salt: int  # fixes the bootstrap resamples
     metadata: dict[str, Any] = field(default_factory=dict)
-    warns_of_frames = True  # unless whoever is filling the buffer will make a larger one
 
     def __post_init__(self) -> None:
         self.capacity = whole("capacity", self.capacity, 1, _core.MAX_CAPACITY)
@@ -44,7 +44,10 @@ class Spec:
         queue = self.options.queue
         return queue.depth if queue and isinstance(queue.depth, int) else 0
 
-    def new_core(self, seed: int, lock_timeout: float, in_file: bool) -> _core.Core:
+    def new_core(
+        self, seed: int, lock_timeout: float, in_file: bool, grow: Callable[..., int] | None = None
+    ) -> _core.Core:
+        """`grow` is for a core that writes to a pool that grows."""
         schema, priority, limit = self.schema, self.options.priority, self.options.limit
         queue = self.options.queue
         fields, index = [*(leaf.field for leaf in schema.leaves), PRIORITY], None
@@ -68,15 +71,14 @@ class Spec:
             limit=(limit.samples_per_insert, limit.tolerance) if limit else (0.0, 0.0),
             in_file=in_file,
             queue=(queue.length, self.depth, queue.depth == "auto") if queue else (0, 0, False),
-            warn_of_frames=self._warn_of_frames,
+            on_few_frames=grow if grow and self.pool.grows else self._warn_of_frames,
         )
 
     def _warn_of_frames(self, row: list[bytes], size: int, streams: int) -> None:
-        if not self.warns_of_frames:
-            return
         warn(
             "the shared frames have run out, so the oldest rows now leave before the buffer is "
-            f"full: {advise(self.schema, self.pool, row, self.capacity, size, streams)}"
+            f"full: {advise(self.schema, self.pool, row, self.capacity, size, streams)}. With no "
+            "size given, the pool grows as rows need"
         )
 
 

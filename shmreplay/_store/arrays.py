@@ -41,6 +41,14 @@ class Arrays:
     def set_number(self, name: str, value: int) -> None:
         self._view(self._places[name], 1, np.int64)[0] = value
 
+    @property
+    def n_pages(self) -> int:
+        """Of the pool, those that are reserved now, and lie in `memory`."""
+        if not (pool := self.spec.pool).grows:
+            return pool.pages
+        room = len(self._memory) - self._places["leaves"][pool.leaves[0]][0]
+        return min(self.number("pages"), int(room // pool.page_size))
+
     def by_slot(self, name: str) -> NDArray[Any]:
         """Every slot's priority, mark in the queue, or one part of its link."""
         return self._view(self._places[name], self.spec.capacity, _BY_SLOT[name])
@@ -51,14 +59,14 @@ class Arrays:
         field = spec.schema.leaves[position].field
         if position in spec.pool.leaves:
             part = spec.pool.parts[spec.pool.leaves.index(position) % len(spec.pool.parts)]
-            return self._view(place, spec.pool.pages, field.dtype, part.field.shape)
+            return self._view(place, self.n_pages, field.dtype, part.field.shape)
         return self._view(place, spec.capacity, field.dtype, field.shape)
 
     def pages(self) -> NDArray[np.uint8]:
-        """The whole pool, as bytes."""
+        """What is reserved of the pool, as bytes."""
         pool = self.spec.pool
         return self._view(
-            self._places["leaves"][pool.leaves[0]], pool.pages, "u1", (pool.page_size,)
+            self._places["leaves"][pool.leaves[0]], self.n_pages, "u1", (pool.page_size,)
         )
 
     def frame_ids(self) -> NDArray[np.uint32]:

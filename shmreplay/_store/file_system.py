@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from .._os import files, host
 from .._os.base import UNSUPPORTED
 from .._util.interrupts import checkpoint
-from .room import no_room_on_disk
+from .room import NO_ROOM, no_room_on_disk
 
 RESERVE_STEP = 2**28  # small enough for Ctrl-C to be prompt
 ADVICE = "keep the buffer on a local disk, or leave out path="
@@ -41,14 +41,15 @@ def try_lock(fd: int, name: str, *, exclusive: bool) -> bool:
         return files.try_lock(fd, exclusive=exclusive)
 
 
-def reserve(fd: int, size: int, name: str) -> None:
+def reserve(fd: int, parts: list[range], name: str) -> None:
     """So that a full disk is an error here, and not a SIGBUS later."""
-    for start in range(0, size, RESERVE_STEP):
+    for start, stop in ((start, part.stop) for part in parts for start in part[::RESERVE_STEP]):
         checkpoint()
         try:
             with using(name, "reserve room for a file"):
-                host.reserve(fd, start, min(RESERVE_STEP, size - start))
+                host.reserve(fd, start, min(RESERVE_STEP, stop - start))
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if error.errno in NO_ROOM:
+                size = sum(map(len, parts))
                 raise no_room_on_disk(size, os.path.dirname(name), error.errno) from None
             raise

@@ -21,7 +21,7 @@ MAGIC = b"SHMREPLY"
 # Magic, flags, layout version, the JSON's length and its CRC-32. `shmreplay clean` relies on the
 # first two in segments of every version.
 PREFIX = struct.Struct("<8sIIII")
-READY, PERSIST, IN_FILE = 1, 2, 4
+READY, PERSIST, IN_FILE, GROWS = 1, 2, 4, 8
 ALIGNMENT = 4096
 DIFFERENCES = {
     "libc": "with {theirs!r}, and this process uses {ours!r}; use the same C library in both",
@@ -47,17 +47,67 @@ class Header:
         content = {"spec": encode_spec(self.spec), "size": self.body_size, "places": self.places}
         content |= {"identity": self.identity, "platform": self.platform}
         self.text = json.dumps(content).encode()
-        self.size = _padded(PREFIX.size + len(self.text))
+        self.size = self.size_for(len(self.text))
+        self.pages = self.spec.pool.pages  # that the segment has room for, as it is made or found
+
+    @property
+    def grows(self) -> bool:
+        return self.spec.pool.grows
+
+    def size_for(self, text_length: int) -> int:
+        """A file that grows has its page of last use here, and not at its end: see last_use.py."""
+        return _padded(PREFIX.size + text_length) + ALIGNMENT * (self.in_file and self.grows)
 
     @property
     def nbytes(self) -> int:
-        """Of the whole segment. In a file, a page follows the body: see last_use.py."""
-        size = self.size + self.body_size
-        return _padded(size) + ALIGNMENT if self.in_file else size
+        """The length of the whole segment."""
+        return self.length_with(self.pages)
+
+    @property
+    def most_bytes(self) -> int:
+        return self.length_with(self.spec.pool.pages)
+
+    @property
+    def _pool_start(self) -> int:
+        """The pool comes last."""
+        return self.size + self.body_size - self.spec.pool.pages * self.spec.pool.page_size
+
+    def length_with(self, pages: int) -> int:
+        """In a file, a page follows the body: see last_use.py."""
+        end = self._pool_start + pages * self.spec.pool.page_size
+        return _padded(end) + ALIGNMENT if self.in_file else end
+
+    def pages_within(self, length: int) -> int:
+        end = length - length % ALIGNMENT - ALIGNMENT if self.in_file else length
+        return min((end - self._pool_start) // self.spec.pool.page_size, self.spec.pool.pages)
+
+    def parts(self, length: int, after: int = 0) -> list[range]:
+        """What a segment of this length must reserve, if it has done so for `after` pages.
+
+        That leaves out the counts and the free list of the pages that it has yet to grow to.
+        """
+        if not (self.grows and host.can_grow(self.in_file)):
+            return [range(length)]
+        pages = self.pages_within(length)
+        counts, free = (
+            range(self.size + at + after * stride, self.size + at + pages * stride)
+            for at, stride in (self.places["page_counts"], self.places["free_pages"])
+        )
+        if after:
+            return [
+                counts,
+                free,
+                range(self._pool_start + after * self.spec.pool.page_size, length),
+            ]
+        return [range(counts.stop), free, range(self.size + self.places["record"][0], length)]
+
+    def reserved_with(self, pages: int) -> int:
+        return sum(map(len, self.parts(self.length_with(pages))))
 
     def write(self, fd: int, *, ready: bool) -> None:
         """Written twice: first to mark the segment as ours, and last to open it to others."""
         flags = READY | PERSIST * self.persist | IN_FILE * self.in_file if ready else 0
+        flags |= GROWS * self.grows
         length, checksum = len(self.text), zlib.crc32(self.text)
         files.write_at(fd, self.text, PREFIX.size)
         files.write_at(fd, PREFIX.pack(MAGIC, flags, self.version, length, checksum), 0)
@@ -79,7 +129,7 @@ def read_header(fd: int, name: str) -> Header:
             f"{name!r} has layout {version}, and this shmreplay reads up to layout "
             f"{_core.LAYOUT_VERSION}; upgrade shmreplay"
         )
-    if flags & ~(PERSIST | IN_FILE) != READY:
+    if flags & ~(PERSIST | IN_FILE | GROWS) != READY:
         raise FormatError(f"{name!r} was never finished; remove it with `shmreplay rm {name}`")
     text = files.read_at(fd, min(length, MAX_JSON_BYTES), PREFIX.size)
     if len(text) != length or zlib.crc32(text) != checksum:
@@ -92,14 +142,20 @@ def read_header(fd: int, name: str) -> Header:
         )
         about = (content["identity"], bool(flags & PERSIST), bool(flags & IN_FILE), version)
         header = Header(spec, size, places, *about, dict(content["platform"]))
-        header.size = _padded(PREFIX.size + length)
+        header.size = header.size_for(length)
         info = os.fstat(fd)
         is_card = info.st_size == header.size and host.memory_name(info.st_ino)
-        if info.st_size != header.nbytes and (header.in_file or not is_card):
-            raise FormatError(
-                f"{name!r} is cut short or damaged: its size does not match its header"
-            )
+        fits = info.st_size == header.nbytes
+        if header.grows:
+            header.pages = max(header.pages_within(info.st_size), 1)
+            fits = info.st_size >= header.nbytes
+        if header.grows != bool(flags & GROWS) or not (fits or (is_card and not header.in_file)):
+            raise cut_short(name)
     return header
+
+
+def cut_short(name: str) -> FormatError:
+    return FormatError(f"{name!r} is cut short or damaged: its size does not match its header")
 
 
 def padding(fd: int) -> range:
@@ -113,7 +169,7 @@ def _padded(size: int) -> int:
 
 
 def check_layout(header: Header, name: str, path: str) -> None:
-    if header.version != _core.LAYOUT_VERSION:
+    if header.version < _core.OLDEST_LAYOUT:
         raise FormatError(
             f"{name!r} has layout {header.version}, from an earlier shmreplay, so it cannot be "
             f"attached; copy its rows with ReplayBuffer.load({path!r}), or "

@@ -26,6 +26,9 @@ class Home(Protocol):
     def join(self, fd: int, header: Header, timeout: float) -> Memory:
         """Map it, as one of its users. If its locks may be stale, renew them."""
 
+    def reserve(self, parts: list[range], body: Memory, body_start: int) -> None:
+        """Take room for more of a segment whose pool grows, or raise."""
+
     def for_core(self, body: Memory, close: Callable[[], None]) -> Memory:
         """The same bytes. This handle counts as a user for at least as long as they are held.
 

@@ -17,6 +17,7 @@ from .._errors import BufferExists, BufferNotFound, FormatError
 from .._os import files, host
 from . import janitor
 from .file_system import reserve, using
+from .growth import Descriptor, descriptor_for_growth
 from .header import Header, check_layout, read_header
 from .home import Memory
 from .lease import Lease
@@ -45,6 +46,7 @@ class InFile:
         self.path: Path | None = Path(self.name)
         self._force, self._inode, self._identity = force, -1, ""
         self._lease: Lease | None = None
+        self._descriptor: Descriptor | None = None
         self._leased: Callable[[], _Leased | None] = lambda: None
 
     @contextmanager
@@ -56,7 +58,7 @@ class InFile:
             raise FileNotFoundError(
                 errno.ENOENT, "the folder does not exist; create it first", folder
             )
-        check_disk(header.nbytes, folder)
+        check_disk(header.reserved_with(header.pages), folder)
         janitor.prepare()
         try:
             fd = files.open_fd(self.name, os.O_RDWR | os.O_CREAT | os.O_EXCL)
@@ -69,12 +71,13 @@ class InFile:
             with using(self.name, "lock a file"):
                 lock_as_user(fd)
             with using(self.name):
-                reserve(fd, header.size, self.name)
+                reserve(fd, [range(header.size)], self.name)
                 header.write(fd, ready=False)
-                reserve(fd, header.nbytes, self.name)
+                reserve(fd, header.parts(header.nbytes), self.name)
                 self._lease = lease = Lease(fd, self.name, header, timeout)
                 lock_as_user(lease.fd)
                 files.unlock(fd)
+                self._descriptor = descriptor_for_growth(fd, header)
             yield lease.memory
             with using(self.name):
                 lease.begin()
@@ -114,8 +117,12 @@ class InFile:
         self._inode, self._identity = os.fstat(fd).st_ino, header.identity
         lease = Lease(fd, self.name, header, timeout)
         lease.join(force=self._force)
-        self._lease = lease
+        self._lease, self._descriptor = lease, descriptor_for_growth(fd, header)
         return lease.memory
+
+    def reserve(self, parts: list[range], body: Memory, body_start: int) -> None:
+        if descriptor := self._descriptor:  # or else the handle has been closed
+            reserve(descriptor.fd, parts, self.name)
 
     def for_core(self, body: Memory, close: Callable[[], None]) -> Memory:
         assert self._lease
@@ -135,7 +142,7 @@ class InFile:
         return False
 
     def close(self) -> None:
-        lease, self._lease = self._lease, None
+        lease, self._lease, self._descriptor = self._lease, None, None
         if lease and self._leased() is None:  # or else it goes with the last call in flight
             lease.release()
 

@@ -11,14 +11,19 @@ from typing import Any
 from .._errors import BufferExists, FormatError
 from .._os import files, host
 from . import janitor, shared_memory
+from .arrays import Arrays
+from .growth import Descriptor, check_length, descriptor_for_growth
 from .header import Header, check_layout, check_platform, read_header
 from .home import Memory
-from .room import filling_shared_memory
+from .room import check_room, filling_shared_memory
 from .users import lock_as_user, wait_for_creator
+
+HEADROOM = 2**25  # so that a pool that has stopped growing can still be read and saved
 
 
 class InMemory:
     path: Path | None = None
+    _descriptor: Descriptor | None = None
     _entry: janitor.Name | None = None
     _give_up_name: Callable[[], Any] | None = None  # only the creating handle has this
 
@@ -32,8 +37,8 @@ class InMemory:
         with ExitStack() as stack:
             # By the time that it has its name, a segment is marked as ours and as in use.
             with (
-                filling_shared_memory(header.nbytes),
-                shared_memory.drafted(self.name, header.nbytes) as (draft, fd),
+                filling_shared_memory(size := header.reserved_with(header.pages)),
+                shared_memory.drafted(self.name, header.nbytes, size) as (draft, fd),
             ):
                 self._entry = entry = shared_memory.name_of(self.name, fd)
                 # Unlike atexit, this also runs in a child process. A negative priority runs it
@@ -47,8 +52,11 @@ class InMemory:
                 if os.fstat(fd).st_ino != entry.inode:
                     raise BufferExists(f"another buffer took the name {self.name!r} meanwhile")
                 lock_as_user(fd)
-            with filling_shared_memory(header.nbytes):
-                memory = host.create_memory(fd, header.nbytes, header.persist)
+            with filling_shared_memory(size):
+                memory = host.create_memory(fd, header.nbytes, header.most_bytes, header.persist)
+                for part in header.parts(header.nbytes):
+                    host.reserve_memory(fd, part.start, memory[part.start : part.stop])
+            self._descriptor = descriptor_for_growth(fd, header)
             yield memory
             header.write(fd, ready=True)
         if header.persist:
@@ -70,11 +78,26 @@ class InMemory:
     def join(self, fd: int, header: Header, timeout: float) -> Memory:
         """Shared memory does not outlast the kernel that minds its locks, so they are not stale."""
         self._entry = shared_memory.name_of(self.name, fd)
-        if os.fstat(fd).st_size == header.nbytes:
-            return host.map(fd, header.nbytes)
-        if (memory := host.memory_apart(fd, header.nbytes)) is None:
+        self._descriptor = descriptor_for_growth(fd, header)
+        if (length := os.fstat(fd).st_size) > header.size:
+            memory = host.map(fd, length, header.most_bytes)
+            check_length(
+                fd, header, Arrays(memory[header.size :], header.spec, header.places), self.name
+            )
+            return memory
+        if (apart := host.memory_apart(fd, header.nbytes)) is None:
             raise shared_memory.not_found(self.name)
-        return memory
+        return apart
+
+    def reserve(self, parts: list[range], body: Memory, body_start: int) -> None:
+        size, descriptor = sum(map(len, parts)), self._descriptor
+        if descriptor is None:  # the handle has been closed, as the write will find
+            return
+        check_room(size, HEADROOM)
+        with filling_shared_memory(size):
+            for part in parts:
+                memory = body[part.start - body_start : part.stop - body_start]
+                host.reserve_memory(descriptor.fd, part.start, memory)
 
     def for_core(self, body: Memory, close: Callable[[], None]) -> Memory:
         return body  # the mapping itself keeps the lock
@@ -87,13 +110,15 @@ class InMemory:
         return self._entry is not None and self._entry.exists()
 
     def close(self) -> None:
+        self._descriptor = None
         if self._give_up_name:
             self._give_up_name()
 
     def unlink(self) -> None:
         if self._entry:
             self._entry.remove()
-        self.close()
+        if self._give_up_name:
+            self._give_up_name()
 
     def __del__(self) -> None:
         # A name that nobody was told cannot be attached to, so it need not wait for the exit.

@@ -7,6 +7,9 @@ A copy of an open file has that fault too, and one that is put back has the same
 opening has a random mark, which the host also keeps apart from the file's bytes until it is closed.
 And a slow copy may find the file closed by the time that it reaches this page. So each closing
 writes one random seal at both ends of the file, and that copy has two different ones.
+
+The end of a file whose pool grows moves. So it has only the seal there, which each opening breaks,
+and the rest follows its header.
 """
 
 from __future__ import annotations
@@ -21,7 +24,7 @@ from typing import Any, Literal
 from .._errors import FormatError
 from .._os import files, host
 from .._spec.encoding import decoding
-from .header import ALIGNMENT, padding
+from .header import ALIGNMENT, GROWS, padding, read_flags
 
 VERSION = 1
 SECTOR = 512  # a disk writes this much whole, or not at all
@@ -47,7 +50,7 @@ class LastUse:
     @classmethod
     def read(cls, fd: int, name: str) -> LastUse:
         with decoding(f"the end of {name!r}"):
-            content = json.loads(files.read_at(fd, SECTOR, os.fstat(fd).st_size - ALIGNMENT))
+            content = json.loads(files.read_at(fd, SECTOR, _place(fd)))
             if (version := content.pop("version")) != VERSION:
                 raise FormatError(
                     f"{name!r} is a buffer file of version {version!r}, and this shmreplay reads "
@@ -58,7 +61,7 @@ class LastUse:
     def write(self, fd: int) -> None:
         content = {key: value for key, value in asdict(self).items() if key != "mark" or value}
         text = json.dumps({"version": VERSION, **content}).encode()
-        files.write_at(fd, text.ljust(SECTOR), os.fstat(fd).st_size - ALIGNMENT)
+        files.write_at(fd, text.ljust(SECTOR), _place(fd))
 
     @classmethod
     def write_open(cls, fd: int) -> None:
@@ -108,6 +111,16 @@ class LastUse:
 
     def is_elsewhere(self) -> bool:
         return self.state == "open" and self.boot != host.boot_id()
+
+
+def _place(fd: int) -> int:
+    grows = (read_flags(fd) or 0) & GROWS
+    return padding(fd).stop if grows else os.fstat(fd).st_size - ALIGNMENT
+
+
+def break_seal(fd: int) -> None:
+    offset, size = _seal_places(fd)[1]
+    files.write_at(fd, os.urandom(size), offset)
 
 
 def seal(fd: int) -> None:

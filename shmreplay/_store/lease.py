@@ -18,8 +18,9 @@ from .._os import files, host, processes
 from .._util.warn import warn
 from .arrays import Arrays
 from .file_system import reserve, try_lock, using
+from .growth import check_length
 from .header import Header, check_platform, read_header
-from .last_use import LastUse, seal
+from .last_use import LastUse, break_seal, seal
 from .salvage import salvage
 from .users import NAP
 
@@ -37,7 +38,7 @@ class Lease:
         self._name, self._header, self._timeout = name, header, timeout
         self._is_user, self._owner, self._joining = False, os.getpid(), threading.RLock()
         with using(name, "map a file into memory"):
-            self.memory = host.map(fd, header.nbytes)
+            self.memory = host.map(fd, header.nbytes, header.most_bytes)
         self.fd = files.reopen(fd)
         _leases.add(self)
 
@@ -64,15 +65,20 @@ class Lease:
         fd, name, header = self.fd, self._name, self._header
         if try_lock(fd, name, exclusive=True):
             last, body = LastUse.read(fd, name), self.memory[header.size :][: header.body_size]
-            if files.allocated_size(fd) < header.nbytes:  # a copy may have holes
-                reserve(fd, header.nbytes, name)
-            if force:
-                salvage(Arrays(body, header.spec, header.places))
-            else:
+            arrays, length = Arrays(body, header.spec, header.places), os.fstat(fd).st_size
+            if files.allocated_size(fd) < length:  # a copy may have holes
+                reserve(fd, header.parts(length), name)
+            if not force:
+                check_length(fd, header, arrays, name)
                 LastUse.check_whole(fd, name)
             LastUse.here(fd, "opening").write(fd)  # so that nobody joins if this process dies
             if last.state == "closed":  # the disk must not say so once any page has changed
                 host.sync(fd)
+            if header.grows:  # after a power cut, the file's length and its count may disagree
+                break_seal(fd)
+                arrays.set_number("pages", header.pages_within(length))
+            if force:
+                salvage(arrays)
             if problem := header.spec.new_core(0, self._timeout, True).renew(body):
                 raise FormatError(f"{name!r} is damaged: {problem}")
             LastUse.write_open(fd)

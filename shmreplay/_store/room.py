@@ -1,4 +1,4 @@
-"""How much room a new segment may take. Going over would be a SIGBUS or a kill, not an error."""
+"""How much room a segment may take. Going over would be a SIGBUS or a kill, not an error."""
 
 from __future__ import annotations
 
@@ -12,11 +12,14 @@ from pathlib import Path
 from .._errors import OutOfSharedMemory
 from .._os import host
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # on a disk
 
-def check_room(size: int) -> None:
+
+def check_room(size: int, headroom: int = 0) -> None:
+    """`headroom` is memory that must be left for the processes themselves."""
     if host.folder_holds_memory and _lacks(size, host.folder):
         raise _no_room_in_folder(size)
-    check_memory(size)
+    check_memory(size + headroom)
 
 
 @contextmanager

@@ -47,11 +47,11 @@ def salvage(arrays: Arrays) -> None:
 
 def _have_their_frames(arrays: Arrays) -> NDArray[np.bool_]:
     """For each slot. A row may have reached the disk without the end of its page."""
-    pool, entries = arrays.spec.pool, np.ones(arrays.spec.pool.pages, np.int16)
+    pool, entries = arrays.spec.pool, np.ones(arrays.n_pages, np.int16)
     if pool.compresses:
         entries = arrays.spec.new_core(0, 0, False).count_entries(arrays.pages())
     sound = np.ones(arrays.spec.capacity, bool)
     for ids in arrays.frame_ids().T:
         page, entry = np.divmod(ids, 2**pool.id_bits)
-        sound &= (page < pool.pages) & (entry < entries.take(page, mode="clip"))
+        sound &= (page < len(entries)) & (entry < entries.take(page, mode="clip"))
     return sound

@@ -56,11 +56,11 @@ def not_found(name: str) -> BufferNotFound:
 
 
 @contextmanager
-def drafted(name: str, size: int) -> Iterator[tuple[str, int]]:
+def drafted(name: str, size: int, reserved: int) -> Iterator[tuple[str, int]]:
     """The temporary path and the descriptor of an empty segment's file, to `publish` as `name`."""
     if os.path.lexists(path_of(check_name(name))):
         raise _taken(name)
-    check_room(size)
+    check_room(reserved)
     draft = f"shmreplay-draft-{os.urandom(8).hex()}"
     janitor.watch(temporary := Name(path_of(draft), None))
     try:

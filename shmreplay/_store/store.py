@@ -19,11 +19,13 @@ from .._errors import (
     LockTimeout,
     OutOfSharedMemory,
 )
+from .._os import host
 from .._spec.spec import Spec
 from .._util.checks import real, whole
 from .._util.interrupts import allowed, deferred
 from . import shared_memory
 from .arrays import Arrays
+from .growth import Growth, pages_if_it_cannot_grow
 from .header import Header
 from .home import Home, Memory
 from .in_file import InFile
@@ -93,9 +95,12 @@ class Store:
         self.home, self.name, self.spec, in_file = home, home.name, spec, home.path is not None
         self.seed = seed
         self.lock_timeout = real("lock_timeout", lock_timeout, 0, math.inf)
-        self.core = self.spec.new_core(entropy(seed)[0], self.lock_timeout, in_file)
-        size, places, of_queue = self.core.layout()
-        self.header = Header(spec, size, places | of_queue, identity, persist or in_file, in_file)
+        self._growth = Growth(home)
+        self.core = spec.new_core(entropy(seed)[0], self.lock_timeout, in_file, self._growth.grow)
+        size, places, of_queue, of_growth = self.core.layout()
+        places |= of_queue | of_growth
+        self.header = Header(spec, size, places, identity, persist or in_file, in_file)
+        self._growth.header = self.header
         self._memory: Memory | None = None
 
     @classmethod
@@ -109,20 +114,28 @@ class Store:
         seed: int | None = None,
         lock_timeout: float = 30.0,
         populate: Callable[[Store], None] | None = None,
+        expected_pages: Callable[[], int] = int,
     ) -> Store:
-        """`populate` must call `start`, and can add rows before anyone else can attach."""
+        """`populate` must call `start`, and can add rows before anyone else can attach.
+
+        `expected_pages` is how many those rows need. It is asked only where a pool cannot grow.
+        """
         identity = os.urandom(8).hex()
         if name is None and path is None:
             home: Home = InMemory(f"shmreplay-{identity}", is_known=False)
         else:
             home = home_at(name, path)
         store = cls(home, spec, identity, bool(persist), seed, lock_timeout)
+        if spec.pool.grows:
+            store.header.pages = spec.pool.first_pages
+            if not host.can_grow(store.header.in_file):
+                store.header.pages = pages_if_it_cannot_grow(spec.pool, expected_pages())
         try:
             with (
                 explaining_limits(f"a buffer of {store.nbytes:,} bytes"),
                 home.creating(store.header, store.lock_timeout) as store._memory,
             ):
-                (populate or Store.start)(store)
+                store._populate(populate or Store.start)
         except BaseException:
             store.discard()
             raise
@@ -130,18 +143,39 @@ class Store:
 
     @classmethod
     def private(
-        cls, spec: Spec, populate: Callable[[Store], None], seed: int | None = None
+        cls,
+        spec: Spec,
+        populate: Callable[[Store], None],
+        seed: int | None = None,
+        expected_pages: Callable[[], int] = int,
     ) -> Store:
         """A nameless buffer in this process's own memory."""
         store = cls(InMemory(""), spec, os.urandom(8).hex(), False, seed, math.inf)
-        check_memory(store.nbytes)
-        store._memory = np.frombuffer(mmap.mmap(-1, store.nbytes), np.uint8)
-        populate(store)
+        pages = spec.pool.grows and max(expected_pages(), spec.pool.first_pages)
+        check_memory(store.header.reserved_with(pages or spec.pool.pages))
+        if pages:  # twice that, since only those that are written take memory
+            store.header.pages = pages_if_it_cannot_grow(spec.pool, 2 * pages)
+        store._memory = np.frombuffer(mmap.mmap(-1, store.header.nbytes), np.uint8)
+        store._populate(populate)
         return store
+
+    def _populate(self, populate: Callable[[Store], None]) -> None:
+        if self.spec.pool.grows:
+            self.arrays().set_number("pages", self.header.pages)
+        populate(self)
+
+    def reserve_pages(self, wanted: int) -> None:
+        """Before `start`, have a pool that grows hold at least so many."""
+        arrays = self.arrays()
+        if self.spec.pool.grows and wanted > (pages := arrays.n_pages):
+            arrays.set_number("pages", self._growth.grow(self._body(self.memory), pages, wanted))
 
     @property
     def nbytes(self) -> int:
-        return self.header.nbytes
+        """What is reserved now, or was when it was closed."""
+        if self.spec.pool.grows and self._memory is not None:
+            self.header.pages = self.arrays().number("pages")
+        return self.header.reserved_with(self.header.pages)
 
     def discard(self) -> None:
         """Undo `create`, however far it got."""
@@ -155,6 +189,7 @@ class Store:
             with _damaged(name):
                 store = cls(home, header.spec, header.identity, header.persist, seed, timeout)
                 ours, store.header.size = store.header, header.size
+                ours.pages = header.pages
                 if (ours.body_size, ours.places) != (header.body_size, header.places):
                     raise FormatError("its arrays are not where its fields would put them")
             store._memory = home.join(fd, header, timeout)
@@ -183,12 +218,21 @@ class Store:
         def copy_bytes(twin: Store) -> None:
             body = twin._body(twin.memory)
             with allowed(), _core.Pause(self.core, None):
-                body[:] = self._body(self.memory)
+                twin.reserve_pages(pages := self.arrays().n_pages)
+                reserved, own = twin.arrays().n_pages, self._body(self.memory)
+                for part in twin.header.parts(twin.header.length_with(pages)):
+                    within = slice(
+                        max(part.start - twin.header.size, 0), part.stop - twin.header.size
+                    )
+                    body[within] = own[within]
+            if twin.spec.pool.grows:
+                twin.arrays().set_number("pages", reserved)
             if problem := twin.core.renew(body):
                 raise FormatError(f"{self.name!r} is damaged: {problem}")
             twin._open()
 
         options: dict[str, Any] = {"seed": self.seed, "lock_timeout": self.lock_timeout}
+        options["expected_pages"] = lambda: self.arrays().n_pages
         self.check_open()
         with deferred():
             return Store.create(self.spec, populate=copy_bytes, **options)

@@ -14,6 +14,7 @@ from ..._errors import FormatError
 from ..._spec.field import Field
 from ..._spec.metadata import what_fits
 from ..._spec.options import Options, SharedFrames
+from ..._spec.pool import FEWEST_PAGES, Pool
 from ..._spec.schema import STANDARD
 from ..._spec.spec import Spec
 from ..._store import Store
@@ -22,7 +23,6 @@ from ..._util.tree import Path, Tree, walk
 from ..chunks import bar_if_slow
 from ..like import check_shapes, checking, fields_like, parts_like, schema_of
 from ..tasks import renumbering, tasks_in
-from .frames import PoolTooSmall, fitted
 
 OTHER_LAYOUTS = "for another layout, read it yourself and store each episode with add_episode"
 NO_SCALING = "scale its pictures yourself, and store each episode with add_episode"
@@ -157,7 +157,15 @@ class DataSet:
             self.spec = replace(self.spec, options=Options(frames=self.frames(SharedFrames())))
 
     def frames(self, given: SharedFrames) -> SharedFrames:
-        return fitted(given, self.cameras, self.count, self.episodes) if self.episodes else given
+        """Its cameras, unless the caller said what is a frame. "" is the whole observation."""
+        if given.only is None and given.stack is None and all(self.cameras):
+            return replace(given, only=self.cameras or None)
+        return given
+
+    def pages_in(self, pool: Pool) -> int:
+        """About the most that its frames would take, or 0 if it does not know."""
+        frames = self.episodes and self.count + pool.stack * self.episodes
+        return frames and frames // (1 + pool.compresses) + FEWEST_PAGES
 
     def outlined(self) -> DataSet:
         """As little of it as has its rewards and episodes."""
@@ -167,10 +175,9 @@ class DataSet:
         hints = Hints({}, None)
         return DataSet(self.label, self.kind, 0, hints, spaces, self.count, self.outline, [])
 
-    def populate(self, store: Store, keep_all: bool = False) -> None:
-        """With `keep_all`, it raises `PoolTooSmall` as soon as a row leaves for want of frames."""
+    def populate(self, store: Store) -> None:
         store.start()
-        stream, store.spec.warns_of_frames = None, not keep_all
+        stream = None
         with bar_if_slow("load", self.count, " rows") as bar:
             for run in self.runs:
                 if stream is None or run.new_stream:
@@ -180,10 +187,8 @@ class DataSet:
                 rows, joining = len(run.values["reward"]), (run.consecutive, run.fresh)
                 with checking(run.label):
                     stream.extend(rows, *joining, None, None, *self._leaves(run.values))
-                if keep_all and (now := store.counts()).size < min(now.head, store.spec.capacity):
-                    raise PoolTooSmall(now.size)
                 bar.update(rows)
-        self.count, store.spec.warns_of_frames = store.counts().head, True
+        self.count = store.counts().head
 
     def columns(self) -> Iterator[tuple[Path, NDArray[Any]]]:
         """Each array of each run, as it would be stored."""

@@ -7,6 +7,8 @@ import sys
 assert sys.platform == "linux"
 
 import ctypes
+import errno
+import itertools
 import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -15,10 +17,9 @@ from typing import Any
 
 from ... import _core
 from ..._util.interrupts import checkpoint
-from ..base import Host, Memory
+from ..base import HUGE_PAGE, Host, Memory
 from . import cgroups, shared_memory
 
-HUGE_PAGE = 2**21
 RESERVE_STEP = 32 * HUGE_PAGE  # small enough for Ctrl-C to be prompt
 MARK = "user.shmreplay."
 AT_EMPTY_PATH, STATX_BTIME = 0x1000, 0x800
@@ -59,22 +60,36 @@ class Linux(Host):
     def create_draft(self, name: str, size: int) -> None:
         shared_memory.create(name, size)
 
-    def create_memory(self, fd: int, size: int, persist: bool) -> Memory:
-        memory, use_huge_pages = self.map(fd, size), True
-        for start in range(0, size, RESERVE_STEP):
-            checkpoint()
-            part = memory[start : start + RESERVE_STEP]
-            whole_pages = len(part) - len(part) % HUGE_PAGE
-            if use_huge_pages and whole_pages:
-                # The kernel makes a huge page of any range that has one small page in it.
-                for offset in range(start, start + whole_pages, HUGE_PAGE):
-                    self.reserve(fd, offset, 1)
-                use_huge_pages = _core.use_huge_pages(part[:whole_pages])
-            self.reserve(fd, start, len(part))
-        return memory
+    def create_memory(self, fd: int, size: int, most: int, persist: bool) -> Memory:
+        return self.map(fd, size, most)
 
-    def map(self, fd: int, size: int) -> Memory:
-        return _core.map_file(fd, size)
+    def can_grow(self, in_file: bool) -> bool:
+        return True
+
+    def reserve_memory(self, fd: int, start: int, part: Memory) -> None:
+        stop, use_huge_pages = start + len(part), True
+        edges = range(start + -start % HUGE_PAGE, stop, RESERVE_STEP)
+        for first, end in itertools.pairwise(sorted({start, *edges, stop})):
+            checkpoint()
+            last = end - end % HUGE_PAGE
+            if use_huge_pages and first < last and not first % HUGE_PAGE:
+                # The kernel makes a huge page of any range that has one small page in it.
+                for offset in range(first, last, HUGE_PAGE):
+                    self.reserve(fd, offset + HUGE_PAGE - 1, 1)
+                use_huge_pages = _core.use_huge_pages(part[first - start : last - start])
+            self.reserve(fd, first, end - first)
+
+    def map(self, fd: int, size: int, most: int = 0) -> Memory:
+        ahead = max(most - size, 0)
+        while ahead:
+            try:  # under a limit on address space, leave as much again for the program
+                _core.map_file(fd, size + 2 * ahead)
+                break
+            except OSError as error:
+                if error.errno != errno.ENOMEM:
+                    raise
+                ahead //= 2
+        return _core.map_file(fd, size + ahead)
 
     def reserve(self, fd: int, start: int, size: int) -> None:
         os.posix_fallocate(fd, start, size)

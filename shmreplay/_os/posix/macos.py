@@ -50,14 +50,24 @@ class MacOS(Portable):
     def boot_id(self) -> str:
         return _boot_id()
 
+    def can_grow(self, in_file: bool) -> bool:
+        return not in_file
+
+    def create_memory(self, fd: int, size: int, most: int, persist: bool) -> Memory:
+        """Its size is fixed for good, but only what is written takes memory."""
+        import psutil
+
+        size = max(size, min(most, psutil.virtual_memory().total))
+        return super().create_memory(fd, size, most, persist)
+
     def open_memory(self, name: str, size: int, *, create: bool) -> mmap.mmap:
         if create:
             shared_memory.create(name, size)
         fd = _posixshmem.shm_open(f"/{name}", os.O_RDWR, mode=0o600)
         try:
-            if os.fstat(fd).st_size < size:  # it may be larger, by part of a page
+            if os.fstat(fd).st_size < size:
                 raise ValueError(name)
-            return mmap.mmap(fd, size)
+            return mmap.mmap(fd, os.fstat(fd).st_size)
         finally:
             os.close(fd)
 

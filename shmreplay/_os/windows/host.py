@@ -68,7 +68,7 @@ class Windows(Portable):
             with closing(SharedMemory(name, create, size)) as memory:
                 if memory.size < size:
                     raise ValueError(name)
-                return mmap.mmap(-1, size, name)  # its own would be closed under our views
+                return mmap.mmap(-1, memory.size, name)  # its own would close under our views
         except OSError as error:
             if error.winerror == COMMITMENT_LIMIT:
                 raise OSError(errno.ENOMEM, error.strerror) from error
@@ -80,10 +80,10 @@ class Windows(Portable):
                 ) from error
             raise
 
-    def create_memory(self, fd: int, size: int, persist: bool) -> Memory:
+    def create_memory(self, fd: int, size: int, most: int, persist: bool) -> Memory:
         """Shared memory goes with its last handle, so what must persist is in the file itself."""
         if not persist:
-            memory = super().create_memory(fd, size, persist)
+            memory = super().create_memory(fd, size, most, persist)
             files.kept_memory[self.memory_name(os.fstat(fd).st_ino)] = memory
             return memory
         for start in range(0, size, RESERVE_STEP):

@@ -37,12 +37,12 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     Buffer buffer;
-    LeafType *types;   /* one for each leaf, and a last for priorities */
-    PyObject *convert; /* convert(leaf, value, rows) gives a well-formed array, or raises */
-    PyObject *warn_of_frames;
-    PyObject *memory;   /* keeps the segment mapped; NULL once closed */
-    unsigned forks;     /* `os_forks`, in the process that has joined the segment's users */
-    unsigned explained; /* a bit for each Status whose long wait has been warned of */
+    LeafType *types;         /* one for each leaf, and a last for priorities */
+    PyObject *convert;       /* convert(leaf, value, rows) gives a well-formed array, or raises */
+    PyObject *on_few_frames; /* grows the pool, or if it is fixed, warns: see stream.c */
+    PyObject *memory;        /* keeps the segment mapped; NULL once closed */
+    unsigned forks;          /* `os_forks`, in the process that has joined the segment's users */
+    unsigned explained;      /* a bit for each Status whose long wait has been warned of */
     Spares spares;
 } Core;
 

@@ -172,6 +172,11 @@ static void raise_status(const HostCall *host, Status status) {
         raise_error("BufferFull", "the buffer has no room for this call's rows, and stored none; "
                                   "clear() it, or create it with on_full=\"overwrite\"");
         break;
+    case OUTGROWN:
+        raise_error("OutOfSharedMemory",
+                    "the pool of frames has outgrown what this process could map; raise its limit "
+                    "on address space (ulimit -v), or cap the pool with SharedFrames(memory=...)");
+        break;
     case DAMAGED:
         raise_error("FormatError", "the buffer's lock or cursors are damaged; remove the buffer");
         break;

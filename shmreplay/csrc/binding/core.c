@@ -15,7 +15,7 @@ static void core_free(Core *self) {
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     Py_DECREF(core_close(self, NULL));
     Py_XDECREF(self->convert);
-    Py_XDECREF(self->warn_of_frames);
+    Py_XDECREF(self->on_few_frames);
     for (int i = 0; self->types && i <= self->buffer.n_leaves; i++)
         Py_XDECREF((PyObject *)self->types[i].dtype);
     PyMem_Free(self->types);
@@ -41,14 +41,15 @@ static bool parse_leaf(PyObject *entry, LeafType *type, Leaf *leaf) {
     return true;
 }
 
-/* (pages, page size, stack, compresses, parts), with (leaf, width, run) for each part */
+/* (pages, page size, stack, compresses, grows, parts), with (leaf, width, run) for each part */
 static bool parse_frames(PyObject *entry, Buffer *b) {
     PyObject *parts;
-    int compresses;
-    if (!PyArg_ParseTuple(entry, "LnipO!", &b->pool_size, &b->frame_stride, &b->stack, &compresses,
-                          &PyTuple_Type, &parts))
+    int compresses, grows;
+    if (!PyArg_ParseTuple(entry, "LnippO!", &b->most_pages, &b->frame_stride, &b->stack,
+                          &compresses, &grows, &PyTuple_Type, &parts))
         return false;
     b->compresses = compresses;
+    b->grows = grows;
     b->n_parts = (int)PyTuple_Size(parts);
     if (!(b->parts = PyMem_Calloc((size_t)b->n_parts, sizeof(Part)))) return PyErr_NoMemory();
     for (Part *part = b->parts; part < b->parts + b->n_parts; part++)
@@ -78,21 +79,21 @@ static bool parse_priority(PyObject *entry, Buffer *b) {
 }
 
 static bool configure(Core *self, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"capacity",     "leaves",         "n_obs",    "n_action",
-                            "convert",      "reject",         "salt",     "seed",
-                            "lock_timeout", "frames",         "priority", "limit",
-                            "in_file",      "warn_of_frames", "queue",    NULL};
+    static char *names[] = {"capacity",     "leaves",        "n_obs",    "n_action",
+                            "convert",      "reject",        "salt",     "seed",
+                            "lock_timeout", "frames",        "priority", "limit",
+                            "in_file",      "on_few_frames", "queue",    NULL};
     Buffer *b = &self->buffer;
-    PyObject *leaves, *convert, *frames, *priority, *warn_of_frames;
+    PyObject *leaves, *convert, *frames, *priority, *on_few_frames;
     int n_action, reject, in_file, keeps_unrolls;
     if (!PyArg_ParseTupleAndKeywords(
             args, keywords, "LO!iiOpKKdOO(dd)pO(LLp)", names, &b->capacity, &PyTuple_Type, &leaves,
             &b->n_obs, &n_action, &convert, &reject, &b->salt, &b->random, &b->lock_timeout,
-            &frames, &priority, &b->samples_per_insert, &b->tolerance, &in_file, &warn_of_frames,
+            &frames, &priority, &b->samples_per_insert, &b->tolerance, &in_file, &on_few_frames,
             &b->unroll_length, &b->queue_depth, &keeps_unrolls))
         return false;
     self->convert = Py_NewRef(convert);
-    self->warn_of_frames = Py_NewRef(warn_of_frames);
+    self->on_few_frames = Py_NewRef(on_few_frames);
     b->reject = reject;
     b->in_file = in_file;
     b->keeps_unrolls = keeps_unrolls;
@@ -139,19 +140,25 @@ static PyObject *core_layout(Core *self, PyObject *Py_UNUSED(ignored)) {
             ? Py_BuildValue("{sNsNsNsN}", IN_QUEUE(cursor), IN_QUEUE(waiting), IN_QUEUE(dropped),
                             PLACE("unroll", at->unrolls, sizeof(Unroll)))
             : PyDict_New();
-    return Py_BuildValue("n{sN sNsNsNsNsNsN sNsNsNsNsN sNsNsN}N", at->end, "leaves", leaves,
+    PyObject *of_growth =
+        b->grows ? Py_BuildValue("{sNsNsN}", IN_STATE(pages),
+                                 PLACE("page_counts", at->frame_refs, sizeof(uint32_t)),
+                                 PLACE("free_pages", at->free_list, sizeof(uint32_t)))
+                 : PyDict_New();
+    return Py_BuildValue("n{sN sNsNsNsNsNsN sNsNsNsNsN sNsNsN}NN", at->end, "leaves", leaves,
                          IN_STATE(tail), IN_STATE(head), IN_STATE(origin), IN_STATE(episodes),
                          IN_STATE(edits), IN_STATE(journal_key), IN_LINKS(key), IN_LINKS(episode),
                          IN_LINKS(step), IN_LINKS(prev), IN_LINKS(next),
                          PLACE("priority", at->priorities, sizeof(float)),
                          PLACE("record", at->records, b->record_size),
-                         PLACE("journal", at->journal, b->editable_size), of_queue);
+                         PLACE("journal", at->journal, b->editable_size), of_queue, of_growth);
 }
 
 static bool bind_memory(Buffer *b, PyArrayObject *memory) {
-    if ((size_t)PyArray_NBYTES(memory) != b->regions.end)
+    size_t size = (size_t)PyArray_NBYTES(memory), end = b->regions.end;
+    if (size > end || size < (b->grows ? b->regions.frames + b->frame_stride : end))
         return raise_error("FormatError", "its size does not match its header");
-    layout_bind(b, PyArray_DATA(memory));
+    layout_bind(b, PyArray_DATA(memory), size);
     if (b->index) b->index->bind(b, PyArray_BYTES(memory) + b->regions.index);
     return true;
 }

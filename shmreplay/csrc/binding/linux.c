@@ -29,7 +29,12 @@ static PyObject *map_file(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *use_huge_pages(PyObject *Py_UNUSED(module), PyObject *args) {
     PyArrayObject *memory;
     if (!PyArg_ParseTuple(args, "O!", &PyArray_Type, &memory)) return NULL;
-    return PyBool_FromLong(os_use_huge_pages(PyArray_DATA(memory), (size_t)PyArray_SIZE(memory)));
+    void *start = PyArray_DATA(memory);
+    size_t size = (size_t)PyArray_SIZE(memory);
+    PyThreadState *thread = PyEval_SaveThread();
+    bool is_done = os_use_huge_pages(start, size);
+    PyEval_RestoreThread(thread);
+    return PyBool_FromLong(is_done);
 }
 
 static PyObject *start_writeback(PyObject *Py_UNUSED(module), PyObject *args) {

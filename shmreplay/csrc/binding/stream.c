@@ -119,19 +119,35 @@ static bool warn_of_frames(const Core *core, const Write *w, Shortage shortage) 
         if (!leaf || PyList_SetItem(row, i, leaf) < 0) Py_CLEAR(row);
     }
     PyObject *result =
-        PyObject_CallFunction(core->warn_of_frames, "NLL", row, shortage.size, shortage.streams);
+        PyObject_CallFunction(core->on_few_frames, "NLL", row, shortage.size, shortage.streams);
     Py_XDECREF(result);
     return result;
 }
 
-/* The warning comes before the rows, since it may be an error. */
-static bool write_or_warn(Core *core, Write *w, PyObject *timeout) {
+/* Python reserves the pages, so that nobody waits for the lock meanwhile. */
+static bool grow_pool(Core *core, Shortage shortage) {
+    if (!check_open(core)) return false;
+    PyObject *reserved = PyObject_CallFunction(core->on_few_frames, "OLL", core->memory,
+                                               shortage.pages, shortage.wanted);
+    long long pages = reserved ? PyLong_AsLongLong(reserved) : 0;
+    Py_XDECREF(reserved);
     HostCall host;
-    if (!begin(&host, core, timeout)) return false;
-    Shortage shortage;
-    Status status = write_rows(&host.call, w, &shortage);
-    return finish(&host, status) || (status == FEW_FRAMES && warn_of_frames(core, w, shortage) &&
-                                     write_or_warn(core, w, timeout));
+    if (PyErr_Occurred() || !begin_locked(&host, core)) return false;
+    frames_grow(&core->buffer, pages);
+    return finish_locked(&host);
+}
+
+/* Growing and warning come before the rows, since either may be an error. */
+static bool write_with_room(Core *core, Write *w, PyObject *timeout) {
+    for (;;) {
+        HostCall host;
+        Shortage shortage;
+        if (!begin(&host, core, timeout)) return false;
+        Status status = write_rows(&host.call, w, &shortage);
+        if (finish(&host, status) || status != FEW_FRAMES) return status == OK;
+        if (!(core->buffer.grows ? grow_pool(core, shortage) : warn_of_frames(core, w, shortage)))
+            return false;
+    }
 }
 
 static bool store(Stream *self, Write *w, Input *input, int64_t rows, PyObject *const *args) {
@@ -156,7 +172,7 @@ static bool store(Stream *self, Write *w, Input *input, int64_t rows, PyObject *
     }
     bool stored = (priority == Py_None ||
                    narrow_priorities(input->columns[b->n_leaves], w->count, w->skip, priorities)) &&
-                  write_or_warn(core, w, timeout);
+                  write_with_room(core, w, timeout);
     if (priorities != &one) PyMem_Free(priorities);
     return stored;
 }

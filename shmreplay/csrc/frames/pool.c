@@ -10,6 +10,20 @@ uint32_t frames_take(Buffer *b) {
     return page;
 }
 
+void frames_grow(Buffer *b, int64_t pages) {
+    int64_t before = b->pool_size;
+    if (pages <= before) return;
+    CRASH_POINT("frames:reserved");
+    b->state->pages = pages;
+    atomic_signal_fence(memory_order_seq_cst);
+    CRASH_POINT("frames:grown");
+    frames_follow(b);
+    for (int64_t id = pages - 1; id >= before; pulse(b, id--)) {
+        b->frame_refs[id] = 0;
+        b->free_list[b->state->free_frames++] = (uint32_t)id;
+    }
+}
+
 void frames_release(Buffer *b, const char *record) {
     const uint32_t *ids = (const uint32_t *)record;
     for (int i = 0; i < 2 * b->stack; i++) {

@@ -2,7 +2,10 @@
  *
  * The pool counts *pages*. A page is one frame or, with compression, a run of them that only grows.
  * It is free once no live row names it, so a reader whose row is still live read good frames. The
- * counts and the free list are derived, so a death anywhere in here loses nothing. */
+ * counts and the free list are derived, so a death anywhere in here loses nothing.
+ *
+ * A pool that grows is laid out for the worst case. Only its first State.pages are reserved, with
+ * their counts and their part of the free list, and nothing else of it may be touched. */
 #pragma once
 
 #include "segment/copy.h"
@@ -14,8 +17,21 @@ static inline uint32_t page_of(const Buffer *b, uint32_t id) {
 
 /* The frame's page. An unlocked reader may see a torn id, and will discard what it copies. */
 static inline char *frame_at(const Buffer *b, uint32_t id) {
-    return b->frames + (page_of(b, id) < b->pool_size ? page_of(b, id) : 0) * b->frame_stride;
+    int64_t safe = atomic_load_explicit(&b->safe_pages, memory_order_relaxed);
+    return b->frames + (page_of(b, id) < safe ? page_of(b, id) : 0) * b->frame_stride;
 }
+
+/* Catch up with other processes' growth. False if the count of pages is damaged. */
+static inline bool frames_follow(Buffer *b) {
+    int64_t pages = b->state->pages;
+    if (pages < 1 || pages > b->most_pages) return false;
+    if (pages == b->pool_size) return true;
+    b->pool_size = pages;
+    b->safe_pages = pages < b->mapped_pages ? pages : b->mapped_pages;
+    return true;
+}
+
+void frames_grow(Buffer *b, int64_t pages); /* which the caller has reserved */
 
 uint32_t frames_take(Buffer *b); /* a free page */
 void frames_release(Buffer *b, const char *record);

@@ -26,14 +26,15 @@ static bool a_row_is_missing(const Buffer *b, uint64_t probe) {
     return b->pool_size && !os_is_resident(frame_at(b, frame_ids(b, slot)[0]));
 }
 
-/* Reading every page before the records also tells the system that they are the ones to keep. */
+/* Reading the pages of the links and indexes also tells the system that they are the ones to keep.
+ */
 static void sweep(Buffer *b) {
     int64_t start = os_now();
     if (start < b->paging.next_sweep) return;
-    for (size_t at = 0; at < b->regions.records; at += SMALL_PAGE)
-        (void)((const volatile char *)b->state)[at];
-    int64_t end = os_now(), rest = (end - start) * SWEEP_SHARE;
-    b->paging.next_sweep = end + (rest < 10 * SECOND ? rest : 10 * SECOND);
+    size_t end = b->regions.frame_refs + (size_t)b->safe_pages * sizeof *b->frame_refs;
+    for (size_t at = 0; at < end; at += SMALL_PAGE) (void)((const volatile char *)b->state)[at];
+    int64_t now = os_now(), rest = (now - start) * SWEEP_SHARE;
+    b->paging.next_sweep = now + (rest < 10 * SECOND ? rest : 10 * SECOND);
 }
 
 bool paging_before_read(Call *call) {
@@ -58,7 +59,7 @@ static void make_frames_writable(const Buffer *b, int64_t slot, int64_t nth, int
     int64_t place = *(const volatile int64_t *)&b->state->free_frames - 1 - nth;
     if (nth >= unused && !b->compresses) {
         make_writable(frame_at(b, frame_ids(b, slot)[0]), b->frame_stride);
-    } else if (place >= 0 && place < b->pool_size) {
+    } else if (place >= 0 && place < b->safe_pages) {
         uint32_t page = ((const volatile uint32_t *)b->free_list)[place];
         make_writable(frame_at(b, b->compresses ? page << ENTRY_BITS : page), b->frame_stride);
     }

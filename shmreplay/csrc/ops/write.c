@@ -5,24 +5,15 @@
 
 #include "index/episodes.h"
 #include "index/index.h"
+#include "ops/admit.h"
 #include "ops/paging.h"
-#include "sync/backlog.h"
+#include "sync/hold.h"
 #include "sync/limit.h"
 #include "sync/recover.h"
 
 #define LONG_WRITE_BYTES ((size_t)4 << 20)
 #define SHORTEST_TURN (200 * MICROSECOND) /* of a long write, or busy readers would starve it */
 #define LOOKAHEAD 8                       /* slots to prefetch ahead of the one being written */
-
-/* What comparing the rows' bytes found. That is slow, so it is done before taking the lock. */
-typedef struct {
-    const Write *write;
-    bool *continues; /* for each row, whether its obs is its lane's latest next_obs */
-    Incoming frames;
-    Shortage *shortage;
-} Notes;
-
-static bool is_skipped(const Write *w, int64_t row) { return w->skip && w->skip[row]; }
 
 static bool continues(const Buffer *b, const Write *w, int64_t row) {
     if (w->joining == UNRELATED || (w->fresh && row == 0)) return false;
@@ -37,93 +28,6 @@ static bool continues(const Buffer *b, const Write *w, int64_t row) {
         if (obs != last && memcmp(obs, last, b->leaves[i].size) != 0) return false;
     }
     return true;
-}
-
-static Lane *lane_of(const Write *w, int64_t row) {
-    return &w->lanes[w->joining == PARALLEL ? row : 0];
-}
-
-/* The row that a new one follows in its episode, or NO_KEY. One below the origin was cleared. */
-static int64_t predecessor(const Buffer *b, const Lane *lane, bool continues) {
-    bool joined = continues && lane->episode != NO_KEY && lane->key >= b->state->origin &&
-                  lane->step < UINT32_MAX;
-    return joined ? lane->key : NO_KEY;
-}
-
-/* Whether a row would take its obs from a row of `ring`, or from the write's own. */
-static bool inherits(const Buffer *b, const Ring *ring, const Notes *notes, int64_t row) {
-    const Write *w = notes->write;
-    if (w->joining == CONSECUTIVE && row > 0) return notes->continues[row];
-    return is_live(ring, predecessor(b, lane_of(w, row), notes->continues[row]));
-}
-
-static int frames_for(const Buffer *b, const Ring *ring, const Write *w, Notes *notes,
-                      int64_t row) {
-    if (!b->pool_size || is_skipped(w, row)) return 0;
-    return incoming_estimate(b, &notes->frames, row, inherits(b, ring, notes, row));
-}
-
-static bool all_rows_fit(const Buffer *b, const Write *w, Notes *notes) {
-    Ring ring = ring_now(b);
-    int64_t rows = 0, frames = 0;
-    for (int64_t row = 0; row < w->count; pulse(b, row++)) {
-        rows += !is_skipped(w, row);
-        frames += frames_for(b, &ring, w, notes, row);
-    }
-    return ring_size(&ring) + rows <= b->capacity && frames <= b->state->free_frames;
-}
-
-/* Those with a stored episode that has not ended, or else the write's own. */
-static int64_t count_streams(const Buffer *b, const Ring *ring, const Write *w) {
-    int64_t open = 0, own = w->joining == PARALLEL ? w->count : 1;
-    for (int64_t key = ring->tail; key < ring->head; pulse(b, key++)) {
-        const Link *link = link_of(b, ring, key);
-        open += !link->next && link->episode != NO_KEY &&
-                !has_ended(b, record_at(b, slot_of(ring, key)));
-    }
-    return open > own ? open : own;
-}
-
-/* Rehearse a write, to see whether the pool would make a row leave early. The frames that new rows
- * inherit count as freed, so it may miss a shortage of a few, which a later write then finds. */
-static bool finds_shortage(Buffer *b, Write *w, Notes *notes) {
-    const Ring before = ring_now(b);
-    Ring ring = before;
-    int64_t free_frames = b->state->free_frames, size = ring_size(&ring), row = 0;
-    if (2 * b->stack * w->count <= free_frames) return false;
-    for (int64_t oldest_own = 0; row < w->count; pulse(b, row++)) {
-        if (is_skipped(w, row)) continue;
-        if (size < b->capacity) {
-            size++;
-        } else if (ring_size(&ring)) {
-            free_frames += frames_discount(b, &before, ring.tail++);
-        } else {
-            while (is_skipped(w, oldest_own)) oldest_own++;
-            free_frames += frames_for(b, &ring, w, notes, oldest_own++);
-        }
-        if ((free_frames -= frames_for(b, &ring, w, notes, row)) < 0) break;
-    }
-    frames_recount(b, &before, ring.tail);
-    if (row < w->count) *notes->shortage = (Shortage){row, size - 1, count_streams(b, &before, w)};
-    return b->state->frames_ran_out = row < w->count;
-}
-
-/* Whether a write could evict the row `from`. With shared frames it may say so too soon. */
-static bool may_evict(Buffer *b, const void *noted, int64_t from, int64_t to) {
-    const Notes *notes = noted;
-    const Write *w = notes->write;
-    Ring ring = ring_now(b);
-    int64_t rows = 0, frames = 0;
-    (void)to;
-    for (int64_t row = 0; row < w->count; pulse(b, row++)) {
-        if (is_skipped(w, row)) continue;
-        rows++;
-        if (!b->pool_size) continue;
-        bool follows_own_row = w->joining == CONSECUTIVE && row > 0 && notes->continues[row];
-        frames += (follows_own_row ? 0 : b->stack) + incoming_frames(b, &notes->frames, row, true);
-    }
-    if (b->reject && !w->overwrite) return false;
-    return ring.head + rows - b->capacity > from || !frames_can_free(b, &ring, frames, from);
 }
 
 /* The row is gone once the tail has moved. What a death leaves after that is all derived. */
@@ -226,39 +130,6 @@ static inline int64_t append(Buffer *b, Ring *ring, Write *w, int64_t row, Notes
         lane->step = link.step;
     }
     return key;
-}
-
-/* The rows that must be stored together for a write's own unrolls to survive it. */
-static int64_t rows_of_own_unrolls(const Buffer *b, const Write *w) {
-    if (w->joining == PARALLEL) return w->count * b->unroll_length;
-    return w->joining == CONSECUTIVE || b->unroll_length == 1 ? w->count : 0;
-}
-
-static Status learners_status(Call *call, const Write *w, Notes *notes) {
-    const Buffer *b = call->buffer;
-    if (limit_holds_write(b)) return RATE_LIMITED;
-    if (!b->keeps_unrolls) return queue_is_full(b) ? QUEUE_FULL : OK;
-    if ((call->detail = rows_of_own_unrolls(b, w)) > b->capacity) return QUEUE_TOO_SMALL;
-    return backlog_status(call, may_evict, notes);
-}
-
-/* Returns OK with the lock held. A full buffer says so without waiting for the rate limit. */
-static Status admit(Call *call, Write *w, Notes *notes) {
-    Buffer *b = call->buffer;
-    for (;;) {
-        Status status = lock_for_writing(call, may_evict, notes);
-        if (status) return status;
-        bool has_room = !b->reject || w->overwrite || all_rows_fit(b, w, notes);
-        if (b->reject) limit_note_room(b, has_room);
-        if (!has_room) status = FULL;
-        else if (w->limited) status = learners_status(call, w, notes);
-        if (!status && b->pool_size && !b->state->frames_ran_out && finds_shortage(b, w, notes))
-            status = FEW_FRAMES;
-        if (!status) return OK;
-        unlock(call);
-        bool may_pass = status == RATE_LIMITED || status == QUEUE_FULL;
-        if (!may_pass || (status = nap(call, status))) return status;
-    }
 }
 
 /* Starts with the lock, and ends without it. A long write lets readers in as it goes. */

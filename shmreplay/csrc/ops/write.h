@@ -36,8 +36,9 @@ typedef struct {
 
 /* What FEW_FRAMES found. */
 typedef struct {
-    int64_t row, size; /* the first that would evict early, and the rows held before it */
-    int64_t streams;   /* that are being written, as far as can be told */
+    int64_t pages, wanted; /* that a pool that grows has, and needs. The rest is for a fixed one: */
+    int64_t row, size;     /* the first that would evict early, and the rows held before it */
+    int64_t streams;       /* that are being written, as far as can be told */
 } Shortage;
 
 Status write_rows(Call *call, Write *write, Shortage *shortage);

@@ -4,6 +4,9 @@
 #define MAX_BYTES ((size_t)1 << 46)
 #define MAX_PADDING 32 /* what a record may waste in order to end on a cache line */
 
+_Static_assert(offsetof(State, holds) == 4 * CACHE_LINE, "as in layout 2");
+_Static_assert(sizeof(QueueState) <= CACHE_LINE, "likewise");
+
 static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
 static void pair_observations(Buffer *b) {
@@ -41,7 +44,7 @@ static size_t place_leaves(Buffer *b, bool observations, size_t offset) {
 }
 
 static void plan_record(Buffer *b) {
-    size_t ids = b->pool_size ? (size_t)b->stack * sizeof(uint32_t) : 0;
+    size_t ids = b->most_pages ? (size_t)b->stack * sizeof(uint32_t) : 0;
     for (int i = 0; i < b->n_leaves; i++)
         if (b->leaves[i].in_frames) b->leaves[i].offset = i < b->n_obs ? 0 : ids;
     b->editable_size = place_leaves(b, false, 2 * ids);
@@ -60,7 +63,7 @@ bool layout_plan(Buffer *b) {
     pair_observations(b);
     plan_frame(b);
     plan_record(b);
-    size_t rows = (size_t)b->capacity, pool = (size_t)b->pool_size;
+    size_t rows = (size_t)b->capacity, pool = (size_t)b->most_pages;
     if (b->record_size > MAX_BYTES / rows || (pool && b->frame_stride > MAX_BYTES / pool))
         return false;
 
@@ -84,7 +87,7 @@ bool layout_plan(Buffer *b) {
     return true;
 }
 
-void layout_bind(Buffer *b, char *memory) {
+void layout_bind(Buffer *b, char *memory, size_t size) {
     const Regions *at = &b->regions;
     b->state = (State *)memory;
     b->journal = memory + at->journal;
@@ -100,4 +103,6 @@ void layout_bind(Buffer *b, char *memory) {
     b->free_list = (uint32_t *)(memory + at->free_list);
     b->records = memory + at->records;
     b->frames = memory + at->frames;
+    b->mapped_pages = b->grows ? (int64_t)((size - at->frames) / b->frame_stride) : b->most_pages;
+    b->safe_pages = b->pool_size = b->grows ? 1 : b->most_pages;
 }

@@ -14,7 +14,8 @@
 #include "os/mutex.h"
 
 /* Raise this with any change to what a released version put in a segment. */
-#define LAYOUT_VERSION 2
+#define LAYOUT_VERSION 3
+#define OLDEST_LAYOUT 2 /* that can be attached: all that it lacks may be zeros */
 
 #define CACHE_LINE 64
 #define NO_KEY ((int64_t)-1)
@@ -111,6 +112,7 @@ typedef struct {
     uint32_t lightest;         /* derived: see index/sumtree.c */
     Waiter held_back;          /* by the holds */
     _Atomic uint64_t rebuilds; /* of the derived state, counted as each begins */
+    int64_t pages;             /* of a pool that grows, those that have been reserved */
     _Alignas(CACHE_LINE) Hold holds[N_HOLDS];
 } State;
 
@@ -157,9 +159,11 @@ typedef struct {
     size_t record_size;
     size_t editable_size; /* a record's start, up to its observations */
 
-    int64_t pool_size; /* in pages; 0 without shared frames */
-    int stack;         /* frames in an observation */
-    bool compresses, is_woven;
+    int64_t most_pages, mapped_pages; /* that the layout has room for, and this process */
+    int64_t pool_size;                /* in pages, as of its last turn; 0 without shared frames */
+    _Atomic int64_t safe_pages;       /* those of them that it has mapped */
+    int stack;                        /* frames in an observation */
+    bool grows, compresses, is_woven;
     Part *parts;
     int n_parts;
     size_t frame_size, frame_stride; /* the latter is a page's size */
@@ -194,7 +198,7 @@ typedef struct {
 
 /* Work out every offset from the options and the leaves' sizes. False if they do not fit. */
 bool layout_plan(Buffer *b);
-void layout_bind(Buffer *b, char *memory);
+void layout_bind(Buffer *b, char *memory, size_t size);
 
 /* Reserve an array after `*end`, on a cache line. Returns where it starts. */
 size_t layout_take(size_t *end, size_t count, size_t size);

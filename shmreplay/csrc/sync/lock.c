@@ -1,5 +1,6 @@
 #include "sync/lock.h"
 
+#include "frames/pool.h"
 #include "sync/recover.h"
 
 #define SHORTEST_DELAY (MICROSECOND / 4)
@@ -78,7 +79,7 @@ Status lock(Call *call) {
     heartbeat(b);
     CRASH_POINT("lock:taken");
 
-    bool sound = cursors_are_sound(b);
+    bool sound = cursors_are_sound(b) && (!b->grows || frames_follow(b));
     if (result == TAKEN_FROM_DEAD) {
         host_release(call);
         if (sound) recover(b);
@@ -86,9 +87,9 @@ Status lock(Call *call) {
         CRASH_POINT("lock:recovered");
         mutex_mark_repaired(&s->lock);
     }
-    if (sound) return OK;
+    if (sound && b->pool_size <= b->mapped_pages) return OK;
     unlock(call);
-    return DAMAGED;
+    return sound ? OUTGROWN : DAMAGED;
 }
 
 void unlock(Call *call) {

@@ -25,7 +25,8 @@ typedef enum {
     STALE_FRAMES,
     SHORT_WINDOW,
     FULL,
-    FEW_FRAMES, /* a warning, given once: the same write will succeed. See Write.shortage */
+    FEW_FRAMES, /* grow the pool, or if it is fixed warn, and write again. See Shortage */
+    OUTGROWN,   /* the pool is larger than this process's mapping */
     DAMAGED,
     DAMAGED_FRAME,
     NO_MEMORY, /* detail: the bytes that the call needs */

@@ -25,6 +25,7 @@ void initialize(Buffer *b, int64_t tail, int64_t head) {
     s->origin = s->tail = tail;
     s->head = head;
     s->journal_key = NO_KEY;
+    if (b->grows) frames_follow(b);
     if (b->queue) b->queue->taker = this_caller();
     recover(b);
 }
@@ -118,6 +119,7 @@ const char *find_damage(Buffer *b) { return check_all(b, true); }
 /* A wrong flag or page cannot lead out of the segment, and checking them reads the whole file. */
 const char *renew(Buffer *b) {
     if (!cursors_are_sound(b)) return "its cursors are out of order";
+    if (b->grows && !frames_follow(b)) return "its count of pages is wrong";
     b->state->recoveries += b->state->holder != 0;
     init_locks(b->state);
     limit_restart(b);
