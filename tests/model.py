@@ -16,6 +16,7 @@ NESTED = {"arm": {"joint": sr.Field(), "word": sr.Field((), "U7")}, "eye": sr.Fi
 SCALES = {".arm.joint": 1, ".arm.word": str, ".eye": np.array([[2, 3], [4, 5]])}
 # The model cannot tell when compressed frames would run out, so these never do.
 COMPRESSED = sr.SharedFrames(compress=True, memory=2**16)
+GROWING = [sr.SharedFrames(), sr.SharedFrames(compress=True)]
 WOVEN = sr.SharedFrames(2, only=["eye"], axis=-1, compress=True, memory=2**16)
 
 
@@ -104,7 +105,7 @@ class Model:
         self.capacity, self.nested, self.extras, self.base = capacity, nested, extras, base
         self.priority, frames = options.get("priority"), options.get("frames")
         self.pool = np.inf
-        if frames and not frames.compress:
+        if frames and frames.spare:
             self.pool = max(np.ceil(round(capacity * (1 + frames.spare), 6)), 2)
         self.spaces = NESTED if nested else sr.Field(), sr.Field((), "int64")
         self.options = {"extras": dict.fromkeys(extras, sr.Field()), "seed": base} | options

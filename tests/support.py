@@ -135,7 +135,7 @@ def run_script(code, prefix=(), **options):
     """Run code in an unrelated process, which must succeed silently. Returns what it printed."""
     command = [*prefix, *script(code)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=3 * PATIENCE, **options)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.strip()
 
 

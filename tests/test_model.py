@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 import shmreplay as sr
 
-from .model import COMPRESSED, STORED, WOVEN, Asked, Model
+from .model import COMPRESSED, GROWING, STORED, WOVEN, Asked, Model
 from .reads import Member, Subject, dataset_of, mix_of
 from .support import PRIORITIES
 
@@ -52,12 +52,14 @@ class Machine(RuleBasedStateMachine):
     @initialize(
         capacity=st.integers(1, 14) | st.just(30),
         priority=st.sampled_from([*PRIORITIES, sr.Rank(stride=2), sr.Proportional(stride=3)]),
-        frames=st.sampled_from([None, None, sr.SharedFrames(spare=0.3), COMPRESSED, WOVEN]),
+        frames=st.sampled_from(
+            [None, None, sr.SharedFrames(spare=0.3), *GROWING, COMPRESSED, WOVEN]
+        ),
         length=st.sampled_from([None, 1, 2, 3, 5]),
         depth=st.sampled_from([None, None, "auto", "auto", 1, 3]),
     )
     def create(self, capacity, priority, frames, length, depth):
-        if depth == "auto" and frames and not frames.compress:
+        if depth == "auto" and frames and frames.spare:
             frames = COMPRESSED  # a pool that may run out stops writers a little early
         queue = length and sr.Queue(min(length, capacity), depth)
         model = self.model = Model(
@@ -70,7 +72,14 @@ class Machine(RuleBasedStateMachine):
         self.writers = [self.buffer, self.buffer.writer(), self.buffer.writer()]
         self.model.new_writers()
 
+    def __init__(self):
+        super().__init__()
+        self.patch = pytest.MonkeyPatch()
+        self.patch.setattr("shmreplay._store.growth.LEAST_STEP", 0)  # so that pools grow often
+        self.patch.setattr("shmreplay._store.growth.SHARE", 2**60)
+
     def teardown(self):
+        self.patch.undo()
         if self.buffer is not None:
             self.buffer.close()
 

@@ -113,7 +113,7 @@ def fill(
     elif wanted:
         _fill_here(crew, wanted, progress)
     if (reached := len(buffer)) < size:
-        advice = "if a fixed pool of frames has run out, leave out its spare or memory"
+        advice = f"if its frames have run out, raise SharedFrames({store.spec.pool.sized_by}=...)"
         warnings.warn(
             f"the buffer stopped at {reached:,} rows of the {size:,} asked for; {advice}",
             stacklevel=2,

@@ -173,7 +173,7 @@ def _create(file: Contents, spec: Spec, new: Callable[..., Store]) -> Store:
         file.populate(store)
         if (kept := store.counts().size) < file.count:
             which = f"{file.end} {kept:,} of the {file.count:,} rows in {file.label}"
-            advice = "; their frames need a larger SharedFrames(memory=...) or spare, or neither"
+            advice = f"; their frames need a larger SharedFrames({spec.pool.sized_by}=...)"
             advice *= kept < spec.capacity
             warn(f"only the {which} fit in this capacity{advice}")
         _warn_of_losses(file)

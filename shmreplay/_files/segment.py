@@ -13,6 +13,7 @@ from .._os.base import Memory
 from .._spec.encoding import decoding
 from .._store.arrays import Arrays
 from .._store.file_system import using
+from .._store.growth import check_length
 from .._store.header import read_header
 from .._store.last_use import LastUse
 from .._util.checks import whole
@@ -24,6 +25,7 @@ def read(file: BinaryIO, path: str) -> SavedBuffer:
     header, label = read_header(file.fileno(), path), repr(path)
     spec = header.spec
     if header.in_file:
+        check_length(file.fileno(), header, path)
         LastUse.check_whole(file.fileno(), path)
 
     def mapped(mode: Literal["r", "c"]) -> Arrays:

@@ -26,6 +26,15 @@ UNSUPPORTED = {
 }
 
 
+class Mapping(np.ndarray):
+    """Its end may lie past its file's, where a traceback that showed its bytes would get a SIGBUS."""
+
+    def __repr__(self) -> str:
+        return f"<a mapping of {self.nbytes:,} bytes>"
+
+    __str__ = __repr__
+
+
 class Host(ABC):
     """A named segment has a file in `folder`, with its header and its users' locks."""
 

@@ -37,7 +37,7 @@ def advise(
         if pool.stack > 1 and not step.slides(axis, step.obs.shape[axis] // pool.stack)
     ]
     advice = [_for_still(still, steps, pool.stack)] if still else []
-    if pool.compresses or (pool.is_in_bytes and not still):
+    if pool.compresses or (pool.sized_by == "memory" and not still):
         each = pages_a_row * pool.page_size
         # Each stream's oldest page is partly evicted, and its newest partly empty.
         memory = math.ceil(pages_a_row * capacity * 1.1 + 2 * streams) * pool.page_size

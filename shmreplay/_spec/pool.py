@@ -46,7 +46,7 @@ class Pool:
     def __init__(self, capacity: int, schema: Schema, frames: SharedFrames | None) -> None:
         self.stack = (frames and frames.stack) or 1
         self.compresses = bool(frames and frames.compress)
-        self.is_in_bytes = bool(frames and frames.memory)  # whether `memory` sets its size
+        self.sized_by = "memory" if frames and (frames.memory or frames.compress) else "spare"
         self.id_bits = _core.ENTRY_BITS * self.compresses  # of a frame's id, below its page
         self.leaves = _shared_leaves(schema, frames) if frames else []  # of obs, then of next_obs
         of_obs = self.leaves[: len(self.leaves) // 2]

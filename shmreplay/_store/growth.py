@@ -11,10 +11,9 @@ import weakref
 from contextlib import suppress
 
 from .._errors import OutOfSharedMemory
-from .._os import host
+from .._os import files, host
 from .._os.base import HUGE_PAGE
 from .._spec.pool import Pool
-from .arrays import Arrays
 from .header import Header, cut_short
 from .home import Home, Memory
 from .room import NO_ROOM
@@ -95,7 +94,9 @@ class Growth:
         return self.header.pages_within(length)
 
 
-def check_length(fd: int, header: Header, arrays: Arrays, name: str) -> None:
+def check_length(fd: int, header: Header, name: str) -> None:
     """To touch a page past the end of a file is a SIGBUS."""
-    if header.grows and header.length_with(arrays.number("pages")) > os.fstat(fd).st_size:
-        raise cut_short(name)
+    if header.grows:
+        count = files.read_at(fd, 8, header.size + header.places["pages"][0])
+        if header.length_with(int.from_bytes(count, "little")) > os.fstat(fd).st_size:
+            raise cut_short(name)

@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import numpy as np
-
 from .._errors import BufferExists, BufferNotFound, FormatError
 from .._os import files, host
+from .._os.base import Mapping
 from . import janitor
 from .file_system import reserve, using
 from .growth import Descriptor, descriptor_for_growth
@@ -151,7 +150,7 @@ class InFile:
             files.remove(os.path.realpath(self.name), self._inode)
 
 
-class _Leased(np.ndarray):
+class _Leased(Mapping):
     """The core, and each call in flight, hold one of these."""
 
     lease: Lease

@@ -11,7 +11,6 @@ from typing import Any
 from .._errors import BufferExists, FormatError
 from .._os import files, host
 from . import janitor, shared_memory
-from .arrays import Arrays
 from .growth import Descriptor, check_length, descriptor_for_growth
 from .header import Header, check_layout, check_platform, read_header
 from .home import Memory
@@ -80,11 +79,8 @@ class InMemory:
         self._entry = shared_memory.name_of(self.name, fd)
         self._descriptor = descriptor_for_growth(fd, header)
         if (length := os.fstat(fd).st_size) > header.size:
-            memory = host.map(fd, length, header.most_bytes)
-            check_length(
-                fd, header, Arrays(memory[header.size :], header.spec, header.places), self.name
-            )
-            return memory
+            check_length(fd, header, self.name)
+            return host.map(fd, length, header.most_bytes)
         if (apart := host.memory_apart(fd, header.nbytes)) is None:
             raise shared_memory.not_found(self.name)
         return apart

@@ -69,7 +69,7 @@ class Lease:
             if files.allocated_size(fd) < length:  # a copy may have holes
                 reserve(fd, header.parts(length), name)
             if not force:
-                check_length(fd, header, arrays, name)
+                check_length(fd, header, name)
                 LastUse.check_whole(fd, name)
             LastUse.here(fd, "opening").write(fd)  # so that nobody joins if this process dies
             if last.state == "closed":  # the disk must not say so once any page has changed

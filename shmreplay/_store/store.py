@@ -101,7 +101,7 @@ class Store:
         places |= of_queue | of_growth
         self.header = Header(spec, size, places, identity, persist or in_file, in_file)
         self._growth.header = self.header
-        self._memory: Memory | None = None
+        self._mapping: Memory | None = None
 
     @classmethod
     def create(
@@ -133,7 +133,7 @@ class Store:
         try:
             with (
                 explaining_limits(f"a buffer of {store.nbytes:,} bytes"),
-                home.creating(store.header, store.lock_timeout) as store._memory,
+                home.creating(store.header, store.lock_timeout) as store._mapping,
             ):
                 store._populate(populate or Store.start)
         except BaseException:
@@ -155,27 +155,28 @@ class Store:
         check_memory(store.header.reserved_with(pages or spec.pool.pages))
         if pages:  # twice that, since only those that are written take memory
             store.header.pages = pages_if_it_cannot_grow(spec.pool, 2 * pages)
-        store._memory = np.frombuffer(mmap.mmap(-1, store.header.nbytes), np.uint8)
+        store._mapping = np.frombuffer(mmap.mmap(-1, store.header.nbytes), np.uint8)
         store._populate(populate)
         return store
 
     def _populate(self, populate: Callable[[Store], None]) -> None:
-        if self.spec.pool.grows:
-            self.arrays().set_number("pages", self.header.pages)
+        self._set_pages(self.header.pages)
         populate(self)
+
+    def _set_pages(self, pages: int) -> None:
+        if self.spec.pool.grows:
+            self.arrays().set_number("pages", pages)
 
     def reserve_pages(self, wanted: int) -> None:
         """Before `start`, have a pool that grows hold at least so many."""
-        arrays = self.arrays()
-        if self.spec.pool.grows and wanted > (pages := arrays.n_pages):
-            arrays.set_number("pages", self._growth.grow(self._body(self.memory), pages, wanted))
+        if self.spec.pool.grows and wanted > (pages := self._pages()):
+            self._set_pages(self._growth.grow(self._body(self.mapping), pages, wanted))
 
     @property
     def nbytes(self) -> int:
-        """What is reserved now, or was when it was closed."""
-        if self.spec.pool.grows and self._memory is not None:
-            self.header.pages = self.arrays().number("pages")
-        return self.header.reserved_with(self.header.pages)
+        """What is reserved now. A closed handle knows only what was when it was opened."""
+        pages = self.header.pages if self._mapping is None else self._pages()
+        return self.header.reserved_with(pages)
 
     def discard(self) -> None:
         """Undo `create`, however far it got."""
@@ -192,7 +193,7 @@ class Store:
                 ours.pages = header.pages
                 if (ours.body_size, ours.places) != (header.body_size, header.places):
                     raise FormatError("its arrays are not where its fields would put them")
-            store._memory = home.join(fd, header, timeout)
+            store._mapping = home.join(fd, header, timeout)
             with _damaged(name):
                 store._open()
         return store
@@ -215,27 +216,26 @@ class Store:
         return _reattach(*self.as_handle()[1])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Store:
-        def copy_bytes(twin: Store) -> None:
-            body = twin._body(twin.memory)
-            with allowed(), _core.Pause(self.core, None):
-                twin.reserve_pages(pages := self.arrays().n_pages)
-                reserved, own = twin.arrays().n_pages, self._body(self.memory)
-                for part in twin.header.parts(twin.header.length_with(pages)):
-                    within = slice(
-                        max(part.start - twin.header.size, 0), part.stop - twin.header.size
-                    )
-                    body[within] = own[within]
-            if twin.spec.pool.grows:
-                twin.arrays().set_number("pages", reserved)
-            if problem := twin.core.renew(body):
-                raise FormatError(f"{self.name!r} is damaged: {problem}")
-            twin._open()
-
-        options: dict[str, Any] = {"seed": self.seed, "lock_timeout": self.lock_timeout}
-        options["expected_pages"] = lambda: self.arrays().n_pages
         self.check_open()
+        options: dict[str, Any] = {"seed": self.seed, "lock_timeout": self.lock_timeout}
         with deferred():
-            return Store.create(self.spec, populate=copy_bytes, **options)
+            return Store.create(
+                self.spec, populate=self._copy_into, expected_pages=self._pages, **options
+            )
+
+    def _copy_into(self, twin: Store) -> None:
+        """Byte for byte. Then all that is derived is made anew, as for a file that is reopened."""
+        header, body, own = twin.header, twin._body(twin.mapping), self._body(self.mapping)
+        with allowed(), _core.Pause(self.core, None):
+            twin.reserve_pages(pages := self._pages())
+            reserved = twin._pages()
+            for part in header.parts(header.length_with(pages)):
+                within = slice(max(part.start - header.size, 0), part.stop - header.size)
+                body[within] = own[within]
+        twin._set_pages(reserved)
+        if problem := twin.core.renew(body):
+            raise FormatError(f"{self.name!r} is damaged: {problem}")
+        twin._open()
 
     def as_handle(self, is_lent: bool = False) -> tuple[Any, ...]:
         """A reduction for another process. Unless it `is_lent`, the name is kept until exit."""
@@ -253,19 +253,19 @@ class Store:
         self._open(tail, head, episodes)
 
     def _open(self, *contents: int) -> None:
-        self.memory.flags.writeable = False  # from here on, only the core writes
-        self.core.open(self.home.for_core(self._body(self.memory), self.close), *contents)
+        self.mapping.flags.writeable = False  # from here on, only the core writes
+        self.core.open(self.home.for_core(self._body(self.mapping), self.close), *contents)
 
     def _body(self, memory: Memory) -> Memory:
         return memory[self.header.size :][: self.header.body_size]
 
     def close(self) -> None:
         self.core.close()
-        self._memory = None
+        self._mapping = None
         self.home.close()
 
     def check_open(self) -> None:
-        self.memory  # noqa: B018
+        self.mapping  # noqa: B018
 
     def refuse_own_pause(self) -> None:
         """Raise as a write would if this thread is inside `paused()`, by writing no rows."""
@@ -288,10 +288,18 @@ class Store:
         return _core.MAX_KEY if self.is_one_of_many_shards else self.counts().head - 1
 
     @property
-    def memory(self) -> Memory:
-        if (memory := self._memory) is None:
+    def mapping(self) -> Memory:
+        if (memory := self._mapping) is None:
             raise BufferClosed("this handle is closed; attach a new one")
         return memory
+
+    @property
+    def memory(self) -> Memory:
+        """As much of the mapping as the segment has grown to."""
+        return self.mapping[: self.header.length_with(self._pages())]
+
+    def _pages(self) -> int:
+        return Arrays(self._body(self.mapping), self.spec, self.header.places).n_pages
 
     def arrays(self) -> Arrays:
         return Arrays(self._body(self.memory), self.spec, self.header.places)

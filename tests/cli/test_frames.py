@@ -82,7 +82,7 @@ def fill(name, frames, size=300, **kwargs):
 )
 def test_fill_finds_the_stack_and_says_so(name, capsys, form, chosen):
     assert fill(name, "compressed", form=form) == 0
-    assert f"chose SharedFrames({chosen}compress=True, memory=" in capsys.readouterr().err
+    assert f"chose SharedFrames({chosen}compress=True)" in capsys.readouterr().err
     with sr.ReplayBuffer.attach(name) as buffer:
         assert len(buffer) == 300
 
@@ -91,10 +91,11 @@ def test_fill_reserves_what_the_frames_need(name):
     assert fill(name, "compressed", 6000) == 0
     with sr.ReplayBuffer.attach(name) as buffer:
         assert len(buffer) == 6000
-        assert buffer.options.frames.memory < 2.5 * buffer.stats().frame_bytes < 6000 * 24 * 24 / 5
+        assert buffer.nbytes < 6000 * (64 + 54) + buffer.stats().frame_bytes + 2**17
+        assert buffer.stats().frame_bytes < 6000 * 24 * 24 / 12
 
 
-def test_fill_gives_short_episodes_spare_frames(name, capsys):
+def test_fill_keeps_every_row_of_short_episodes(name, capsys):
     assert fill(name, "shared", length=2) == 0
     with sr.ReplayBuffer.attach(name) as buffer:
         assert (len(buffer), buffer.options.frames.compress) == (300, False)

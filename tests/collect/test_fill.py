@@ -200,7 +200,7 @@ def test_mistakes_are_reported_as_such(make, workers):
 
 @pytest.mark.parametrize("on_full", ["overwrite", "reject"])
 def test_a_buffer_that_cannot_grow_gives_a_warning(make, on_full):
-    buffer = make(obs=sr.Field(1), frames=sr.SharedFrames(), on_full=on_full)
+    buffer = make(obs=sr.Field(1), frames=sr.SharedFrames(spare=0.1), on_full=on_full)
     with pytest.warns(UserWarning, match="55 rows"):
         result = fill(buffer, Counter(1))
     assert (result.reached, result.transitions) == (False, buffer.stats().added)

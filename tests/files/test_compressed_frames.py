@@ -86,7 +86,7 @@ def test_compression_can_be_kept_added_or_dropped(make, path, old, new, source):
     elif not home:
         saved.save(path, compress=source == "deflated")
         with np.load(path) as file:
-            assert file["format_version"] == 3
+            assert file["format_version"] == 4
             assert ("_pages" in file) == old.compress
     with load(path, frames=of_cameras(new)) as loaded:
         assert (len(loaded), loaded.options.frames) == (250, of_cameras(new))

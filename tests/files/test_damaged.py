@@ -152,7 +152,7 @@ def with_capacity(arrays, capacity):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda arrays: {"format_version": 4}, "version 4.*upgrade"),
+        (lambda arrays: {"format_version": 5}, "version 5.*upgrade"),
         (lambda arrays: {"format_version": 0}, "version 0"),
         (lambda arrays: {"_shmreplay": b"[]"}, "metadata"),
         (

@@ -107,7 +107,7 @@ def test_frames_that_do_not_compress_get_more_room_unless_it_was_chosen(
     monkeypatch.setattr("shmreplay._files.chunks.CHUNK_BYTES", chunk_bytes)
     write(root, camera="bytes", lengths=(lengths := {0: 99, 1: 99, 2: 99}))
     assert_rows(buffer := load(root, frames=sr.SharedFrames(compress=True)), lengths)
-    assert buffer.options.frames.memory < 1.5 * buffer.stats().frame_bytes
+    assert buffer.nbytes < 1.5 * buffer.stats().frame_bytes
     with pytest.warns(UserWarning, match=r"larger SharedFrames\(memory=|have run out"):
         assert len(load(root, frames=sr.SharedFrames(compress=True, memory=30_000))) < 30
 

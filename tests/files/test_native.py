@@ -135,7 +135,7 @@ def test_plain_numpy_opens_a_file(tmp_path):
     assert os.listdir(tmp_path) == ["no-suffix"]
     with np.load(tmp_path / "no-suffix") as file:
         arrays = dict(file)
-    assert arrays["format_version"] == 3
+    assert arrays["format_version"] == 4
     assert_same((arrays["obs.parts.0"], arrays["log_prob"]), (rows.obs["parts"][0], rows.log_prob))
 
 
@@ -159,7 +159,9 @@ def test_the_oldest_row_goes_first_after_loading(make, path, added):
         assert_same(everything(loaded), everything(buffer))
 
 
-@pytest.mark.parametrize(("frames", "kept"), [(None, 8), (sr.SharedFrames(), 6)])
+@pytest.mark.parametrize(
+    ("frames", "kept"), [(None, 8), (sr.SharedFrames(), 8), (sr.SharedFrames(spare=0.1), 6)]
+)
 def test_a_smaller_capacity_keeps_the_newest_rows(make, path, frames, kept):
     buffer = make(frames=frames)
     for start in range(0, 100, 10):

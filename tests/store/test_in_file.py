@@ -256,7 +256,7 @@ def test_force_drops_the_rows_whose_pages_disagree(path, frames, monkeypatch):
 
 
 def test_a_damaged_file_is_refused(make, path):
-    with make(path=path, frames=sr.SharedFrames()) as buffer:
+    with make(path=path, frames=sr.SharedFrames(spare=0.1)) as buffer:
         add_steps(buffer, 9)
     whole = path.read_bytes()
     for spoil, message in [

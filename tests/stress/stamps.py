@@ -20,6 +20,11 @@ def compressed(pages):
     return {"width": SPARSE, "frames": sr.SharedFrames(compress=True, memory=pages * 9616)}
 
 
+def growing(compress):
+    """Options for a pool that grows."""
+    return {"width": SPARSE, "frames": sr.SharedFrames(compress=compress)}
+
+
 def obs_of(stamps, width):
     obs = np.asarray(stamps)[..., None].repeat(width, -1)
     return obs >> np.where(np.arange(width) % 4, 32, 0) if width == SPARSE else obs

@@ -22,11 +22,15 @@ from . import builds, cores
 from .deaths import die_at, stopped_at
 from .matrix import HOMES, matrix
 from .stamps import (
+    NOTE_WIDTH,
+    VERSIONS,
     add_stamped,
     assert_whole,
     compressed,
     extend_stamped,
     first_stamp,
+    growing,
+    obs_of,
     stamped_buffer,
     write_back,
 )
@@ -136,6 +140,26 @@ def die_at_each_step_of_recovery(die, make, operation, first_point, **options):
     assert_survived(buffer, operation)
 
 
+def die_at_each_step_of_growing(die, make, compress):
+    """Another handle has mapped the pool before it grew."""
+    for visit in itertools.count(1):
+        buffer = stamped_buffer(make, CAPACITY, lock_timeout=5, **growing(compress))
+        before, stamps = buffer.nbytes, 2 * np.arange(CAPACITY)
+        obs = obs_of(stamps, width := buffer.fields["obs"].shape[0]), obs_of(stamps + 1, width)
+        zeros, notes = 0 * stamps, np.repeat(stamps[:, None] * VERSIONS, NOTE_WIDTH, 1)
+        write = partial(buffer.extend, obs[0], stamps, obs[1], zeros, zeros, note=notes)
+        point = die(visit, write)
+        buffer.check()
+        rows = everything(buffer)
+        assert_same((rows.obs, rows.next_obs), tuple(x[: len(rows)] for x in obs))
+        write()
+        assert_same(everything(buffer).next_obs, obs[1])
+        assert buffer.nbytes > before
+        buffer.close()
+        if not point:
+            break
+
+
 def die_at_each_step_of_reshaping_ranks(die, make):
     """The tree has leaves of 16 and 32 rows, so these changes move rows between them."""
     keys, values = [16, 0, 1], [0.5, 0.25, 0.125]
@@ -169,6 +193,7 @@ def test_every_crash_point_is_reached_and_leaves_a_whole_buffer(
         die_at_each_step(die, make, operation, **SUMS)
     for operation in ("extend", "check", "sample"):
         die_at_each_step(die, make, operation, **PACKED)
+    die_at_each_step_of_growing(die, make, False)
     die_at_each_step_of_reshaping_ranks(die, make)
     die_at_each_step_of_the_queue(die, make, ["extend", "take with frames"])
     die_at_each_step_of_recovery(die, make, "update", "edit:half_copied", **HEAP)
@@ -204,6 +229,12 @@ def test_death_at_each_step_of_recovery_leaves_a_whole_buffer(make, crash_points
 @needs_fork
 def test_death_at_each_step_of_evicting_an_episode(make, either_home, crash_points):
     die_at_each_step(die_at, make, "evict an episode", **STRIDED)
+
+
+@needs_fork
+@pytest.mark.parametrize("compress", [False, True])
+def test_death_at_each_step_of_growing(make, either_home, crash_points, compress):
+    die_at_each_step_of_growing(die_at, make, compress)
 
 
 @needs_fork

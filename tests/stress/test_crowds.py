@@ -23,6 +23,7 @@ from .stamps import (
     compressed,
     extend_stamped,
     first_stamp,
+    growing,
     learn_once,
     shared_array,
     stamped_buffer,
@@ -123,7 +124,7 @@ def assert_nothing_lost(buffer, acknowledged):
     rows = buffer.snapshot()[:]
     assert_whole(rows)
     frames = buffer.options.frames
-    assert len(rows) >= (PAGES // 2 if frames and frames.compress else buffer.capacity - 1)
+    assert len(rows) >= (PAGES // 2 if frames and frames.memory else buffer.capacity - 1)
     keys, stamps = acknowledged[acknowledged[:, 0] >= rows.key[0]].T
     assert (keys <= rows.key[-1]).all()
     assert (rows.action[keys - rows.key[0]] == stamps).all()
@@ -133,7 +134,13 @@ def assert_nothing_lost(buffer, acknowledged):
 @matrix(
     {"small": {"width": SMALL, "capacity": 2000}, "large": {"width": LARGE, "capacity": 48}},
     {name: {"priority": kind} for name, kind in zip(KINDS, PRIORITIES, strict=True)},
-    {"plain": {}, "shared": {"frames": sr.SharedFrames(spare=1)}, "compressed": compressed(PAGES)},
+    {
+        "plain": {},
+        "shared": {"frames": sr.SharedFrames(spare=1)},
+        "compressed": compressed(PAGES),
+        "growing": growing(False),
+        "growing and compressed": growing(True),
+    },
     {"no queue": {}, "queue": {"queue": sr.Queue(4, None)}},
     HOMES,
     system=True,

@@ -238,7 +238,7 @@ def test_the_warning_comes_before_any_row_leaves_or_is_stored(make, count):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"memory": 1e6}, "pass compress=True"),
+        ({"memory": 1}, "memory must be from"),
         ({"compress": True, "memory": 1e6, "spare": 1}, "memory replaces spare"),
         ({"compress": True, "memory": FEWEST * PAGE - 1}, f"memory must be from {FEWEST * PAGE:,}"),
         ({"compress": True, "memory": 1e13}, "memory must be from"),

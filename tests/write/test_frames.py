@@ -46,7 +46,6 @@ def test_sliding_stacks_come_back_exactly_from_about_one_frame_a_row(make, ours,
     assert_same(everything(shared), everything(plain))
 
 
-@pytest.mark.filterwarnings("ignore:the shared frames have run out")
 def test_stacks_that_do_not_slide_are_still_lossless(make):
     buffer = make(20, {"a": sr.Field((3, 2)), "b": sr.Field(3, "uint8")}, frames=sr.SharedFrames(3))
     rng = np.random.default_rng(0)
@@ -57,11 +56,11 @@ def test_stacks_that_do_not_slide_are_still_lossless(make):
         )
         row = buffer.get(buffer.add(obs, 0, next_obs, 0, False))
         assert_same((row.obs, row.next_obs), (obs, next_obs))
-    assert len(buffer) == 22 // 6
+    assert len(buffer) == 20
 
 
 def test_short_episodes_make_old_rows_leave_early(make):
-    buffer = make(10, frames=sr.SharedFrames())
+    buffer = make(10, frames=sr.SharedFrames(spare=0.1))
     for number in range(5):
         add_episode(buffer, [2 * number, 2 * number + 1])
     with pytest.warns(UserWarning, match="2.20 frames each.*spare=1.5") as caught:

@@ -17,7 +17,7 @@ def separate_rows(count, start=0):
 @pytest.mark.parametrize("count", [1, 3, 8, 30])
 @pytest.mark.parametrize("consecutive", [False, True])
 def test_a_write_whose_warning_is_an_error_stores_nothing(make, count, consecutive):
-    buffer, added = make(20, frames=sr.SharedFrames()), 0
+    buffer, added = make(20, frames=sr.SharedFrames(spare=0.1)), 0
     with pytest.raises(UserWarning, match="shared frames"):
         while added < 100:
             added += len(buffer.extend(*separate_rows(count, added), consecutive=consecutive))
@@ -67,13 +67,15 @@ def advice_for(make, observations, frames, length=199):
     ],
 )
 def test_a_stack_that_does_not_slide_is_told_the_cheapest_way(make, observations, stack, advice):
-    message = advice_for(make, observations, sr.SharedFrames(stack))
+    message = advice_for(make, observations, sr.SharedFrames(stack, 0.1))
     assert re.search(advice, message)
     assert "spare" not in message
 
 
 def test_short_episodes_are_told_a_spare_that_is_enough(make):
     observations = sliding(4, (5,))
-    spare = re.search(r"spare=([\d.]*\d)", advice_for(make, observations, sr.SharedFrames(4), 8))
+    spare = re.search(
+        r"spare=([\d.]*\d)", advice_for(make, observations, sr.SharedFrames(4, 0.1), 8)
+    )
     assert float(spare[1]) < 1.5
     assert not advice_for(make, observations, sr.SharedFrames(4, float(spare[1])), 8)

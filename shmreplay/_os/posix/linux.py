@@ -17,7 +17,7 @@ from typing import Any
 
 from ... import _core
 from ..._util.interrupts import checkpoint
-from ..base import HUGE_PAGE, Host, Memory
+from ..base import HUGE_PAGE, Host, Mapping, Memory
 from . import cgroups, shared_memory
 
 RESERVE_STEP = 32 * HUGE_PAGE  # small enough for Ctrl-C to be prompt
@@ -83,13 +83,13 @@ class Linux(Host):
         ahead = max(most - size, 0)
         while ahead:
             try:  # under a limit on address space, leave as much again for the program
-                _core.map_file(fd, size + 2 * ahead)
+                _core.map_file(fd, size + 2 * ahead, Mapping)
                 break
             except OSError as error:
                 if error.errno != errno.ENOMEM:
                     raise
                 ahead //= 2
-        return _core.map_file(fd, size + ahead)
+        return _core.map_file(fd, size + ahead, Mapping)
 
     def reserve(self, fd: int, start: int, size: int) -> None:
         os.posix_fallocate(fd, start, size)

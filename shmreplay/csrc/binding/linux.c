@@ -7,11 +7,12 @@ static void unmap(PyObject *capsule) {
     os_unmap(PyCapsule_GetPointer(capsule, NULL), (size_t)PyCapsule_GetContext(capsule));
 }
 
-/* The mapping lasts for as long as the array or any view of it. */
+/* map_file(fd, size, array_type). The mapping lasts for as long as the array or any view of it. */
 static PyObject *map_file(PyObject *Py_UNUSED(module), PyObject *args) {
     int fd;
     npy_intp size;
-    if (!PyArg_ParseTuple(args, "in", &fd, &size)) return NULL;
+    PyTypeObject *type;
+    if (!PyArg_ParseTuple(args, "inO!", &fd, &size, &PyType_Type, &type)) return NULL;
     void *memory = os_map(fd, (size_t)size);
     if (!memory) return PyErr_SetFromErrno(PyExc_OSError);
     PyObject *owner = PyCapsule_New(memory, NULL, unmap);
@@ -20,7 +21,8 @@ static PyObject *map_file(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     }
     PyCapsule_SetContext(owner, (void *)size);
-    PyObject *array = PyArray_SimpleNewFromData(1, &size, NPY_UINT8, memory);
+    PyObject *array =
+        PyArray_New(type, 1, &size, NPY_UINT8, NULL, memory, 0, NPY_ARRAY_CARRAY, NULL);
     if (!array) Py_DECREF(owner);
     else if (PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0) Py_CLEAR(array);
     return array;
