@@ -18,6 +18,7 @@ import contention
 import disk
 import floors
 import frames
+import growth
 import loading
 import locks
 import psutil
@@ -38,7 +39,7 @@ BENCHMARKS = {
     for benchmark in (
         *(calls.vector, calls.pixel, contention.together, bulk.fill),
         *(agents.agents, sources.sources),
-        *(frames.frames, frames.deflate),
+        *(frames.frames, growth.growth, frames.deflate),
         *(actors.actors, unrolls.queue),
         *(sb3_steps.sb3, floors.floors, stalls.stalls),
         *(calls.size, contention.latency, contention.writers, calls.other, bulk.files),

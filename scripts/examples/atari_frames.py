@@ -12,7 +12,6 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 import shmreplay as sr
 
-BYTES_A_FRAME = 160  # with room to spare: `stats().frame_bytes / len(buffer)` in a short run
 CHECKSUMS = {"crc_before": sr.Field((), "uint32"), "crc_after": sr.Field((), "uint32")}
 
 
@@ -51,7 +50,7 @@ def verify(buffer):
 
 
 def main(rows, workers):
-    frames = sr.SharedFrames(stack=4, compress=True, memory=BYTES_A_FRAME * rows + 100_000)
+    frames = sr.SharedFrames(stack=4, compress=True)
     with sr.ReplayBuffer.for_env(
         make_pong, rows, frames=frames, extras=CHECKSUMS, seed=0
     ) as buffer:

@@ -27,7 +27,7 @@ UNSUPPORTED = {
 
 
 class Mapping(np.ndarray):
-    """Its end may lie past its file's, where a traceback that showed its bytes would get a SIGBUS."""
+    """It may end past its file, where a traceback that showed its bytes would get a SIGBUS."""
 
     def __repr__(self) -> str:
         return f"<a mapping of {self.nbytes:,} bytes>"

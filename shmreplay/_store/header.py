@@ -84,21 +84,19 @@ class Header:
     def parts(self, length: int, after: int = 0) -> list[range]:
         """What a segment of this length must reserve, if it has done so for `after` pages.
 
-        That leaves out the counts and the free list of the pages that it has yet to grow to.
+        In memory, that leaves out the counts and the free list of the pages that are yet to come.
+        A file has no holes, since on a full disk even a write beside one can be a SIGBUS.
         """
-        if not (self.grows and host.can_grow(self.in_file)):
-            return [range(length)]
+        new_pages = range(self._pool_start + after * self.spec.pool.page_size, length)
+        if self.in_file or not (self.grows and host.can_grow(False)):
+            return [new_pages if after else range(length)]
         pages = self.pages_within(length)
         counts, free = (
             range(self.size + at + after * stride, self.size + at + pages * stride)
             for at, stride in (self.places["page_counts"], self.places["free_pages"])
         )
         if after:
-            return [
-                counts,
-                free,
-                range(self._pool_start + after * self.spec.pool.page_size, length),
-            ]
+            return [counts, free, new_pages]
         return [range(counts.stop), free, range(self.size + self.places["record"][0], length)]
 
     def reserved_with(self, pages: int) -> int:

@@ -28,6 +28,7 @@ BUFFERS = {
     "rank": {"priority": sr.Rank(0.6, 0.3, rebalance_every=5)},
     "proportional": {"priority": sr.Proportional(0.5, 0.2, 0.01)},
     "frames": {"frames": sr.SharedFrames(2, 0.5), "priority": sr.Proportional()},
+    "growing": {"frames": sr.SharedFrames(2)},
     "queue": {"queue": sr.Queue(3, None)},
     "names": {"extras": dict.fromkeys(TEMPTING_NAMES, sr.Field())},
 }
@@ -128,7 +129,7 @@ def main():
     makers = {name: partial(varied, **options) for name, options in BUFFERS.items()}
     makers |= {"compressed": partial(filmed, priority=sr.Proportional()), "text": worded}
     buffers, contents = {name: make() for name, make in makers.items()}, {}
-    for name in ("queue", "compressed", "text"):
+    for name in ("queue", "growing", "compressed", "text"):
         makers[name](path=folder / f"{name}.buffer").close()
     for name, buffer in buffers.items():
         buffer.save(folder / f"{name}.npz", compress=name != "plain")

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import shmreplay as sr
@@ -65,6 +66,23 @@ def test_a_buffer_file_of_version_1(tmp_path):
             assert_same(everything(buffer), everything(expected := sr.ReplayBuffer.load(frozen)))
             assert_same(buffer.priorities(buffer.keys()), expected.priorities(expected.keys()))
         assert opened.options == expected.options
+
+
+@pytest.mark.parametrize("suffix", ["npz", "buffer"])
+def test_a_pool_that_was_given_no_size_loads_as_one_that_grows(suffix):
+    """Version 0.3.0 wrote these."""
+    with sr.ReplayBuffer.load(HERE / f"default-pool.{suffix}") as buffer:
+        assert everything(buffer).next_obs.tolist() == list(range(1, 9))
+        assert buffer.options.frames == sr.SharedFrames()
+        buffer.extend(*np.arange(20).reshape(2, 10), np.zeros(10), *np.ones((2, 10), int))
+        assert len(buffer) == 10
+
+
+def test_in_place_it_stays_fixed(tmp_path):
+    with sr.ReplayBuffer.attach(path=shutil.copy(HERE / "default-pool.buffer", tmp_path)) as buffer:
+        assert (len(buffer), buffer.options.frames) == (8, sr.SharedFrames(spare=0.1))
+        buffer.save(tmp_path / "rows.npz")
+    assert sr.ReplayBuffer.load(tmp_path / "rows.npz").options == buffer.options
 
 
 @each("*.buffer")

@@ -232,7 +232,8 @@ def test_fill_raises_the_same(workers):
     code = f"""
         import gymnasium as gym
         class Noise(gym.Env):
-            observation_space, action_space = gym.spaces.Box(0, 255, (99, 99), "u1"), gym.spaces.Discrete(2)
+            observation_space = gym.spaces.Box(0, 255, (99, 99), "u1")
+            action_space = gym.spaces.Discrete(2)
             def reset(self, **_): return self.observation_space.sample(), {{}}
             def step(self, _): return self.observation_space.sample(), 0, False, False, {{}}
         buffer = sr.ReplayBuffer.for_env(Noise, 9000, frames=sr.SharedFrames(compress=True))
