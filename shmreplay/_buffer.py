@@ -460,8 +460,8 @@ class ReplayBuffer(Queued):
         """These rows in this order, or by default those live now, oldest first. None is copied.
 
         The options are those of `get`, and apply to indexing and draws. Key -1 is left out, as are
-        the rows whose earlier steps the options need and are gone. Once a row has been overwritten,
-        reading it is a `StaleKeyError`, and so is a draw that might have chosen it.
+        rows that lack an earlier or a next step that the options need. Once a row has been
+        overwritten, reading it is a `StaleKeyError`, and so is a draw that might have chosen it.
         """
         return dataset_of(self._reader, keys, options)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import pickle
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -11,6 +10,7 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 from gymnasium.utils.env_checker import data_equivalence
 
+from .._util.copies import stand_in
 from .._util.warn import warn
 
 ALE_SETTINGS = (
@@ -37,7 +37,7 @@ def attributes_to_keep(env: Any) -> dict[str, Any]:
     It is all or none, as keeping some could part them from a simulator that they are tied to.
     """
     attributes: dict[str, Any] = vars(env)
-    if _succeeds(copy.deepcopy, attributes):
+    if _succeeds(stand_in, attributes):
         return attributes
     drawing = [name for name, x in attributes.items() if type(x).__module__.startswith("pygame")]
     # Pickling builds nothing, whereas Box2D prints an error for each half-built copy.
@@ -46,7 +46,7 @@ def attributes_to_keep(env: Any) -> dict[str, Any]:
         for name, x in attributes.items()
         if name not in drawing and not _succeeds(cloudpickle.dumps, x)
     ]
-    with closing(copy.deepcopy(env)) as remade:
+    with closing(stand_in(env)) as remade:
         changed = _changed_attributes(env, remade, {"spec", *drawing, *opaque})
         if "ale" in opaque:
             opaque.remove("ale")
@@ -71,10 +71,10 @@ def _changed_attributes(env: Any, remade: Any, ignored: set[str]) -> list[str]:
     names = _differing(env, remade, [name for name in vars(env) if name not in ignored])
     if not names:
         return []
-    with closing(copy.deepcopy(env)) as probe:
+    with closing(stand_in(env)) as probe:
         unique = _differing(probe, remade, names)  # to every instance, as an id or a time is
         names = [name for name in names if name not in unique]
-        vars(probe).update(copy.deepcopy({name: vars(env)[name] for name in names}))
+        vars(probe).update(stand_in({name: vars(env)[name] for name in names}))
         for each in (probe, remade):
             each.reset(seed=0)
             each.action_space.seed(0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
@@ -16,6 +15,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from .._spec.field import Field, fields_of
 from .._spec.schema import Schema
 from .._util.checks import is_text
+from .._util.copies import stand_in
 from .._util.tree import Tree
 from .copies import attributes_to_keep
 from .fit import mismatch
@@ -85,7 +85,7 @@ class EnvSource:
             env = env.env
 
     def _copy(self) -> Any:
-        env, attributes = copy.deepcopy((self.env, self._attributes))
+        env, attributes = stand_in((self.env, self._attributes))
         if attributes:
             vars(env.unwrapped).update(attributes)
         return env

@@ -80,6 +80,8 @@ class Dataset(Source):
         spans_steps = reader.whole.plan(self._request).joins_steps
         units: dict[Unit | None, Unit] = {"step": "step", "episode": "episode"}
         unit = one_of("by", by, units | {None: "episode" if spans_steps else "step"})
+        if unit == "episode":
+            reader.whole.judge_joins()
         try:
             groups = reader.episodes_of(reader.keys) if unit == "episode" else reader.keys
         except StaleKeyError:
@@ -114,7 +116,7 @@ def dataset_of(whole: Reader, keys: ArrayLike | None, options: Mapping[str, Any]
         own = (given := whole.as_keys(keys))[given != -1]
         if own.size:  # so that a key that is gone, or is another's, is refused now
             whole.read(rows_with(()), np.array([own.min(), own.max()]))
-    if plan.query["reach"]:
+    if plan.query["reach"] or plan.query["needs_next"]:
         own = own[whole.core.suits(plan.compiled, own)]
     return Dataset(whole, own, plan.request)
 

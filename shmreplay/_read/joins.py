@@ -25,7 +25,7 @@ from .options import rows_with
 GLANCE = 2**12  # rows among which to look for cuts
 N_GLANCES = 3  # at a time
 STRETCH = 2**15  # rows among which to look for what continues them
-MAX_OBS_BYTES = 2**25  # that are read for a stretch
+MAX_OBS_BYTES = 2**28  # that are read for a stretch
 PROBES = 256  # cuts that are followed up in one
 SIGMAS = 5  # by which chance is ruled out
 PROOFS = 3  # that are enough, where no observation repeats

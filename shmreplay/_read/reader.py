@@ -75,7 +75,7 @@ class Reader(BaseReader):
         beta, wait = (plan.beta or 0.0) if beta is None else beta, None
         while True:
             if plan.joins_steps and self.core.head() >= self._judge_again_at:
-                self._judge_joins()
+                self.judge_joins()
             if plan.takes and "drops" not in self._warned:
                 self.warn_of_drops()
             if self.store.failure is not None and plan.is_draw:
@@ -102,8 +102,8 @@ class Reader(BaseReader):
                 elif wait.is_long and (cause := explain(reason, plan, terms)):
                     self.warn_once("wait", cause)
 
-    def _judge_joins(self) -> None:
-        """Of the rows that are new since the last time, which is once a good part of them are."""
+    def judge_joins(self) -> None:
+        """Of the rows that are new since the last time. Reads ask once a good part of them are."""
         counts = self.store.counts()
         check_joins(self, range(max(counts.tail, self._judged), counts.head), counts.tail)
         self._judged, self._judge_again_at = counts.head, counts.head + counts.size // 4 + 1

@@ -21,6 +21,7 @@ from .._errors import (
 )
 from .._spec.spec import Spec
 from .._util.checks import real, whole
+from .._util.copies import KEEPS_HANDLES
 from .._util.interrupts import allowed, deferred
 from . import shared_memory
 from .arrays import Arrays
@@ -180,6 +181,9 @@ class Store:
         return _reattach(*self.as_handle()[1])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Store:
+        if KEEPS_HANDLES in memo:
+            return self.__copy__()
+
         def copy_bytes(twin: Store) -> None:
             body = twin._body(twin.memory)
             with allowed(), _core.Pause(self.core, None):

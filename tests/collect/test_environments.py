@@ -217,3 +217,32 @@ def test_arguments_that_only_the_native_environment_takes_work(make):
     assert len(lost_lives) == 2
     with pytest.raises(TypeError, match="nonsense"):
         fill(buffer, "ALE/MsPacman-v5", env_kwargs={"nonsense": 1})
+
+
+class Learned(gym.Env):
+    """A model that publishes as it steps, so that its original can tell."""
+
+    observation_space = action_space = spaces.Discrete(2)
+
+    def __init__(self, weights):
+        self.weights = weights
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, self.weights.publish(np.zeros(1)), True, False, {}
+
+
+class Remade(Learned, gym.utils.EzPickle):
+    def __init__(self, weights):
+        super().__init__(weights)
+        gym.utils.EzPickle.__init__(self, weights)
+
+
+@pytest.mark.parametrize("kind", [Learned, Remade])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_instances_copy_shares_the_weights_that_it_holds(kind, workers):
+    with sr.SharedWeights(np.zeros(1)) as weights:
+        filled(kind(weights), 5, workers=workers)
+        assert weights.version >= 5

@@ -72,6 +72,13 @@ def test_so_are_vector_steps_in_a_plain_extend(make, read, envs, steps):
     pytest.raises(ValueError, read, buffer).match(WAYS_OUT)
 
 
+def test_pieces_of_episodes_are_not_listed_or_split_as_whole_ones(make):
+    in_turn((buffer := for_env(make, "CartPole-v1")).add, "CartPole-v1", 1, 240)
+    pytest.raises(ValueError, buffer.episodes).match(WAYS_OUT)
+    pytest.raises(ValueError, buffer.dataset().split, 0.1, "episode").match(WAYS_OUT)
+    assert len(buffer.dataset().split(0.1)[1]) == 24
+
+
 def test_so_is_a_new_writer_for_each_step(make):
     buffer = for_env(make, "CartPole-v1")
     in_turn(lambda *step: buffer.writer().add(*step), "CartPole-v1", 999, 100)

@@ -75,3 +75,13 @@ def test_a_part_with_a_share_is_never_empty(buffer):
     assert sizes == [(50, 0), (45, 5), (5, 45), (0, 50)]
     pytest.raises(ValueError, one.split, 0.5).match('only 1 .* by="step"')
     assert tuple(map(len, one.split(0.5, "step"))) == (3, 2)
+
+
+@pytest.mark.parametrize("n_step", [1, 2])
+def test_an_epoch_has_no_row_that_would_bootstrap_from_a_missing_step(make, n_step):
+    buffer = make()
+    for first, end in ((0, "truncated"), (10, "terminated"), (20, None)):
+        add_episode(buffer, range(first, first + 4), end)
+    rows = buffer.dataset(next_fields=("action",), n_step=n_step, gamma=0.5)[:]
+    assert rows.obs.tolist() == {1: [0, 1, 10, 11, 12, 20, 21], 2: [0, 10, 11, 12, 20]}[n_step]
+    assert (rows.has_next | (rows.discount == 0)).all()

@@ -103,7 +103,8 @@ PyObject *core_suits(Core *self, PyObject *args) {
     for (int64_t i = 0, hops = 0; i < keys.count; pulse(b, i++)) {
         int64_t key = keys.data[i];
         suits[i] = is_readable(b, &r, key) && span_fits(b, &r, key, &hops) &&
-                   link_of(b, &r.ring, key)->step % r.query->stride == 0;
+                   link_of(b, &r.ring, key)->step % r.query->stride == 0 &&
+                   (!r.query->needs_next || has_next_or_terminates(b, &r, key));
     }
     finish_locked(&host);
     return result;
