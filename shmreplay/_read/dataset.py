@@ -81,7 +81,7 @@ class Dataset(Source):
         units: dict[Unit | None, Unit] = {"step": "step", "episode": "episode"}
         unit = one_of("by", by, units | {None: "episode" if spans_steps else "step"})
         if unit == "episode":
-            reader.whole.judge_joins()
+            reader.whole.check_episodes()
         try:
             groups = reader.episodes_of(reader.keys) if unit == "episode" else reader.keys
         except StaleKeyError:

@@ -20,7 +20,7 @@ from .reader import Reader
 def all_episodes(reader: Reader, fields: Iterable[str] | None) -> Iterator[TransitionBatch]:
     """They are chosen now, and copied one at a time."""
     request = reader.plan(request_for("get_windows", {"fields": fields})).request  # checked now
-    reader.judge_joins()
+    reader.check_episodes()
     rows = reader.everything(rows_with((), "completes", "episode", "step"))
     ends = rows[rows["_completes"]]
 

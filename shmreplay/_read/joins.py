@@ -32,9 +32,9 @@ PROOFS = 3  # that are enough, where no observation repeats
 CHUNK = 64
 
 
-def check_joins(reader: BaseReader, new: range, tail: int) -> None:
-    """Raise if the steps of the new rows are interleaved."""
-    glances, checked = min(math.ceil(len(new) / GLANCE), N_GLANCES), None
+def check_joins(reader: BaseReader, new: range, tail: int) -> bool:
+    """Raise if the steps of the new rows are interleaved. Gives whether most stand alone."""
+    glances, checked, are_alone = min(math.ceil(len(new) / GLANCE), N_GLANCES), None, False
     for end in (new.stop - age for age in _spread(len(new) - GLANCE, glances)):
         first = max(end - STRETCH, tail)
         with suppress(StaleKeyError):  # writers are evicting them
@@ -42,9 +42,10 @@ def check_joins(reader: BaseReader, new: range, tail: int) -> None:
                 continue
             checked, end = first, min(first + STRETCH, new.stop)
             try:
-                _check_stretch(reader, first, end)
+                are_alone |= _check_stretch(reader, first, end)
             except StaleKeyError:
-                _check_stretch(reader, (first + end) // 2, end)
+                are_alone |= _check_stretch(reader, (first + end) // 2, end)
+    return are_alone
 
 
 def _spread(last: int, count: int) -> list[int]:
@@ -68,7 +69,7 @@ def _ends_stream(rows: TransitionBatch) -> NDArray[np.bool_]:
     return ends
 
 
-def _check_stretch(reader: BaseReader, first: int, end: int) -> None:
+def _check_stretch(reader: BaseReader, first: int, end: int) -> bool:
     cuts, links = _cuts_in(reader, first, end)
     keys, starts = links.key, links.key[links["_step"] == 0]
     if _are_continued(reader, cuts.key, cuts.key - cuts["_to_next"], starts, keys):
@@ -78,13 +79,7 @@ def _check_stretch(reader: BaseReader, first: int, end: int) -> None:
             "environment its own buffer.writer(), use buffer.vector_writer for vector steps, or "
             "pass consecutive=True to extend for one environment's steps"
         )
-    if 2 * np.count_nonzero((cuts["_step"] == 0) & ~_ends_stream(cuts)) > len(keys):
-        reader.warn_once(
-            "lone rows",
-            "most rows are unrelated to any other, so n-step returns, frame stacks and windows "
-            "hold one step each: add() joins a row only if its obs is the last next_obs, and "
-            "extend() only with consecutive=True",
-        )
+    return 2 * int(np.count_nonzero((cuts["_step"] == 0) & ~_ends_stream(cuts))) > len(keys)
 
 
 def _are_continued(reader: BaseReader, cuts: Keys, sequels: Keys, starts: Keys, keys: Keys) -> bool:

@@ -75,7 +75,7 @@ class Reader(BaseReader):
         beta, wait = (plan.beta or 0.0) if beta is None else beta, None
         while True:
             if plan.joins_steps and self.core.head() >= self._judge_again_at:
-                self.judge_joins()
+                self._judge_joins()
             if plan.takes and "drops" not in self._warned:
                 self.warn_of_drops()
             if self.store.failure is not None and plan.is_draw:
@@ -102,11 +102,22 @@ class Reader(BaseReader):
                 elif wait.is_long and (cause := explain(reason, plan, terms)):
                     self.warn_once("wait", cause)
 
-    def judge_joins(self) -> None:
-        """Of the rows that are new since the last time. Reads ask once a good part of them are."""
+    def _judge_joins(self) -> None:
+        """Of the rows that are new since the last time, which is once a good part of them are."""
         counts = self.store.counts()
-        check_joins(self, range(max(counts.tail, self._judged), counts.head), counts.tail)
+        if check_joins(self, range(max(counts.tail, self._judged), counts.head), counts.tail):
+            self.warn_once(
+                "lone rows",
+                "most rows are unrelated to any other, so n-step returns, frame stacks and windows "
+                "hold one step each: add() joins a row only if its obs is the last next_obs, and "
+                "extend() only with consecutive=True",
+            )
         self._judged, self._judge_again_at = counts.head, counts.head + counts.size // 4 + 1
+
+    def check_episodes(self) -> None:
+        """Raise if what look like episodes are pieces of them."""
+        counts = self.store.counts()
+        check_joins(self, range(counts.tail, counts.head), counts.tail)
 
     def update(self, keys: Keys, fields: dict[str, Tree], timeout: float | None) -> int:
         given, leaves = dict(walk(fields)), self.spec.schema.leaves

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 
@@ -98,6 +100,9 @@ def test_an_mbrl_lib_ring_is_put_in_order_and_its_stubs_are_no_episodes(path, ar
             assert (rows.obs[:, 1] == rows.action).all()
             assert rows.action[-len(newest) :].tolist() == newest
             assert [episode.action.tolist() for episode in loaded.episodes()] == closed
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "most rows are unrelated")
+                assert len(everything(loaded, n_step=3, gamma=1)) == len(ids)
         with pytest.warns(UserWarning, match="newest 5"), load(path, capacity=5) as loaded:
             assert everything(loaded).action.tolist() == newest[-5:]
 

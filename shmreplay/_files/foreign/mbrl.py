@@ -25,6 +25,7 @@ class Span(NamedTuple):
     start: int
     stop: int
     consecutive: bool = True
+    is_leftover: bool = False
 
 
 def spans_by_age(archive: Archive, arrays: Mapping[str, Rows], ends: Marks) -> list[Span] | None:
@@ -47,7 +48,7 @@ def spans_by_age(archive: Archive, arrays: Mapping[str, Rows], ends: Marks) -> l
     head = 0 if gaps[0] else closed[-1].stop
     still_open = Span(head, _end_of_open_trajectory(arrays, ends, head, gaps[head]))
     gaps[still_open.stop] = gaps.pop(head)
-    leftovers = [Span(start, stop, consecutive=False) for start, stop in sorted(gaps.items())]
+    leftovers = [Span(start, stop, False, is_leftover=True) for start, stop in sorted(gaps.items())]
     return [span for span in (*leftovers, *closed, still_open) if span.start < span.stop]
 
 

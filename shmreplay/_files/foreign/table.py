@@ -159,6 +159,10 @@ def _runs(
             values |= {name: as_flags(rows, start, stop) for name, rows in ends._asdict().items()}
             if not has_next:
                 values = _with_next_obs(values, ~as_flags(dropped, start, stop))
+            if (
+                span.is_leftover
+            ):  # in order, they would look like steps that a writer failed to join
+                values = map_leaves(lambda rows: rows[::-1], values)
             yield Run(label, values, start == span.start, span.consecutive)
 
 
