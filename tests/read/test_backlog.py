@@ -1,5 +1,6 @@
 """A queue with no `depth` given loses no unroll: writers wait, or are told that they cannot."""
 
+import copy
 import math
 import re
 import threading
@@ -37,6 +38,17 @@ def test_a_write_that_would_wait_for_itself_is_refused(make, either_home):
         pytest.raises(sr.BufferFull, add_steps, buffer, 4)
         add_steps(buffer, 3)
     assert (buffer.stats().added, buffer.stats().dropped) == (16, 0)
+
+
+def test_a_copy_or_a_reopened_file_does_not_wait_for_the_old_taker(make, tmp_path):
+    buffer = make(9, queue=sr.Queue(3), path=tmp_path / "buffer")
+    in_another_thread(buffer.take, 1, partial=True)
+    add_steps(buffer, 9)
+    with copy.deepcopy(buffer) as twin:
+        pytest.raises(sr.BufferFull, twin.add, *ROW, timeout=0)
+    buffer.close()
+    with sr.ReplayBuffer.attach(path=tmp_path / "buffer") as reopened:
+        pytest.raises(sr.BufferFull, reopened.add, *ROW, timeout=0)
 
 
 def test_any_other_waits(make):

@@ -10,22 +10,24 @@
 #include "sync/limit.h"
 #include "sync/waiter.h"
 
-static void init_locks(State *s) {
+/* For a segment that nobody else is using. */
+static void forget_users(Buffer *b) {
+    State *s = b->state;
     mutex_init(&s->lock);
     for (int i = 0; i < N_HOLDS; i++) mutex_init(&s->holds[i].mutex);
     s->starving = s->wanted = false;
     s->holder = 0;
     s->holding = 0;
     s->held_back.at = 0;
+    if (b->queue) b->queue->taker = this_caller(), b->queue->held_back.at = 0;
 }
 
 void initialize(Buffer *b, int64_t tail, int64_t head) {
     State *s = b->state;
-    init_locks(s);
+    forget_users(b);
     s->origin = s->tail = tail;
     s->head = head;
     s->journal_key = NO_KEY;
-    if (b->queue) b->queue->taker = this_caller();
     recover(b);
 }
 
@@ -119,7 +121,7 @@ const char *find_damage(Buffer *b) { return check_all(b, true); }
 const char *renew(Buffer *b) {
     if (!cursors_are_sound(b)) return "its cursors are out of order";
     b->state->recoveries += b->state->holder != 0;
-    init_locks(b->state);
+    forget_users(b);
     limit_restart(b);
     recover(b);
     return check_all(b, false);
