@@ -89,8 +89,8 @@ def giving(priority_of):
 def test_a_policy_may_give_priorities_to_some_steps(make, period):
     buffer = make(600, sr.Field(1), priority=sr.Rank(exact=True))
     fill(buffer, Counter(ENDLESS), workers=0, policy=giving(lambda t: None if t % period else -t))
-    steps = np.arange(600)  # one with none takes the largest so far
-    assert buffer.priorities(steps).tolist() == (steps - steps % period).tolist()
+    steps = np.arange(600)  # one with none takes the largest so far, or 1 if that is 0
+    assert buffer.priorities(steps).tolist() == [0, *np.maximum(steps - steps % period, 1)[1:]]
 
 
 def fail_at(step):

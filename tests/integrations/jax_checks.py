@@ -98,8 +98,8 @@ def test_an_extra_may_be_named_to_jax(make):
     buffer = make(extras={"to_jax": sr.Field()})
     buffer.add(0, 0, 0, 0, False, to_jax=5)
     batch = sr.TransitionBatch(**everything(buffer).asdict())
-    assert batch.to_jax.tolist() == [5]
-    assert "to_jax" in in_jax(sr.TransitionBatch.to_jax(batch))
+    assert batch["to_jax"].tolist() == [5]
+    assert "to_jax" in in_jax(batch.to_jax())
 
 
 @pytest.mark.parametrize("library", [jnp, np])

@@ -113,7 +113,7 @@ def test_a_loader_pins_every_field(torch, make, is_pinned, extra, collate):
     buffer.add({"a": ([1, 2],)}, 0, {"a": ([3, 4],)}, 5, True, **{extra: 7})
     [batch] = torch.utils.data.DataLoader(buffer.dataset(), 1, pin_memory=True, collate_fn=collate)
     assert_same(map_leaves(np.asarray, batch.asdict()), everything(buffer))
-    assert getattr(batch, extra) == 7
+    assert batch[extra] == 7
     assert batch.returns(1) == 5
     for _, array in walk(batch.asdict()):
         assert is_pinned(array)

@@ -16,7 +16,7 @@ def test_every_handle_and_copy_has_it(tmp_path):
     with sr.ReplayBuffer(4, *SPACES, metadata=METADATA) as buffer:
         buffer.add([0, 1], 0, [1, 2], 0, True)
         buffer.save(tmp_path / "saved.npz")
-        for rows in (buffer.dataset().split(0.5)[0], buffer.snapshot()):
+        for rows in (buffer.dataset().split(0)[0], buffer.snapshot()):
             assert rows.metadata == passed_on(rows).metadata == METADATA
         for other in (
             sr.ReplayBuffer.attach(buffer.name),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from shmreplay import _core
 from shmreplay._os import host
+from shmreplay._read import reader
 
 from .. import processes
 
@@ -37,5 +38,6 @@ def _replace_types(core, replace):
 
 
 def run_until(operation, request):
+    reader.check_joins = lambda *_: False  # or its reads would reach the point first
     os.environ["SHMREPLAY_CRASH_AT"] = request
     operation()

@@ -189,7 +189,9 @@ def fuzz_load(rng, folder):
 def exercise(buffer):
     for read in (
         lambda: buffer.sample(8, n_step=3, gamma=0.5, n_frames=3),
-        lambda: buffer.sample_windows(8, 3, by="episode", stride=2, burn_in=2, pad="absorbing"),
+        lambda: buffer.sample_windows(
+            8, 3, by="episode", method="uniform", stride=2, burn_in=2, pad="absorbing"
+        ),
         lambda: buffer.sample_windows(8, None),
         lambda: buffer.sample_windows(8, 9, across_episodes=True, n_frames=2, burn_in=2, pad=None),
         lambda: buffer.sample(8, future="episode", n_frames=2),

@@ -123,14 +123,20 @@ def for_sb3(buffer):
     return call
 
 
+@functools.wraps(sr.ReplayBuffer.load)
+def load(source, **options):
+    """With a source that can be named, as every other argument can."""
+    return sr.ReplayBuffer.load(source, **options)
+
+
 def saved(buffer):
     buffer.save("ours")
-    return sr.ReplayBuffer.load
+    return load
 
 
 def saved_by_numpy(buffer):
     np.savez("theirs.npz", **ROWS)
-    return sr.ReplayBuffer.load
+    return load
 
 
 SPACES = {"observation_space": sr.Field(), "action_space": sr.Field()}
@@ -145,10 +151,10 @@ CALLS = {
         lambda b: sr.ReplayBuffer.for_env,
         {"env": "CartPole-v1", "capacity": 2, **OPTIONS, **NAMING},
     ),
-    "load": (saved, {"path": "ours", **OPTIONS, **NAMING}),
+    "load": (saved, {"source": "ours", **OPTIONS, **NAMING}),
     "load another tool's": (
         saved_by_numpy,
-        {"path": "theirs.npz", "frames": None, **OPTIONS, **NAMING},
+        {"source": "theirs.npz", "frames": None, **OPTIONS, **NAMING},
     ),
     "save": (lambda b: b.save, {"path": "ours"}),
     "fill": (

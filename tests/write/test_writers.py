@@ -7,6 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import shmreplay as sr
+from shmreplay._read.options import rows_with
 
 from ..envs import Counter
 from ..processes import run
@@ -88,12 +89,11 @@ def test_extend_never_joins_one_environments_row_to_anothers(make):
         next_obs, *outcome, _ = envs.step(actions)
         buffer.extend(obs, actions, next_obs, *outcome)
         obs = next_obs
-    with pytest.warns(UserWarning, match="unrelated") as caught:
-        assert steps_left(buffer) == [1] * 400
-    assert caught[0].filename.endswith("support.py")
-    assert not buffer.sample_windows(64, 2).mask[:, 1].any()  # and no second warning
+    pytest.raises(ValueError, steps_left, buffer).match("vector_writer")
+    links = buffer._reader.read(rows_with((), "episode", "to_next"), buffer.keys())
+    assert (links["_episode"] < 0).all()
+    assert not links["_to_next"].any()
     assert everything(buffer).terminated.any()
-    assert list(buffer.episodes()) == []
 
 
 def test_extend_is_all_or_nothing(make):
