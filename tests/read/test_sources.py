@@ -101,7 +101,8 @@ def test_a_datasets_options_apply_to_indexing(played):
             pytest.raises(ValueError, subject.source.dataset, keys, **options)
             continue
         rows = subject.source.dataset(keys, **options)[:]
-        assert rows.key.tolist() == [x.key for x in subject.members[0].starts("get", asked)][::-1]
+        readable = subject.members[0].starts("get", asked)[::-1]
+        assert rows.key.tolist() == [x.key for x in readable if subject.model.has_target(x, asked)]
         subject.assert_true_to_model(rows, asked)
 
 
