@@ -22,6 +22,7 @@ from .._errors import (
 from .._os import host
 from .._spec.spec import Spec
 from .._util.checks import real, whole
+from .._util.copies import KEEPS_HANDLES
 from .._util.interrupts import allowed, deferred
 from . import shared_memory
 from .arrays import Arrays
@@ -216,6 +217,8 @@ class Store:
         return _reattach(*self.as_handle()[1])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Store:
+        if KEEPS_HANDLES in memo:
+            return self.__copy__()
         self.check_open()
         options: dict[str, Any] = {"seed": self.seed, "lock_timeout": self.lock_timeout}
         with deferred():

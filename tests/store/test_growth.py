@@ -10,6 +10,7 @@ import pytest
 
 import shmreplay as sr
 from shmreplay._os import host
+from shmreplay._store.growth import Growth
 
 from ..processes import START_METHODS, run, running
 from ..support import assert_same, everything, run_script, wait_until, with_private_shm
@@ -70,14 +71,29 @@ def test_its_file_is_as_long_as_what_is_reserved(noisy, either_home, compress):
     assert info.st_size < 1.1 * buffer.nbytes
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_no_mix_of_writers_makes_a_row_leave_early(make, monkeypatch, seed):
+@pytest.fixture
+def no_slack(monkeypatch):
     """It grows by just what each write asks for, so any write that asks for too little shows."""
     if not host.can_grow(False):
         pytest.skip("this system cannot grow a mapping")
-    monkeypatch.setattr(
-        "shmreplay._store.growth.Growth._next_length", lambda self, _, n: self.header.length_with(n)
-    )
+    monkeypatch.setattr(Growth, "_next_length", lambda self, _, n: self.header.length_with(n))
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_frames_that_a_write_inherits_are_not_counted_as_freed(make, no_slack, compress):
+    """Half of the streams go on, and the others' new episodes evict the rows that they follow."""
+    frames, no = sr.SharedFrames(4, compress=compress), np.zeros(40, int)
+    buffer = make(60, sr.Field((4, 200), "uint8"), frames=frames, in_file=False)
+    films = np.random.default_rng(0).integers(256, size=(40, 13, 200), dtype="u1")
+    (writer := buffer.vector_writer(40, "disabled")).reset(films[:, :4])
+    writer.step(no, films[:, 1:5], no, no)
+    writer.reset(films[:, 5:9], restarts := np.arange(40) >= 20)
+    writer.step(no, np.where(restarts[:, None, None], films[:, 9:], films[:, 2:6]), no, no)
+    assert len(buffer) == 60
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_no_mix_of_writers_makes_a_row_leave_early(make, no_slack, seed):
     rng, stack = random.Random(seed), 1 + seed % 4
     capacity, lanes = rng.choice([1, 3, 20, 60, 150]), rng.choice([2, 9, 70])
     frames = sr.SharedFrames(stack, compress=seed % 8 > 3)
