@@ -1,6 +1,7 @@
 """A pool of frames that grows, against a fixed one that is just large enough."""
 
 import multiprocessing
+import statistics
 import time
 from functools import partial
 
@@ -12,7 +13,8 @@ from workloads import PIXEL_BATCH
 
 MILLION = 1_000_000
 ROWS = {"Pong": 200_000, "noise": 100_000}  # in a pass
-ROUNDS = 9
+ROUNDS = 7
+SETTLE_SECONDS = 5  # a virtual machine's host takes back freed memory, which is then slower to use
 fork = multiprocessing.get_context("fork")
 
 
@@ -27,12 +29,16 @@ def fill_row_by_row(buffer, recording):
         add()
 
 
-def first_pass(recording, rows, options, creating):
-    """Seconds a row. A fixed pool takes its memory as it is created."""
+def first_pass(recording, rows, options):
+    """Seconds a row, with the buffer's creation and without."""
+    time.sleep(SETTLE_SECONDS)
     start = time.perf_counter()
     with empty(recording, rows, **options) as buffer:
-        created = time.perf_counter() - start
-        return (creating * created + seconds_for(fill_row_by_row, buffer, recording)) / rows
+        creation, adds = (
+            time.perf_counter() - start,
+            seconds_for(fill_row_by_row, buffer, recording),
+        )
+    return (creation + adds) / rows, adds / rows
 
 
 def draw_until_full(buffer, longest):
@@ -61,13 +67,11 @@ def times(recording, rows):
             full = {"grows": grown, "fixed": fixed}
             yield "`sample`", in_turns({k: partial(x.sample, PIXEL_BATCH) for k, x in full.items()})
             yield "`add`, once full", in_turns({k: adding(x, recording) for k, x in full.items()})
-    for work, measure in {
-        "`add`, first pass with creation": partial(first_pass, creating=True),
-        "`add`, first pass alone": partial(first_pass, creating=False),
-        "the longest draw in the first pass": longest_draw,
-    }.items():
-        turns = {name: partial(measure, recording, rows, x) for name, x in pools.items()}
-        yield work, interleave(turns, ROUNDS)
+    passes = [{k: first_pass(recording, rows, x) for k, x in pools.items()} for _ in range(ROUNDS)]
+    for i, work in enumerate(["`add`, first pass with creation", "`add`, first pass alone"]):
+        yield work, {name: statistics.median(x[name][i] for x in passes) for name in pools}
+    draws = {name: partial(longest_draw, recording, rows, x) for name, x in pools.items()}
+    yield "the longest draw in the first pass", interleave(draws, ROUNDS)
 
 
 def growth():

@@ -42,7 +42,9 @@ def memory_left() -> Iterator[int]:
         else:
             files, prefix = ("memory.limit_in_bytes", "memory.usage_in_bytes"), "total_"
         with suppress(OSError, ValueError, KeyError):  # not mounted, or no limit
-            limit, used = (int((group / name).read_text()) for name in files)
+            if (limit := int((group / files[0]).read_text())) > 2**62:  # version 1's "no limit"
+                continue
+            used = int((group / files[1]).read_text())
             stats = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
             cache = sum(int(stats[f"{prefix}{age}_file"]) for age in ("active", "inactive"))
             yield limit - used + cache
