@@ -218,8 +218,8 @@ class ReplayBuffer(Queued):
 
         Raises `FormatError` or `OutOfSharedMemory`, and leaves no segment. Nothing is unpickled.
         """
-        from ._files.foreign.data_set import Hints
-        from ._files.load import load, opened
+        from ._importers.data_set import Hints
+        from ._load import load, opened
 
         hints = Hints.checked(fields, max_episode_steps, like, episodes, image_size)
         contents = opened(source, hints)
@@ -238,7 +238,7 @@ class ReplayBuffer(Queued):
         another thread's pause outlasts `timeout`, and `BufferExists` if a buffer lives at `path`.
         Another format's suffix, such as `.hdf5`, is a `ValueError`.
         """
-        from ._files.native import save
+        from ._checkpoint.native import save
 
         save(self._store, path, compress, timeout)
 

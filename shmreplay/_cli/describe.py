@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._buffer import ReplayBuffer, store_of
-from .._files.foreign.data_set import DataSet, Hints
-from .._files.load import outline, privately
-from .._files.restore import SavedBuffer
+from .._checkpoint.restore import SavedBuffer
+from .._importers.data_set import DataSet, Hints
+from .._load import outline, privately
 from .._read.episodes import episodes_in, with_episodes
 from .._read.moments import Tally, tally
 from .._read.options import rows_with

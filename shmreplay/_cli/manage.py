@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from .._buffer import buffer_from
 from .._errors import FormatError
-from .._files.load import load
+from .._load import load
 from .._store import discovery
 from .places import buffer_at, check_can_save, hints_of, save_at, source_at, where
 from .text import complain, explain, printable, say_kept

@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from .._buffer import ReplayBuffer
+from .._checkpoint.native import check_path
 from .._errors import BufferNotFound, FormatError
-from .._files.foreign.data_set import Hints
-from .._files.load import Source, opened
-from .._files.native import check_path
+from .._importers.data_set import Hints
+from .._load import Source, opened
 from .._store import in_file, shared_memory
 from .._store.header import IN_FILE, read_flags
 from .text import UsageError

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from shmreplay._cli import inspect, main
-from shmreplay._files.archive import parsing
+from shmreplay._containers.archive import parsing
 
 
 def press():

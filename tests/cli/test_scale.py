@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
-from shmreplay._files.foreign.data_set import Hints
-from shmreplay._files.load import opened, privately
+from shmreplay._importers.data_set import Hints
+from shmreplay._load import opened, privately
 from shmreplay._read import episodes, reader
 from shmreplay._store import store
 

@@ -1,6 +1,6 @@
 import pytest
 
-from shmreplay._files import chunks
+from shmreplay._containers import chunks
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
-from shmreplay._files import chunks, native
+from shmreplay._checkpoint import native
+from shmreplay._containers import chunks
 
 from ..store.test_in_file import arrays_of, reboot
 from ..support import ROOT, assert_same, everything, exists

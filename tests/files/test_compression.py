@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
-from shmreplay._files import chunks, npz_writer
+from shmreplay._checkpoint import npz_writer
+from shmreplay._containers import chunks
 
 ROWS, WIDTH = 1024, 256
 rng = np.random.default_rng(0)

@@ -124,7 +124,7 @@ def test_a_limit_on_address_space_is_out_of_shared_memory(make, path, name, room
     buffer = make(1000, sr.Field(8000))
     buffer.save(path)
     code = f"""
-        import psutil, resource, threading, shmreplay._files.load
+        import psutil, resource, threading, shmreplay._load
         sr.ReplayBuffer(4, sr.Field(), sr.Field()).close()
         threading.stack_size(2**24)
         limit = psutil.Process().memory_info().vms + {room} * 2**20

@@ -40,7 +40,7 @@ def test_files_as_people_save_them_give_the_same_rows(path, variant, options):
 @pytest.mark.parametrize("block_bytes", [40, 1000])
 @pytest.mark.parametrize("rows", [1, 3, 7, 30])
 def test_chunks_make_no_difference(path, rows, block_bytes, monkeypatch):
-    monkeypatch.setattr("shmreplay._files.hdf5.MAX_BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("shmreplay._containers.hdf5.MAX_BLOCK_BYTES", block_bytes)
     with h5py.File(path, "w", userblock_size=1024) as file:
         for name, array in clean_arrays().items():
             file.create_dataset(name, data=array, chunks=(rows, *[1] * (array.ndim - 1)))
@@ -168,7 +168,7 @@ def test_a_file_that_claims_too_much_is_refused(path, name):
 
 @of_one_length
 def test_a_large_file_is_read_a_little_at_a_time(path, monkeypatch):
-    monkeypatch.setattr("shmreplay._files.chunks.CHUNK_BYTES", 2**18)
+    monkeypatch.setattr("shmreplay._containers.chunks.CHUNK_BYTES", 2**18)
     rows = np.arange(4000)
     obs = np.tile(rows[:, None], 1000)
     write(path, {"obs": obs, "action": rows, "reward": rows, "terminals": rows % 100 == 99})

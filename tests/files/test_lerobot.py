@@ -104,7 +104,7 @@ def test_it_combines_with_the_options_of_a_buffer_and_with_saves(root, tmp_path)
 def test_frames_that_do_not_compress_get_more_room_unless_it_was_chosen(
     root, monkeypatch, chunk_bytes
 ):
-    monkeypatch.setattr("shmreplay._files.chunks.CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr("shmreplay._containers.chunks.CHUNK_BYTES", chunk_bytes)
     write(root, camera="bytes", lengths=(lengths := {0: 99, 1: 99, 2: 99}))
     assert_rows(buffer := load(root, frames=sr.SharedFrames(compress=True)), lengths)
     assert buffer.nbytes < 1.5 * buffer.stats().frame_bytes
@@ -398,7 +398,7 @@ def test_bad_options_are_explained(root, options, error, message):
 
 
 def test_what_cannot_fit_is_refused_and_described_without_decoding(root, monkeypatch, capsys):
-    monkeypatch.delattr("shmreplay._files.video.Video")
+    monkeypatch.delattr("shmreplay._containers.video.Video")
     with pytest.raises(
         sr.OutOfSharedMemory, match=r"image_size.*episodes.*path.*needs [\d,]+ bytes"
     ):
@@ -430,11 +430,11 @@ def test_memory_does_not_grow_with_an_episodes_pictures(root):
 
 def test_a_missing_library_gives_the_install_line(root, monkeypatch):
     write(root, camera=None)
-    for name in [x for x in sys.modules if x.startswith("shmreplay._files.foreign.lerobot")]:
+    for name in [x for x in sys.modules if x.startswith("shmreplay._importers.layouts.lerobot")]:
         monkeypatch.delitem(sys.modules, name)
-    monkeypatch.delattr("shmreplay._files.foreign.lerobot", raising=False)
-    monkeypatch.delattr("shmreplay._files.parquet", raising=False)
-    monkeypatch.delitem(sys.modules, "shmreplay._files.parquet", raising=False)
+    monkeypatch.delattr("shmreplay._importers.layouts.lerobot", raising=False)
+    monkeypatch.delattr("shmreplay._containers.parquet", raising=False)
+    monkeypatch.delitem(sys.modules, "shmreplay._containers.parquet", raising=False)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(ImportError, match="robots extra.*pip install pyarrow av"):
         load(root)

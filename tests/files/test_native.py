@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import shmreplay as sr
-from shmreplay._files import npz_writer
+from shmreplay._checkpoint import npz_writer
 
 from ..processes import running
 from ..support import PRIORITIES, ROOT, add_episode, add_steps, assert_same, everything, wait_until

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import shmreplay as sr
-from shmreplay._files import native, restore
+from shmreplay._checkpoint import native, restore
 
 from ..cli.test_cli import shmreplay
 from ..support import PRIORITIES, add_steps

@@ -226,7 +226,7 @@ def test_a_full_file_system_refuses_a_write_and_nothing_else(tmp_path, path, err
 @needs_native_linux("a limit on address space")
 def test_so_does_a_limit_on_address_space(tmp_path):
     limit = """
-    import psutil, resource, shmreplay._files.native, numpy.random
+    import psutil, resource, shmreplay._checkpoint.native, numpy.random
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**28, -1))"""
     assert "ulimit -v" in run_script(
         limit + UNTIL_REFUSED.format(path=None, saved=str(tmp_path / "rows.npz"))

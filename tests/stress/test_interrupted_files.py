@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 import shmreplay as sr
-from shmreplay._files import chunks, npz_writer
+from shmreplay._checkpoint import npz_writer
+from shmreplay._containers import chunks
 
 from ..processes import run
 from ..support import add_steps, assert_same, everything, exists

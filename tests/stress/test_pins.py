@@ -17,7 +17,7 @@ import pytest
 
 import shmreplay as sr
 from shmreplay import _core
-from shmreplay._files import chunks
+from shmreplay._containers import chunks
 from shmreplay._read import reader
 
 from ..processes import PATIENCE, running

@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from ..._buffer import store_of
+from ..._checkpoint.atomic import check_target, replacing
 from ..._errors import NotEnoughData, ShmReplayError, StaleKeyError
-from ..._files.atomic import check_target, replacing
-from ..._files.load import privately
+from ..._load import privately
 from ..._read.episodes import Episodes, episodes_in, keys_of_episode, with_episodes
 from ..._read.reader import Reader
 from ..._util.extras import needing

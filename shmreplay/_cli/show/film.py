@@ -12,7 +12,7 @@ import av.filter
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._files.chunks import bar_if_slow
+from ..._containers.chunks import bar_if_slow
 from .episode import Episode
 
 DEFAULT_RATE, SLOWEST = 30, 0.1

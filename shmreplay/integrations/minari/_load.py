@@ -15,14 +15,14 @@ import numpy as np
 from minari.storage import get_dataset_path
 
 from ..._buffer import ReplayBuffer, buffer_from
+from ..._checkpoint.like import checking
+from ..._containers import hdf5
+from ..._containers.archive import MAX_EXPANSION, parsing
 from ..._errors import FormatError
-from ..._files import hdf5
-from ..._files.archive import MAX_EXPANSION, parsing
-from ..._files.foreign.columns import as_steps
-from ..._files.foreign.data_set import NO_SCALING, DataSet, Hints, Run
-from ..._files.foreign.limits import Endings
-from ..._files.like import checking
-from ..._files.load import load as load_source
+from ..._importers.columns import as_steps
+from ..._importers.data_set import NO_SCALING, DataSet, Hints, Run
+from ..._importers.limits import Endings
+from ..._load import load as load_source
 from ..._spec.field import Field
 from ..._spec.schema import STANDARD
 from ..._util.checks import is_text

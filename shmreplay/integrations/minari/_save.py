@@ -25,10 +25,10 @@ from minari.storage import get_dataset_path
 from ... import _core
 from ..._batch import TransitionBatch
 from ..._buffer import ReplayBuffer, store_of
+from ..._containers.chunks import bar_if_slow
 from ..._envs.fit import mismatch, unscaled
 from ..._envs.source import EnvSource, spaces_of
 from ..._errors import NotEnoughData, SchemaError
-from ..._files.chunks import bar_if_slow
 from ..._read.base import Keys
 from ..._read.options import rows_with
 from ..._read.reader import Reader

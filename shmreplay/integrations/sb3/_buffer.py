@@ -21,8 +21,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from ..._batch import TransitionBatch
 from ..._buffer import ReplayBuffer, store_of
-from ..._files.foreign.data_set import Hints
-from ..._files.load import opened
+from ..._importers.data_set import Hints
+from ..._load import opened
 from ..._read.views import view_slots
 from ..._spec.field import Field
 from ..._util.checks import real, whole

@@ -1,0 +1,1 @@
+"""Our own formats: writing, reading and restoring them."""

@@ -1,0 +1,1 @@
+"""Named arrays in files of common kinds. They know nothing of episodes."""

@@ -1,0 +1,1 @@
+"""Where each tool keeps an episode's arrays."""

@@ -1,0 +1,80 @@
+"""d3rlpy 2's HDF5: arrays `observations_N` and the like, or for a tuple, `observations_N_J`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..._containers.archive import listed
+from ..._containers.chunks import Computed
+from ..._errors import FormatError
+from ..._util.tree import Tree
+from ..columns import leaves_of, match_names
+from ..data_set import Hints
+from ..episodes import Layout
+
+if TYPE_CHECKING:
+    from ..._containers.hdf5 import Group
+
+NAMES = {
+    "obs": ("observations",),
+    "action": ("actions",),
+    "reward": ("rewards",),
+    "terminated": ("terminated",),
+}
+Parts = dict[int | None, str]  # the file's names, by their places in a tuple
+
+
+def find(file: Group, hints: Hints) -> Layout | None:
+    if "num_episodes" not in file.names:
+        return None
+    episodes: dict[int, dict[str, Parts]] = {}
+    unused = []
+    for name in file.names:
+        if match := re.fullmatch(r"(.+?)_([0-9]{1,18})(?:_([0-9]{1,18}))?", name):
+            parts = episodes.setdefault(int(match[2]), {}).setdefault(match[1], {})
+            parts[int(match[3]) if match[3] else None] = name
+        elif name not in ("columns", "num_episodes", "version"):
+            unused.append(name)
+    if not episodes:
+        return None
+    first_absent = min(set(range(len(episodes) + 1)) - episodes.keys())
+    if any(isinstance(x, int) and first_absent < x for x in file.small("num_episodes")):
+        episodes[first_absent] = {}
+    return Layout(
+        "d3rlpy 2",
+        episodes,
+        lambda number: _Episode(file.group("", f"episode {number}"), episodes[number]),
+        lambda episode: match_names(episode, NAMES, hints.fields),
+        flags_true_ends=True,
+        unused=unused,
+    )
+
+
+class _Episode:
+    """An `Archive` whose names lack the episode's number."""
+
+    def __init__(self, file: Group, arrays: dict[str, Parts]) -> None:
+        self._file, self._arrays, self.label, self.names = file, arrays, file.label, list(arrays)
+        if "terminated" not in arrays or "actions" not in arrays:
+            raise FormatError(f"{self.label} is incomplete: it has only {listed(self.names)}")
+
+    def open(self, name: str, like: Tree = None) -> Tree:
+        if not (parts := self._arrays.get(name)):
+            raise FormatError(f"{self.label} has no array {name!r}; it has {listed(self.names)}")
+        if None not in parts:
+            if parts.keys() != set(range(len(parts))):
+                raise FormatError(f"{self.label} lacks some part of {name!r}")
+            return tuple(self._file.open(parts[place]) for place in range(len(parts)))
+        array = self._file.open(parts[None], like)
+        if name == "actions" or getattr(array, "shape", None) != ():
+            return array
+        (value,), actions = self._file.small(parts[None]), leaves_of(self.open("actions"))
+        shape = actions[0].shape[:1] if actions else ()
+        return Computed(array.label, shape, array.dtype, lambda a, b: np.full(b - a, value))
+
+    def other_than(self, used: Collection[str]) -> list[str]:
+        return [name for name in self.names if name not in used]

@@ -1,0 +1,49 @@
+"""LeRobot's folders: Parquet for the rows, videos or pictures for the cameras, and `meta/`.
+
+In versions 2.0 and 2.1 each episode has files of its own, and in 3.0 many share one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from ...columns import match_names
+from ...data_set import Hints
+from ...episodes import Layout
+from .columns import OBSERVATIONS, Episodes
+from .meta import Meta
+
+NAMES = {
+    "obs": OBSERVATIONS,
+    "action": ("action", "actions"),
+    "reward": ("next.reward", "reward"),
+    "truncated": ("next.truncated",),
+    "task_index": ("task_index",),
+}
+BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "next.done")
+
+
+@contextmanager
+def opened(root: Path, hints: Hints) -> Iterator[tuple[Layout, int]]:
+    """Also the size of its files."""
+    meta = Meta(root)
+    with closing(Episodes(meta, hints.image_size)) as episodes:
+        wants_all = "obs" not in hints.fields and "obs" not in hints.like
+        remarks = [
+            f"the camera {name!r} of {meta.label} has no files, so it is left out; fetch them, or "
+            "remove it from meta/info.json"
+            for name in episodes.absent
+            if wants_all
+        ]
+        layout = Layout(
+            f"LeRobot {meta.version}",
+            episodes.places,
+            episodes.open,
+            lambda episode: match_names(episode, NAMES, hints.fields),
+            bookkeeping=BOOKKEEPING,
+            metadata=meta.metadata(),
+            remarks=remarks,
+        )
+        yield layout, episodes.nbytes()

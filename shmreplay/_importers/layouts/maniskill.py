@@ -1,0 +1,44 @@
+"""ManiSkill's HDF5: groups `traj_N`, with T + 1 observations, and a `.json` file beside it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..._containers.archive import numbered
+from ..._containers.json_objects import read_json
+from ..._errors import FormatError
+from ..columns import match_names
+from ..data_set import Hints
+from ..episodes import Layout
+
+if TYPE_CHECKING:
+    from ..._containers.hdf5 import Group
+
+NAMES = {
+    "obs": ("obs",),
+    "action": ("actions",),
+    "reward": ("rewards",),
+    "terminated": ("terminated",),
+    "truncated": ("truncated",),
+}
+
+
+def find(file: Group, path: Path, hints: Hints) -> Layout | None:
+    if not (groups := numbered(file, "traj_")):
+        return None
+    layout = Layout(
+        "ManiSkill",
+        groups,
+        lambda number: file.group(groups[number]),
+        lambda group: match_names(group, NAMES, hints.fields),
+        has_final_obs=True,
+        unused=file.other_than(groups.values()),
+    )
+    if (beside := path.with_suffix(".json")).is_file():
+        try:
+            for described in read_json(beside):
+                layout.metadata |= {"env_args": x} if (x := described.get("env_info")) else {}
+        except FormatError as error:  # the rows do not need it
+            layout.remarks.append(f"{error}, so the buffer's metadata lacks env_args")
+    return layout

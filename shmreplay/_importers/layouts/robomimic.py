@@ -1,0 +1,64 @@
+"""robomimic's HDF5, which LIBERO, MimicGen and Isaac Lab write too: groups `data/demo_N`."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ..._containers.archive import Archive, listed, numbered, plain_path
+from ..._errors import FormatError
+from ..columns import match_names
+from ..data_set import Hints
+from ..episodes import Layout
+
+if TYPE_CHECKING:
+    from ..._containers.hdf5 import Group
+
+NAMES = {"obs": ("obs",), "action": ("actions", "action"), "reward": ("rewards", "reward")}
+
+
+def find(file: Group, hints: Hints) -> Layout | None:
+    if not file.is_group("data") or not (demos := numbered(data := file.group("data"), "demo_")):
+        return None
+
+    def mask(name: str) -> list[int]:
+        if name not in (masks := file.group("mask").names if file.is_group("mask") else []):
+            raise FormatError(f"{file.label} has no mask {name!r}; it has {listed(masks)}")
+        numbers, members = {x: n for n, x in demos.items()}, file.small(f"mask/{name}")
+        if absent := [str(x) for x in members if x not in numbers]:
+            raise FormatError(f"the mask {name!r} in {file.label} has {absent[0]!r}, which is gone")
+        return [numbers[x] for x in members]
+
+    return Layout(
+        "robomimic",
+        demos,
+        lambda number: file.group(f"data/{demos[number]}"),
+        partial(_match, hints),
+        bookkeeping=["dones"],
+        masks=mask,
+        metadata=_metadata(data),
+        unused=file.other_than(["mask", *(f"data/{name}" for name in demos.values())]),
+    )
+
+
+def _match(hints: Hints, demo: Archive) -> dict[str, str]:
+    names = match_names(demo, NAMES, hints.fields)
+    following = f"next_{plain_path(names.get('obs', ''))}"
+    if following.partition("/")[0] in demo.names:
+        names.setdefault("next_obs", following)
+    # Without next observations, an end that `dones` does not mark would cost a row.
+    return match_names(demo, {"terminated": ("dones",)}, names) if "next_obs" in names else names
+
+
+def _metadata(data: Group) -> dict[str, Any]:
+    metadata: dict[str, Any] = {}
+    if text := data.note("env_args"):
+        metadata["env_args"] = text
+        with suppress(ValueError, RecursionError, LookupError, TypeError):
+            metadata["env_args"] = json.loads(text)
+            metadata["fps"] = metadata["env_args"]["env_kwargs"]["control_freq"]
+    with suppress(ValueError, RecursionError, LookupError, TypeError):  # only LIBERO has it
+        metadata["tasks"] = ["".join(json.loads(data.note("problem_info"))["language_instruction"])]
+    return metadata

@@ -1,0 +1,217 @@
+"""Choosing how to read a file, and what buffer to put it in."""
+
+from __future__ import annotations
+
+import dataclasses
+import errno
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ._checkpoint import native, segment
+from ._checkpoint.like import saved_like
+from ._checkpoint.restore import SavedBuffer
+from ._checkpoint.tasks import index_leaves, with_all_tasks
+from ._checkpoint.truth import METADATA
+from ._containers import npz
+from ._containers.archive import listed
+from ._errors import FormatError, OutOfSharedMemory
+from ._importers import episodes, folder
+from ._importers.data_set import DataSet, Hints
+from ._importers.layouts import d3rlpy, dreamer, drq, maniskill, robomimic, table
+from ._os import files
+from ._spec.field import Field
+from ._spec.metadata import as_metadata
+from ._spec.options import Options
+from ._spec.schema import Schema
+from ._spec.spec import Spec
+from ._store import Store, entropy
+from ._store.header import MAGIC
+from ._store.room import explaining_limits
+from ._util.interrupts import deferred
+from ._util.warn import warn
+
+BUFFER_OPTIONS = (*(field.name for field in dataclasses.fields(Options)), "metadata")
+HANDLE_OPTIONS = ("name", "path", "persist", "seed", "lock_timeout")
+HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+
+Contents = SavedBuffer | DataSet
+Source = AbstractContextManager[Contents]
+
+
+def _is_hdf5(file: BinaryIO, size: int) -> bool:
+    """Its signature may follow a block of the user's, whose size is a power of two."""
+    places = [0, *(2**power for power in range(9, size.bit_length()))] if size else []
+    return any(files.read_at(file.fileno(), len(HDF5_MAGIC), at) == HDF5_MAGIC for at in places)
+
+
+@contextmanager
+def opened(given: str | os.PathLike[str], hints: Hints) -> Iterator[Contents]:
+    """By what a file holds, whatever its extension."""
+    path = os.fsdecode(given)
+    label = repr(path := folder.lone_hdf5(path) or path)
+    if folder.is_lerobots(path):
+        from ._importers.layouts import lerobot
+
+        with lerobot.opened(Path(path), hints) as (layout, size):
+            yield episodes.read(label, size, layout, hints)
+        return
+    if os.path.isdir(path):
+        paths = folder.files_in(path)
+        yield (dreamer if dreamer.has_chunks(paths) else drq).read(label, paths, hints)
+        return
+    with explaining_limits(label), open(path, "rb", opener=files.open_fd) as file:
+        magic, size = file.read(len(MAGIC)) or b"", os.fstat(file.fileno()).st_size
+        if magic == MAGIC:
+            yield _own(segment.read(file, path), hints)
+        elif magic.startswith(b"PK"):
+            with npz.Reader(file, label) as archive:
+                if METADATA in archive.names:
+                    yield _own(native.read(archive), hints)
+                elif "is_first" in archive.names and dreamer.has_chunks([Path(path)]):
+                    yield dreamer.read(label, [Path(path)], hints)
+                else:
+                    yield table.read(archive, "another tool's", size, hints)
+        elif _is_hdf5(file, size):
+            from ._containers import hdf5
+
+            with hdf5.opened(path, label) as groups:
+                found = not table.has_observations(groups, hints) and (
+                    robomimic.find(groups, hints)
+                    or maniskill.find(groups, Path(path), hints)
+                    or d3rlpy.find(groups, hints)
+                )
+                if found:
+                    yield episodes.read(label, size, found, hints)
+                else:
+                    yield table.read(groups, "HDF5", size, hints)
+        else:
+            raise FormatError(f"{label} is not an .npz file, such as numpy.savez writes, or HDF5")
+
+
+def _own(saved: SavedBuffer, hints: Hints) -> SavedBuffer:
+    others = {name: x for name, x in vars(hints).items() if name not in ("like", "tasks")}
+    if given := [name for name, hint in others.items() if _is_given(hint)]:
+        raise ValueError(
+            f"{given[0]} is for other tools' files, and {saved.label} is shmreplay's own"
+        )
+    return saved_like(saved, hints.like, hints.tasks) if hints.like else saved
+
+
+def _is_given(hint: Any) -> bool:
+    return bool(hint) if isinstance(hint, Mapping) else hint is not None
+
+
+def outline(source: Source) -> tuple[Contents, Store, int]:
+    """Also a private buffer with the rewards, flags, episodes and priorities, and `frame_bytes`."""
+    with deferred(), source as file:
+        if isinstance(file, DataSet):
+            bare = file.outlined()
+            store = Store.private(bare.spec, bare.populate)
+            _warn_of_losses(file)
+            return file, store, 0
+        schema = Schema(Field(0), Field(0), reward=file.spec.schema.fields["reward"])
+        spec = Spec(max(file.count, 1), schema, Options(file.spec.options.priority), 0)
+        populate = partial(file.populate, leave_out=("obs", "action", "next_obs"))
+        return file, Store.private(spec, populate), file.frame_bytes()
+
+
+def privately(source: Source) -> Store:
+    """All of its rows, in as little of this process's own memory as holds them."""
+    with deferred(), source as file:
+        capacity = min(max(file.count, 1), file.spec.capacity)
+        options: dict[str, Any] = {"priority": None, "queue": None}
+        if isinstance(file, SavedBuffer) and (frames := file.spec.options.frames):
+            options["frames"] = dataclasses.replace(frames, spare=None, memory=None)
+        try:
+            return load(nullcontext(file), capacity, options, Store.private)
+        except OutOfSharedMemory:  # whose advice is for those who make a buffer
+            can_pick = isinstance(file, DataSet) and bool(file.episodes)
+            fewer = "pick fewer with --episodes, or " * can_pick
+            raise OutOfSharedMemory(
+                f"the {file.count:,} rows of {file.label} do not fit in memory; {fewer}put them "
+                "in a file with `shmreplay load FILE --path PATH`, and look at that"
+            ) from None
+
+
+def load(
+    source: Source,
+    capacity: int | None,
+    options: dict[str, Any],
+    new: Callable[..., Store] = Store.create,
+) -> Store:
+    if unknown := [name for name in options if name not in BUFFER_OPTIONS + HANDLE_OPTIONS]:
+        raise TypeError(
+            f"load has no option {unknown[0]!r}; it has {BUFFER_OPTIONS + HANDLE_OPTIONS}"
+        )
+    overrides = {name: options.pop(name) for name in BUFFER_OPTIONS if name in options}
+    given = overrides.pop("metadata", None)
+
+    with source as file:
+        old, salt = file.spec, entropy(options.get("seed"))[1]
+        chosen = dataclasses.replace(old.options, **overrides)
+        metadata = old.metadata if given is None else as_metadata(given)
+        if index_leaves(old.schema):
+            metadata = with_all_tasks(metadata, old.metadata)
+        if isinstance(file, SavedBuffer):
+            _check_frames(file.label, old.options, chosen)
+            salt = old.salt
+        else:
+            metadata = old.metadata | metadata  # rows may refer to it, as `task_index` to `tasks`
+            if asked := overrides.get("frames"):
+                chosen = dataclasses.replace(chosen, frames=file.frames(asked))
+        capacity = old.capacity if capacity is None else capacity
+        spec = Spec(capacity, old.schema, chosen, salt, metadata)
+        with _naming_ways_out(file):
+            return _create(file, spec, partial(new, **options))
+
+
+def _create(file: Contents, spec: Spec, new: Callable[..., Store]) -> Store:
+    def populate_and_warn(store: Store) -> None:
+        """A warning that is raised as an error in here leaves no segment."""
+        file.populate(store)
+        if (kept := store.counts().size) < file.count:
+            which = f"{file.end} {kept:,} of the {file.count:,} rows in {file.label}"
+            advice = f"; their frames need a larger SharedFrames({spec.pool.sized_by}=...)"
+            advice *= kept < spec.capacity
+            warn(f"only the {which} fit in this capacity{advice}")
+        _warn_of_losses(file)
+
+    return new(spec, populate=populate_and_warn, expected_pages=partial(file.pages_in, spec.pool))
+
+
+@contextmanager
+def _naming_ways_out(file: Contents) -> Iterator[None]:
+    if not (isinstance(file, DataSet) and file.episodes):
+        yield
+        return
+    ways = "smaller pictures with image_size=(H, W), or " * bool(file.cameras)
+    advice = f"{file.label} has {file.count:,} rows; load {ways}fewer of them with episodes="
+    try:
+        yield
+    except OutOfSharedMemory as error:
+        raise OutOfSharedMemory(f"{advice}, or into a file with path=. As it is, {error}") from None
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        raise OSError(
+            error.errno, f"{advice}. As it is, {error.strerror}", error.filename
+        ) from None
+
+
+def _warn_of_losses(file: Contents) -> None:
+    for remark in file.remarks() if isinstance(file, DataSet) else ():
+        warn(remark)
+    if file.unused:
+        warn(f"these arrays of {file.label} were not used: {listed(file.unused)}")
+
+
+def _check_frames(label: str, old: Options, new: Options) -> None:
+    if len({x.frames and (x.frames.stack, x.frames.only, x.frames.axis) for x in (old, new)}) > 1:
+        raise ValueError(
+            f"{label} was saved with frames={old.frames}, of which only spare can change, or "
+            "compress and memory; keep its stack, only and axis, or leave out frames"
+        )
