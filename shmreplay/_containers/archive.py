@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Protocol
 
 from .._errors import FormatError, ShmReplayError
@@ -12,6 +13,7 @@ from .._util.tree import Tree
 
 MAX_EXPANSION = 1032  # the most bytes that one can unpack to: deflate spends two bits on 258
 MAX_NAMES_SHOWN = 12
+LFS_POINTER = b"version https://git-lfs"
 
 
 class Archive(Protocol):
@@ -58,3 +60,12 @@ def numbered(archive: Archive, prefix: str) -> dict[int, str]:
 def listed(names: list[Any]) -> str:
     more = len(names) - MAX_NAMES_SHOWN
     return f"{names[:MAX_NAMES_SHOWN]} and {more:,} more" if more > 0 else str(names)
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """For a file that could not be parsed: a clone has these until their contents are fetched."""
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(len(LFS_POINTER)) == LFS_POINTER:
+            raise FormatError(
+                f"{str(path)!r} is a Git LFS pointer, and not the file itself; run `git lfs pull`"
+            )
