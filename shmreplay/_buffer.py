@@ -218,7 +218,7 @@ class ReplayBuffer(Queued):
 
         Raises `FormatError` or `OutOfSharedMemory`, and leaves no segment. Nothing is unpickled.
         """
-        from ._importers.data_set import Hints
+        from ._importers.hints import Hints
         from ._load import load, opened
 
         hints = Hints.checked(fields, max_episode_steps, like, episodes, image_size)

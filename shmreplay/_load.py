@@ -6,7 +6,7 @@ import dataclasses
 import errno
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,8 +19,10 @@ from ._checkpoint.truth import METADATA
 from ._containers import npz
 from ._containers.archive import listed
 from ._errors import FormatError, OutOfSharedMemory
-from ._importers import episodes, folder
-from ._importers.data_set import DataSet, Hints
+from ._importers import folder
+from ._importers.hints import Hints
+from ._importers.imported import Imported
+from ._importers.layout import Layout
 from ._importers.layouts import d3rlpy, dreamer, drq, maniskill, robomimic, table
 from ._os import files
 from ._spec.field import Field
@@ -37,8 +39,9 @@ from ._util.warn import warn
 BUFFER_OPTIONS = (*(field.name for field in dataclasses.fields(Options)), "metadata")
 HANDLE_OPTIONS = ("name", "path", "persist", "seed", "lock_timeout")
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+IN_HDF5 = (robomimic.find, maniskill.find, d3rlpy.find)
 
-Contents = SavedBuffer | DataSet
+Contents = SavedBuffer | Imported
 Source = AbstractContextManager[Contents]
 
 
@@ -53,43 +56,41 @@ def opened(given: str | os.PathLike[str], hints: Hints) -> Iterator[Contents]:
     """By what a file holds, whatever its extension."""
     path = os.fsdecode(given)
     label = repr(path := folder.lone_hdf5(path) or path)
+    with ExitStack() as stack:
+        found = _find(stack, path, label, hints)
+        yield Imported(found, hints) if isinstance(found, Layout) else _own(found, hints)
+
+
+def _find(stack: ExitStack, path: str, label: str, hints: Hints) -> Layout | SavedBuffer:
     if folder.is_lerobots(path):
         from ._importers.layouts import lerobot
 
-        with lerobot.opened(Path(path), hints) as (layout, size):
-            yield episodes.read(label, size, layout, hints)
-        return
+        layout: Layout = stack.enter_context(lerobot.opened(Path(path), hints))
+        return layout
     if os.path.isdir(path):
         paths = folder.files_in(path)
-        yield (dreamer if dreamer.has_chunks(paths) else drq).read(label, paths, hints)
-        return
-    with explaining_limits(label), open(path, "rb", opener=files.open_fd) as file:
-        magic, size = file.read(len(MAGIC)) or b"", os.fstat(file.fileno()).st_size
-        if magic == MAGIC:
-            yield _own(segment.read(file, path), hints)
-        elif magic.startswith(b"PK"):
-            with npz.Reader(file, label) as archive:
-                if METADATA in archive.names:
-                    yield _own(native.read(archive), hints)
-                elif "is_first" in archive.names and dreamer.has_chunks([Path(path)]):
-                    yield dreamer.read(label, [Path(path)], hints)
-                else:
-                    yield table.read(archive, "another tool's", size, hints)
-        elif _is_hdf5(file, size):
-            from ._containers import hdf5
+        return (dreamer.find if dreamer.has_chunks(paths) else drq.find)(label, paths, hints)
+    stack.enter_context(explaining_limits(label))
+    file = stack.enter_context(open(path, "rb", opener=files.open_fd))  # noqa: SIM115
+    magic, size = file.read(len(MAGIC)) or b"", os.fstat(file.fileno()).st_size
+    if magic == MAGIC:
+        return segment.read(file, path)
+    if magic.startswith(b"PK"):
+        archive = stack.enter_context(npz.Reader(file, label))
+        if METADATA in archive.names:
+            return native.read(archive)
+        if "is_first" in archive.names and dreamer.has_chunks([Path(path)]):
+            return dreamer.find(label, [Path(path)], hints)
+        return table.find(archive, "another tool's", size, hints)
+    if not _is_hdf5(file, size):
+        raise FormatError(f"{label} is not an .npz file, such as numpy.savez writes, or HDF5")
+    from ._containers import hdf5
 
-            with hdf5.opened(path, label) as groups:
-                found = not table.has_observations(groups, hints) and (
-                    robomimic.find(groups, hints)
-                    or maniskill.find(groups, Path(path), hints)
-                    or d3rlpy.find(groups, hints)
-                )
-                if found:
-                    yield episodes.read(label, size, found, hints)
-                else:
-                    yield table.read(groups, "HDF5", size, hints)
-        else:
-            raise FormatError(f"{label} is not an .npz file, such as numpy.savez writes, or HDF5")
+    groups = stack.enter_context(hdf5.opened(path, label))
+    for find in () if table.has_observations(groups, hints) else IN_HDF5:
+        if found := find(groups, Path(path), hints):
+            return found
+    return table.find(groups, "HDF5", size, hints)
 
 
 def _own(saved: SavedBuffer, hints: Hints) -> SavedBuffer:
@@ -108,9 +109,8 @@ def _is_given(hint: Any) -> bool:
 def outline(source: Source) -> tuple[Contents, Store, int]:
     """Also a private buffer with the rewards, flags, episodes and priorities, and `frame_bytes`."""
     with deferred(), source as file:
-        if isinstance(file, DataSet):
-            bare = file.outlined()
-            store = Store.private(bare.spec, bare.populate)
+        if isinstance(file, Imported):
+            store = file.outline()
             _warn_of_losses(file)
             return file, store, 0
         schema = Schema(Field(0), Field(0), reward=file.spec.schema.fields["reward"])
@@ -129,7 +129,7 @@ def privately(source: Source) -> Store:
         try:
             return load(nullcontext(file), capacity, options, Store.private)
         except OutOfSharedMemory:  # whose advice is for those who make a buffer
-            can_pick = isinstance(file, DataSet) and bool(file.episodes)
+            can_pick = isinstance(file, Imported) and bool(file.episodes)
             fewer = "pick fewer with --episodes, or " * can_pick
             raise OutOfSharedMemory(
                 f"the {file.count:,} rows of {file.label} do not fit in memory; {fewer}put them "
@@ -185,7 +185,7 @@ def _create(file: Contents, spec: Spec, new: Callable[..., Store]) -> Store:
 
 @contextmanager
 def _naming_ways_out(file: Contents) -> Iterator[None]:
-    if not (isinstance(file, DataSet) and file.episodes):
+    if not (isinstance(file, Imported) and file.episodes):
         yield
         return
     ways = "smaller pictures with image_size=(H, W), or " * bool(file.cameras)
@@ -203,7 +203,7 @@ def _naming_ways_out(file: Contents) -> Iterator[None]:
 
 
 def _warn_of_losses(file: Contents) -> None:
-    for remark in file.remarks() if isinstance(file, DataSet) else ():
+    for remark in file.remarks() if isinstance(file, Imported) else ():
         warn(remark)
     if file.unused:
         warn(f"these arrays of {file.label} were not used: {listed(file.unused)}")

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from .._collect.api import MAX_WORKERS
-from .._importers.data_set import MAX_IMAGE_SIDE
+from .._importers.hints import MAX_IMAGE_SIDE
 from .._store.shared_memory import check_name
 from .._write import MAX_ENVS
 from . import inspect, manage, show

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from .._buffer import ReplayBuffer, store_of
 from .._checkpoint.restore import SavedBuffer
-from .._importers.data_set import DataSet, Hints
+from .._importers.hints import Hints
+from .._importers.imported import Imported
 from .._load import outline, privately
 from .._read.episodes import episodes_in, with_episodes
 from .._read.moments import Tally, tally
@@ -48,7 +49,7 @@ def describe_file(place: str, hints: Hints, values: bool) -> dict[str, Any]:
     file, store, frame_bytes = outline(source_at(place, hints))
     about = {
         "file": place,
-        "nbytes": file.nbytes if isinstance(file, DataSet) else os.path.getsize(place),
+        "nbytes": file.nbytes if isinstance(file, Imported) else os.path.getsize(place),
         "kind": file.kind,
         "format_version": file.format_version,
         "episodes": store.counts().episodes,

@@ -10,7 +10,7 @@ from typing import Any
 from .._buffer import ReplayBuffer
 from .._checkpoint.native import check_path
 from .._errors import BufferNotFound, FormatError
-from .._importers.data_set import Hints
+from .._importers.hints import Hints
 from .._load import Source, opened
 from .._store import in_file, shared_memory
 from .._store.header import IN_FILE, read_flags

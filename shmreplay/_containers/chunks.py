@@ -41,7 +41,7 @@ class Computed:
     ) -> None:
         self.label, self.shape, self.dtype, self._read = label, shape, dtype, read
         self.row_bytes = math.prod(shape[1:]) * dtype.itemsize
-        self.nbytes = shape[0] * self.row_bytes
+        self.nbytes = math.prod(shape) * dtype.itemsize
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         return self._read(start, stop)

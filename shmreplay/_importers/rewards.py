@@ -11,7 +11,7 @@ from .._containers.archive import Archive
 from .._containers.chunks import Computed, Rows
 from .._errors import FormatError
 from .._spec.field import Field
-from .data_set import Hints
+from .hints import Hints
 
 
 def zeros(archive: Archive, suspects: Iterable[str], count: int, hints: Hints) -> Rows:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
-from shmreplay._importers.data_set import Hints
+from shmreplay._importers.hints import Hints
 from shmreplay._load import opened, privately
 from shmreplay._read import episodes, reader
 from shmreplay._store import store
@@ -44,7 +44,7 @@ def test_a_look_at_shared_frames_takes_memory_for_the_saved_rows(
     buffer.extend(obs, zeros, next_obs, zeros, zeros, consecutive=are_joined)
     buffer.save(path := tmp_path / "saved.npz")
 
-    copy = privately(opened(path, Hints({}, None)))
+    copy = privately(opened(path, Hints()))
     assert copy.nbytes < 200_000 < buffer.nbytes / 10
     assert_same(everything(sr.ReplayBuffer._on(copy)), everything(buffer))
     about = json.loads(run("info", path, "--values", "--json"))

@@ -137,7 +137,11 @@ def test_chunks_that_do_not_fit_together_are_refused(tmp_path, name):
         (chunk_path(tmp_path, 9, "b", "a1", 3), {}, "same successor"),
         (chunk_path(tmp_path, 9, "b", "b", 3), {}, "circle"),
         (chunk_path(tmp_path, 9, "b", "c", 4), {}, "4 rows, but it has 3"),
-        (chunk_path(tmp_path, 9, "b", "c", 3), {"image": np.zeros((3, 2))}, "move one of them"),
+        (
+            chunk_path(tmp_path, 9, "b", "c", 3),
+            {"image": np.zeros((3, 2))},
+            r"floats of shape \(2,\)",
+        ),
         (tmp_path / "stray.npz", {}, "stray.npz.*TIME-ID-SUCCESSOR-LENGTH"),
     ]:
         np.savez(path, **arrays | changes)

@@ -74,7 +74,7 @@ def test_other_arrays_can_be_extras_and_are_otherwise_named_once(tmp_path):
     ("change", "message"),
     [
         ({"reward": np.zeros(3)}, "equal length"),
-        ({"observation": np.zeros((4, 8), "u1")}, "move one of them"),
+        ({"observation": np.zeros((4, 8), "u1")}, "pick episodes that are alike"),
         ({"observation": np.array([{}] * 4)}, "pickled"),
         ({"reward": np.zeros((4, 2))}, "reward"),
         ({"reward": None}, "no array for"),

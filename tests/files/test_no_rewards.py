@@ -61,7 +61,7 @@ def test_a_tables_pictures_are_scaled_but_its_episodes_have_no_numbers(path):
     pictures = np.arange(12 * 36, dtype="u1").reshape(12, 6, 6, 1)
     np.savez(path, observations=pictures, actions=OBS)
     assert_same(everything(load_warned(path, image_size=(2, 2))).obs, pictures[:, 1::3, 1::3])
-    with pytest.raises(sr.FormatError, match=r"episodes does not work.*dataset\(keys\)"):
+    with pytest.raises(sr.FormatError, match=r"no episodes to pick.*dataset\(keys\)"):
         load(path, episodes=[0])
 
 
@@ -71,5 +71,5 @@ def test_a_folders_episodes_are_numbered_in_order(tmp_path):
             tmp_path / f"{number}.npz", observation=OBS, action=OBS, reward=np.full(12, number)
         )
     assert [x.reward[0] for x in load(tmp_path, episodes=[2, 0]).episodes()] == [0, 2]
-    with pytest.raises(sr.FormatError, match="image_size does not work.*add_episode"):
+    with pytest.raises(sr.FormatError, match="no pictures"):
         load(tmp_path, image_size=(2, 2))

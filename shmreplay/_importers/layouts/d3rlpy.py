@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,9 +15,11 @@ from ..._containers.archive import listed
 from ..._containers.chunks import Computed
 from ..._errors import FormatError
 from ..._util.tree import Tree
-from ..columns import leaves_of, match_names
-from ..data_set import Hints
-from ..episodes import Layout
+from ..episodes import by_last_row
+from ..hints import Hints
+from ..layout import Layout
+from ..names import match_names
+from ..recording import leaves_of
 
 if TYPE_CHECKING:
     from ..._containers.hdf5 import Group
@@ -28,7 +33,7 @@ NAMES = {
 Parts = dict[int | None, str]  # the file's names, by their places in a tuple
 
 
-def find(file: Group, hints: Hints) -> Layout | None:
+def find(file: Group, path: Path, hints: Hints) -> Layout | None:
     if "num_episodes" not in file.names:
         return None
     episodes: dict[int, dict[str, Parts]] = {}
@@ -46,10 +51,13 @@ def find(file: Group, hints: Hints) -> Layout | None:
         episodes[first_absent] = {}
     return Layout(
         "d3rlpy 2",
+        file.label,
+        path.stat().st_size,
         episodes,
-        lambda number: _Episode(file.group("", f"episode {number}"), episodes[number]),
+        lambda number: nullcontext(_Episode(file.group("", f"episode {number}"), episodes[number])),
         lambda episode: match_names(episode, NAMES, hints.fields),
-        flags_true_ends=True,
+        partial(by_last_row, flags_true_ends=True),
+        shares_cameras=True,
         unused=unused,
     )
 

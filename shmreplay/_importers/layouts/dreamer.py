@@ -8,23 +8,30 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from itertools import pairwise
-from operator import itemgetter
+from bisect import bisect_right
+from collections.abc import Collection
+from contextlib import ExitStack
+from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._containers.chunks import pieces
+from ..._containers.archive import Archive
+from ..._containers.chunks import Computed, Rows
 from ..._errors import FormatError
-from ..._util.tree import Tree, map_leaves
-from ..columns import as_steps, common_length, leaves_of, read_rows
-from ..data_set import NO_NUMBERS, NO_SCALING, DataSet, Hints, Run
-from ..ends import NONE, as_flags, marked_rows
-from ..folder import CHUNK_NAMES, File, Folder
-from ..limits import Endings, check_limit
+from ..._util.interrupts import checkpoint
+from ..._util.tree import Tree
+from .. import folder
+from ..episodes import Ends
+from ..folder import CHUNK_NAMES
+from ..hints import Hints
+from ..layout import Layout
+from ..marks import NONE, marked_rows
+from ..names import taken
+from ..recording import Recording
+from ..tables import split
 
 NAMES = {
     "obs": ("image",),
@@ -33,7 +40,7 @@ NAMES = {
     "terminated": ("is_terminal",),
 }
 BOUNDS = ("is_first", "is_last")
-Flags = NDArray[np.bool_]
+MAX_OPEN = 16  # chunks of one chain
 
 
 class Chunk(NamedTuple):
@@ -42,24 +49,6 @@ class Chunk(NamedTuple):
     id: str
     successor: str  # zeros, if it has none yet
     length: int  # early versions pad the arrays beyond it
-
-
-class _Flagged(NamedTuple):
-    """What the files say of each observation."""
-
-    first: Flags
-    last: Flags
-    terminal: Flags
-    has_terminal: bool
-    has_last: bool
-
-
-class _Marks(NamedTuple):
-    """By observation. The step that arrives at one has its flags."""
-
-    starts: Flags  # no step arrives there
-    terminated: Flags
-    truncated: Flags
 
 
 def _chunk_at(path: Path) -> Chunk | None:
@@ -79,21 +68,21 @@ def has_chunks(paths: list[Path]) -> bool:
     )
 
 
-def read(label: str, paths: list[Path], hints: Hints) -> DataSet:
-    hints.refuse(label, episodes=NO_NUMBERS, image_size=NO_SCALING)
-    folder, chains = Folder(label, NAMES, hints), _chains(label, paths)
-    chunks = [chunk for chain in chains for chunk in chain]
-    surveyed = zip(folder.survey([chunk.path for chunk in chunks]), chunks, strict=True)
-    flags = {chunk: _flags_of(file, chunk.length) for file, chunk in surveyed}
-    streams = [_joined([flags[chunk] for chunk in chain]) for chain in chains]
-    endings = Endings(hints)
-    marks = _judge(label, streams, endings, hints.max_episode_steps)
-    count = sum(int(np.count_nonzero(~each.starts)) for each in marks)
-    runs = (run for each in zip(chains, marks, strict=True) for run in _runs(folder, *each))
-    unused = [name for name in folder.unused if name not in BOUNDS]
-    about = (sum(map(os.path.getsize, paths)), hints, folder.spaces, count, runs, unused)
-    return DataSet(
-        label, "DreamerV3's chunks", *about, lambda: endings.remarks(label, "is_terminal")
+def find(label: str, paths: list[Path], hints: Hints) -> Layout:
+    chains = _chains(label, paths)
+    return Layout(
+        "DreamerV3's chunks",
+        label,
+        sum(map(os.path.getsize, paths)),
+        range(len(chains)),
+        lambda number: _Chain(chains[number]),
+        lambda chain: folder.match(chain, NAMES, hints),
+        _find_ends,
+        has_tables=True,
+        has_streams=True,
+        reward_arrives=True,
+        starts_with_reset=True,
+        bookkeeping=BOUNDS,
     )
 
 
@@ -128,85 +117,82 @@ def _progress(chunk: Chunk) -> tuple[int, bool]:
     return chunk.length, bool(chunk.successor.strip("0"))
 
 
-def _flags_of(file: File, length: int) -> _Flagged:
-    archive, flag = file.archive, file.names.get("terminated", "")
-    if length > file.length:
-        raise FormatError(
-            f"the name of {archive.label} promises {length:,} rows, but it has {file.length:,}"
-        )
-    if set(BOUNDS).isdisjoint(archive.names):
-        raise FormatError(f"{archive.label} is named as a chunk, but has none of {BOUNDS}")
-    arrays = {name: archive.open(name) for name in (*BOUNDS, flag) if name in archive.names}
-    common_length(archive, arrays | {"reward": file.arrays["reward"]})
-    first, last, terminal = (
-        as_flags(marked_rows(name, arrays[name], length) if name in arrays else NONE, 0, length)
-        for name in (*BOUNDS, flag)
-    )
-    return _Flagged(first, last, terminal, bool(flag), "is_last" in arrays)
+def _find_ends(recording: Recording) -> Ends:
+    """An episode that the next one's start interrupts is cut, as is a chain's last."""
+    chain, rows, flag = recording.archive, recording.rows, recording.names.get("terminated", "")
+    assert isinstance(chain, _Chain)
+    if set(BOUNDS).isdisjoint(chain.names):
+        raise FormatError(f"{chain.label} is named as a chunk, but has none of {BOUNDS}")
+    marks = {name: [NONE] for name in (*BOUNDS, flag)}
+    wanted = dict.fromkeys([*taken(recording.names), *filter(chain.names.__contains__, marks)])
+    for place, chunk in enumerate(chain.chunks):
+        for name in wanted:
+            array = chain.array(place, name)  # which checks it
+            if name in marks:
+                marks[name].append(chain.starts[place] + marked_rows(name, array, chunk.length))
+    first, last, terminal = map(np.concatenate, marks.values())
+    if "is_last" not in chain.names:
+        last = np.union1d(first[first > 0] - 1, terminal[terminal == rows - 1])
+
+    terminated = np.intersect1d(terminal, last)
+    truncated = np.setdiff1d(last, terminal) if flag else NONE
+    episodes = split(rows, terminated, truncated, last, first[first > 0] - 1)
+    episodes["headless"][:1] = 0 not in first
+    deaths = np.setdiff1d(terminal, np.union1d(last, episodes["start"])) - 1
+    return Ends(episodes, flag, tells_apart=bool(flag), deaths=deaths)
 
 
-def _joined(chunks: list[_Flagged]) -> _Flagged:
-    firsts, lasts, terminals, has_terminal, has_last = zip(*chunks, strict=True)
-    first, last, terminal = map(np.concatenate, (firsts, lasts, terminals))
-    if not all(has_last):
-        last[:-1] |= first[1:]
-        last[-1:] |= terminal[-1:]
-    first[1:] |= last[:-1]
-    return _Flagged(first, last, terminal, all(has_terminal), True)
+class _Chain(ExitStack):
+    """An `Archive` of chunks, end to end."""
 
+    def __init__(self, chunks: list[Chunk]) -> None:
+        super().__init__()
+        self.chunks, self.starts = chunks, [0, *accumulate(chunk.length for chunk in chunks)]
+        self._open: dict[int, tuple[ExitStack, Archive, dict[str, Rows]]] = {}
+        self._forms: dict[str, tuple[Any, ...]] = {}
+        first = self._opened(0)[0]
+        self.label, self.names = first.label, first.names
 
-def _judge(
-    label: str, streams: list[_Flagged], endings: Endings, limit: int | None
-) -> list[_Marks]:
-    """An episode that the next one's start interrupts is cut, as is a stream's last."""
-    marks, headless = [], []
-    for first, last, terminal, has_terminal, _ in streams:
-        starts, terminated = first.copy(), terminal.copy()
-        starts[:1] = True
-        for start, stop in pairwise([*np.flatnonzero(starts).tolist(), len(starts)]):
-            end = stop - 1
-            check_limit(label, limit, steps := end - start)
-            if not (steps and last[end]):
-                continue
-            said = bool(terminal[end]) if has_terminal else None
-            if first[start] or steps == limit or said is False:
-                terminated[end] = endings.is_true_end(label, steps, said)
-            else:
-                headless.append((terminated, end))
-        marks.append((starts, terminated, last))
-    # How long an episode was whose start is gone is unknown, so it goes as all the others did.
-    for terminated, end in headless if limit else ():
-        terminated[end] = not endings.all_reached_limit()
-    return [_Marks(starts, terminated, last & ~terminated) for starts, terminated, last in marks]
+    def _opened(self, place: int) -> tuple[Archive, dict[str, Rows]]:
+        if place not in self._open:
+            checkpoint()
+            if len(self._open) == MAX_OPEN:
+                self._open.pop(next(iter(self._open)))[0].close()
+            stack = self.enter_context(ExitStack())
+            archive = stack.enter_context(folder.opened(self.chunks[place].path))
+            self._open[place] = stack, archive, {}
+        return self._open[place][1:]
 
+    def array(self, place: int, name: str) -> Rows:
+        (archive, arrays), length = self._opened(place), self.chunks[place].length
+        if name not in arrays:
+            if isinstance(array := archive.open(name), dict):
+                raise FormatError(f"{name!r} in {archive.label} must be one array")
+            if length > (rows := [*array.shape, 0][0]):
+                raise FormatError(
+                    f"the name of {archive.label} promises {length:,} rows, but it has {rows:,}"
+                )
+            form = (array.dtype, array.shape[1:])
+            if form != (usual := self._forms.setdefault(name, form)):
+                raise FormatError(
+                    f"{array.label} has rows of {form[0]} {form[1]}, but the chunks before it have "
+                    f"{usual[0]} {usual[1]}; move one of them out of the folder"
+                )
+            arrays[name] = array
+        return arrays[name]
 
-def _runs(folder: Folder, chain: list[Chunk], marks: _Marks) -> Iterator[Run]:
-    is_new = True
-    for label, offset, rows in _overlapping(folder, chain):
-        stop = offset + len(rows["reward"])
-        inner = offset + 1 + np.flatnonzero(marks.starts[offset + 1 : stop])
-        for start, end in pairwise([offset, *inner.tolist(), stop]):
-            if end - start < 2:
-                continue
-            seen = map_leaves(itemgetter(slice(start - offset, end - offset)), rows)
-            values = map_leaves(itemgetter(slice(-1)), seen) | as_steps(seen["obs"])
-            values["reward"] = seen["reward"][1:]
-            values["terminated"] = marks.terminated[start + 1 : end]
-            values["truncated"] = marks.truncated[start + 1 : end]
-            yield Run(label, values, bool(marks.starts[start]), new_stream=is_new)
-            is_new = False
+    def open(self, name: str, like: Tree = None) -> Rows:
+        def read(start: int, stop: int) -> NDArray[Any]:
+            parts = [np.zeros((0, *first.shape[1:]), first.dtype)]
+            while start < stop:
+                place = bisect_right(self.starts, start) - 1
+                offset, end = self.starts[place], min(self.starts[place + 1], stop)
+                parts.append(self.array(place, name).read(start - offset, end - offset))
+                start = end
+            return parts[1] if len(parts) == 2 else np.concatenate(parts)
 
+        first = self.array(0, name)
+        return Computed(first.label, (self.starts[-1], *first.shape[1:]), first.dtype, read)
 
-def _overlapping(folder: Folder, chain: list[Chunk]) -> Iterator[tuple[str, int, Tree]]:
-    """Pieces of a chain, each with the number of its first row, which is the one before's last."""
-    offset, carried = 0, None
-    for chunk in chain:
-        with folder.opened(chunk.path) as file:
-            arrays = {name: x for name, x in file.arrays.items() if name != "terminated"}
-            for start, stop in pieces(leaves_of(arrays), 0, chunk.length):
-                rows = read_rows(arrays, start, stop)
-                if carried:
-                    rows = map_leaves(lambda *parts: np.concatenate(parts), carried, rows)
-                yield file.archive.label, offset, rows
-                offset += len(rows["reward"]) - 1
-                carried = map_leaves(itemgetter(slice(-1, None)), rows)
+    def other_than(self, used: Collection[str]) -> list[str]:
+        return self._opened(0)[0].other_than(used)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..._containers.archive import numbered
 from ..._containers.json_objects import read_json
 from ..._errors import FormatError
-from ..columns import match_names
-from ..data_set import Hints
-from ..episodes import Layout
+from ..hints import Hints
+from ..layout import Layout
+from ..names import match_names
 
 if TYPE_CHECKING:
     from ..._containers.hdf5 import Group
@@ -29,10 +30,13 @@ def find(file: Group, path: Path, hints: Hints) -> Layout | None:
         return None
     layout = Layout(
         "ManiSkill",
+        file.label,
+        path.stat().st_size,
         groups,
-        lambda number: file.group(groups[number]),
+        lambda number: nullcontext(file.group(groups[number])),
         lambda group: match_names(group, NAMES, hints.fields),
         has_final_obs=True,
+        shares_cameras=True,
         unused=file.other_than(groups.values()),
     )
     if (beside := path.with_suffix(".json")).is_file():

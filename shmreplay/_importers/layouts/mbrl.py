@@ -16,7 +16,10 @@ import numpy as np
 from ..._containers.archive import Archive
 from ..._containers.chunks import Rows, in_step
 from ..._errors import FormatError
-from ..ends import Marks
+from ..episodes import Episodes
+from ..marks import Marks
+from ..recording import Recording
+from ..tables import split
 
 TRAJECTORIES = "trajectory_indices"
 
@@ -24,13 +27,13 @@ TRAJECTORIES = "trajectory_indices"
 class Span(NamedTuple):
     start: int
     stop: int
-    consecutive: bool = True
-    is_leftover: bool = False
 
 
-def spans_by_age(archive: Archive, arrays: Mapping[str, Rows], ends: Marks) -> list[Span] | None:
+def by_age(recording: Recording, episodes: Episodes) -> Episodes | None:
     """Every row once: leftovers, closed trajectories, the open one. `None` if it does not say."""
-    if TRAJECTORIES not in archive.names or any(isinstance(x, dict) for x in arrays.values()):
+    archive, arrays = recording.archive, recording.arrays
+    is_plain = "next_obs" in arrays and not any(isinstance(x, dict) for x in arrays.values())
+    if TRAJECTORIES not in archive.names or not is_plain or episodes["unrelated"].any():
         return None
     count = arrays["obs"].shape[0]
     if not (closed := _closed_trajectories(archive, count)):
@@ -46,10 +49,20 @@ def spans_by_age(archive: Archive, arrays: Mapping[str, Rows], ends: Marks) -> l
         return None  # not a ring
 
     head = 0 if gaps[0] else closed[-1].stop
-    still_open = Span(head, _end_of_open_trajectory(arrays, ends, head, gaps[head]))
+    lasts = episodes["stop"][~episodes["cut"]] - 1
+    still_open = Span(head, _end_of_open_trajectory(arrays, lasts, head, gaps[head]))
     gaps[still_open.stop] = gaps.pop(head)
-    leftovers = [Span(start, stop, False, is_leftover=True) for start, stop in sorted(gaps.items())]
-    return [span for span in (*leftovers, *closed, still_open) if span.start < span.stop]
+    leftovers = [Span(*gap) for gap in sorted(gaps.items()) if gap[0] < gap[1]]
+    spans = np.array([x for x in (*leftovers, *closed, still_open) if x.start < x.stop])
+
+    ends = episodes["stop"] - 1
+    terminated, truncated = ends[episodes["terminated"]], ends[episodes["truncated"]]
+    episodes = split(count, terminated, truncated, lasts, np.union1d(ends, spans[:, 1] - 1))
+    in_slots = spans[:, 0].argsort()
+    ages = in_slots[spans[in_slots, 0].searchsorted(episodes["start"], "right") - 1]
+    episodes["unrelated"] = episodes["headless"] = ages < len(leftovers)
+    ordered: Episodes = episodes[ages.argsort(kind="stable")]
+    return ordered
 
 
 def _closed_trajectories(archive: Archive, count: int) -> list[Span]:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import json
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..._containers.archive import Archive, listed, numbered, plain_path
 from ..._errors import FormatError
-from ..columns import match_names
-from ..data_set import Hints
-from ..episodes import Layout
+from ..hints import Hints
+from ..layout import Layout
+from ..names import Names, match_names
 
 if TYPE_CHECKING:
     from ..._containers.hdf5 import Group
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 NAMES = {"obs": ("obs",), "action": ("actions", "action"), "reward": ("rewards", "reward")}
 
 
-def find(file: Group, hints: Hints) -> Layout | None:
+def find(file: Group, path: Path, hints: Hints) -> Layout | None:
     if not file.is_group("data") or not (demos := numbered(data := file.group("data"), "demo_")):
         return None
 
@@ -33,17 +34,20 @@ def find(file: Group, hints: Hints) -> Layout | None:
 
     return Layout(
         "robomimic",
+        file.label,
+        path.stat().st_size,
         demos,
-        lambda number: file.group(f"data/{demos[number]}"),
+        lambda number: nullcontext(file.group(f"data/{demos[number]}")),
         partial(_match, hints),
         bookkeeping=["dones"],
         masks=mask,
+        shares_cameras=True,
         metadata=_metadata(data),
         unused=file.other_than(["mask", *(f"data/{name}" for name in demos.values())]),
     )
 
 
-def _match(hints: Hints, demo: Archive) -> dict[str, str]:
+def _match(hints: Hints, demo: Archive) -> Names:
     names = match_names(demo, NAMES, hints.fields)
     following = f"next_{plain_path(names.get('obs', ''))}"
     if following.partition("/")[0] in demo.names:

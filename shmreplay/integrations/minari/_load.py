@@ -1,11 +1,11 @@
-"""A Minari data set, as runs of rows."""
+"""A Minari data set, as a layout."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import reduce
-from operator import getitem, itemgetter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial, reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +18,26 @@ from ..._buffer import ReplayBuffer, buffer_from
 from ..._checkpoint.like import checking
 from ..._containers import hdf5
 from ..._containers.archive import MAX_EXPANSION, parsing
+from ..._containers.chunks import Computed, Rows
 from ..._errors import FormatError
-from ..._importers.columns import as_steps
-from ..._importers.data_set import NO_SCALING, DataSet, Hints, Run
-from ..._importers.limits import Endings
+from ..._importers.hints import Hints
+from ..._importers.imported import Imported
+from ..._importers.layout import Layout
+from ..._importers.recording import leaves_of
+from ..._importers.tables import by_flags
 from ..._load import load as load_source
 from ..._spec.field import Field
 from ..._spec.schema import STANDARD
 from ..._util.checks import is_text
-from ..._util.interrupts import checkpoint
-from ..._util.tree import Tree, map_leaves, walk
+from ..._util.tree import Tree, map_leaves
 
+NAMES = {
+    "obs": "observations",
+    "action": "actions",
+    "reward": "rewards",
+    "terminated": "terminations",
+    "truncated": "truncations",
+}
 OUR_METADATA = "shmreplay_metadata"  # the key, among Minari's, under which `save` keeps a buffer's
 DESCRIPTIONS = ("dataset_id", "description", "algorithm_name", "ref_min_score", "ref_max_score")
 
@@ -55,12 +64,15 @@ def load(
 
 
 @contextmanager
-def opened(given: str | minari.MinariDataset, hints: Hints) -> Iterator[DataSet]:
+def opened(given: str | minari.MinariDataset, hints: Hints) -> Iterator[Imported]:
     dataset = _by_id(given) if isinstance(given, str) else given
     if not isinstance(dataset, minari.MinariDataset):
         raise TypeError(f"dataset must be an id or a MinariDataset, not {given!r}")
+    yield Imported(_layout(dataset, hints), hints)
+
+
+def _layout(dataset: minari.MinariDataset, hints: Hints) -> Layout:
     label, folder = _label(dataset.id), Path(dataset.storage.data_path)
-    hints.refuse(label, episodes="pass its filter_episodes()", image_size=NO_SCALING)
     for ours, theirs in hints.fields.items():
         if ours in STANDARD or not theirs.startswith("infos/"):
             raise FormatError(
@@ -70,27 +82,66 @@ def opened(given: str | minari.MinariDataset, hints: Hints) -> Iterator[DataSet]
         with hdf5.opened(file, repr(str(file))) as reader:
             reader.check_all()
 
+    def episode(number: int) -> AbstractContextManager[_Episode]:
+        with parsing(called := f"episode {number} of {label}"):
+            return nullcontext(_Episode(next(dataset.iterate_episodes([number])), called))
+
     nbytes = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
     spaces: dict[str, Any] = {"obs": dataset.observation_space, "action": dataset.action_space}
-    fields, unused = dict(hints.fields), []
+    names, numbers = NAMES | dict(hints.fields), set(map(int, dataset.episode_indices))
     with parsing(label), checking(label):
-        if not 0 <= (count := dataset.total_steps) <= MAX_EXPANSION * nbytes:
-            raise FormatError(f"{label} is damaged: it claims {count:,} steps")
-        metadata = _metadata_of(dataset)
-        if len(dataset):
-            first = dataset[0]
-            spaces["reward"] = Field(np.squeeze(first.rewards[0]).shape)
-            fields |= {name: f"infos/{name}" for name in hints.extras_among(first.infos or ())}
-            extras = _extras(label, first, fields)
-            if any(is_text(array.dtype) for _, array in walk(extras)):  # as wide as the longest
-                for episode in dataset.iterate_episodes():
-                    checkpoint()
-                    extras = map_leaves(_wider, extras, _extras(label, episode, fields))
-            spaces |= map_leaves(lambda array: Field(array.shape[1:], array.dtype), extras)
-            taken = {name.split("/")[1] for name in fields.values()}
-            unused = [f"infos/{key}" for key in first.infos or () if key not in taken]
-    runs = _runs(dataset, fields, Endings(hints) if hints.max_episode_steps else None)
-    yield DataSet(label, "Minari", nbytes, hints, spaces, count, runs, unused, metadata=metadata)
+        if not 0 <= (rows := dataset.total_steps) <= MAX_EXPANSION * nbytes:
+            raise FormatError(f"{label} is damaged: it claims {rows:,} steps")
+        metadata, needs_survey = _metadata_of(dataset), hints.episodes is not None
+        if numbers:
+            first = _Episode(dataset[0], label)
+            spaces["reward"] = Field(np.squeeze(first.open("rewards").read(0, 1)).shape)
+            names |= {name: f"infos/{name}" for name in hints.extras_among(first.infos)}
+            extras = [first.open(name) for name in names.values() if name.startswith("infos/")]
+            # Text is as wide as the longest.
+            needs_survey |= any(is_text(array.dtype) for array in leaves_of(tuple(extras)))
+    return Layout(
+        "Minari",
+        label,
+        nbytes,
+        numbers,
+        episode,
+        lambda _: names,
+        by_flags,
+        has_final_obs=True,
+        spaces=spaces,
+        rows=None if needs_survey else rows,
+        metadata=metadata,
+    )
+
+
+class _Episode:
+    """An `Archive` of what Minari has read."""
+
+    def __init__(self, data: Any, label: str) -> None:
+        self._data, self.label, self.infos = data, label, data.infos or {}
+        self.names = list(NAMES.values())
+
+    def open(self, name: str, like: Tree = None) -> Tree:
+        if name in self.names:
+            return map_leaves(partial(self._held, name), getattr(self._data, name))
+        try:
+            infos = map_leaves(_decoded, reduce(getitem, name.split("/")[1:], self.infos))
+        except (LookupError, TypeError):
+            has = self.other_than(())
+            raise FormatError(f"{self.label} has no array {name!r}; it has {has}") from None
+        steps = len(self._data.rewards)  # infos may have a row for the reset, which is no step's
+        return map_leaves(
+            lambda x: self._held(name, x[1:] if x.shape[:1] == (steps + 1,) else x), infos
+        )
+
+    def _held(self, name: str, values: Any) -> Rows:
+        array, label = np.asarray(values), f"{name!r} in {self.label}"
+        return Computed(label, array.shape, array.dtype, lambda start, stop: array[start:stop])
+
+    def other_than(self, used: Collection[str]) -> list[str]:
+        taken = {name.split("/")[1] for name in used if name.startswith("infos/")}
+        return [f"infos/{key}" for key in self.infos if key not in taken]
 
 
 def _metadata_of(dataset: minari.MinariDataset) -> dict[str, Any]:
@@ -99,10 +150,6 @@ def _metadata_of(dataset: minari.MinariDataset) -> dict[str, Any]:
         return dict(known[OUR_METADATA])
     env = {"env": dataset.spec.env_spec.id} if dataset.spec.env_spec else {}
     return env | {key: known[key] for key in DESCRIPTIONS if known.get(key) is not None}
-
-
-def _wider(array: Any, other: Any) -> Any:
-    return other if is_text(array.dtype) and other.itemsize > array.itemsize else array
 
 
 def _decoded(info: Any) -> Any:
@@ -126,36 +173,3 @@ def _by_id(dataset_id: str) -> minari.MinariDataset:
     with parsing(_label(dataset_id)):
         dataset: minari.MinariDataset = minari.load_dataset(dataset_id)
     return dataset
-
-
-def _extras(label: str, episode: Any, fields: Mapping[str, str]) -> dict[str, Tree]:
-    """Infos may have a row for the reset too, which belongs to no step."""
-    extras, steps = {}, len(episode.rewards)
-    for ours, theirs in fields.items():
-        try:
-            infos = map_leaves(_decoded, reduce(getitem, theirs.split("/")[1:], episode.infos))
-        except (LookupError, TypeError):
-            has = [f"infos/{key}" for key in episode.infos or ()]
-            raise FormatError(f"{label} has no array {theirs!r}; it has {has}") from None
-        if any(array.shape[:1] not in [(steps,), (steps + 1,)] for _, array in walk(infos)):
-            raise FormatError(f"{theirs!r} in {label} does not have a row for each step")
-        extras[ours] = map_leaves(itemgetter(slice(-steps, None)), infos)
-    return extras
-
-
-def _runs(
-    dataset: minari.MinariDataset, fields: Mapping[str, str], endings: Endings | None
-) -> Iterator[Run]:
-    episodes = dataset.iterate_episodes()
-    for index in dataset.episode_indices:
-        checkpoint()
-        with parsing(label := f"episode {index} of {_label(dataset.id)}"):
-            episode = next(episodes)
-            values = as_steps(episode.observations) | _extras(label, episode, fields)
-        values |= {"action": episode.actions, "reward": episode.rewards}
-        terminated, truncated = np.array(episode.terminations), np.array(episode.truncations)
-        if endings and (terminated[-1:].any() or truncated[-1:].any()):
-            is_true_end = endings.is_true_end(label, len(terminated), bool(terminated[-1].any()))
-            terminated[-1], truncated[-1] = is_true_end, not is_true_end
-        values |= {"terminated": terminated, "truncated": truncated}
-        yield Run(label, values, fresh=True)

@@ -21,7 +21,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from ..._batch import TransitionBatch
 from ..._buffer import ReplayBuffer, store_of
-from ..._importers.data_set import Hints
+from ..._importers.hints import Hints
 from ..._load import opened
 from ..._read.views import view_slots
 from ..._spec.field import Field
@@ -138,7 +138,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             vars(self).update(state)
             if model:
                 self._take_returns_of(model)
-            with opened(path, Hints({}, None)) as saved:
+            with opened(path, Hints()) as saved:
                 options["metadata"] = with_scale(saved.spec.metadata, model)
             self.buffer = ReplayBuffer.load(path, seed=_seed(), **options)
         self._start_writing(self.n_envs)

@@ -6,12 +6,12 @@ In versions 2.0 and 2.1 each episode has files of its own, and in 3.0 many share
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
-from ...columns import match_names
-from ...data_set import Hints
-from ...episodes import Layout
+from ...hints import Hints
+from ...layout import Layout
+from ...names import match_names
 from .columns import OBSERVATIONS, Episodes
 from .meta import Meta
 
@@ -26,8 +26,7 @@ BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "next.done"
 
 
 @contextmanager
-def opened(root: Path, hints: Hints) -> Iterator[tuple[Layout, int]]:
-    """Also the size of its files."""
+def opened(root: Path, hints: Hints) -> Iterator[Layout]:
     meta = Meta(root)
     with closing(Episodes(meta, hints.image_size)) as episodes:
         wants_all = "obs" not in hints.fields and "obs" not in hints.like
@@ -37,13 +36,15 @@ def opened(root: Path, hints: Hints) -> Iterator[tuple[Layout, int]]:
             for name in episodes.absent
             if wants_all
         ]
-        layout = Layout(
+        yield Layout(
             f"LeRobot {meta.version}",
+            meta.label,
+            episodes.nbytes(),
             episodes.places,
-            episodes.open,
+            lambda number: nullcontext(episodes.open(number)),
             lambda episode: match_names(episode, NAMES, hints.fields),
+            shares_cameras=True,
             bookkeeping=BOOKKEEPING,
             metadata=meta.metadata(),
             remarks=remarks,
         )
-        yield layout, episodes.nbytes()

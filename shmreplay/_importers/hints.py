@@ -1,0 +1,79 @@
+"""What the caller of `load` says about a data set, beyond what the data does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._checkpoint.like import fields_like
+from .._checkpoint.tasks import tasks_in
+from .._errors import FormatError
+from .._spec.schema import STANDARD
+from .._util.checks import whole
+from .._util.tree import Tree
+
+MAX_IMAGE_SIDE = 2**14
+
+
+@dataclass
+class Hints:
+    fields: Mapping[str, str] = field(default_factory=dict)
+    max_episode_steps: int | None = None
+    like: Mapping[str, Tree] = field(default_factory=dict)
+    episodes: Iterable[int] | str | None = None
+    image_size: tuple[int, int] | None = None
+    tasks: list[Any] = field(default_factory=list)  # those of the buffer that `like` was
+
+    @classmethod
+    def checked(
+        cls, fields: Any, max_episode_steps: Any, like: Any, episodes: Any, image_size: Any
+    ) -> Hints:
+        fields = {} if fields is None else fields
+        if not isinstance(fields, Mapping) or not all(isinstance(x, str) for x in fields.values()):
+            raise TypeError(f"fields must map our names to the file's, not be {fields!r}")
+        if max_episode_steps is not None:
+            max_episode_steps = whole("max_episode_steps", max_episode_steps)
+        if not isinstance(episodes, (Iterable, type(None))) or isinstance(episodes, bytes):
+            raise TypeError(
+                f"episodes must be numbers, such as range(40), or a mask's name, not {episodes!r}"
+            )
+        if image_size is not None:
+            if isinstance(image_size, str) or np.shape(image_size) != (2,):
+                raise TypeError(f"image_size must be (height, width), not {image_size!r}")
+            image_size = tuple(whole("image_size", x, 1, MAX_IMAGE_SIDE) for x in image_size)
+        tasks = tasks_in(getattr(like, "metadata", None))
+        return cls(fields, max_episode_steps, fields_like(like), episodes, image_size, tasks)
+
+    def picked(
+        self,
+        label: str,
+        numbers: Collection[int],
+        masks: Callable[[str], Iterable[int]] | None = None,
+    ) -> list[int]:
+        """Those of a data set's episodes that are wanted, each once, in its own order."""
+        if (wanted := self.episodes) is None:
+            return sorted(numbers)
+        if isinstance(wanted, str):
+            if not masks:
+                raise FormatError(
+                    f"{label} has no masks, so episodes must be numbers, not {wanted!r}"
+                )
+            wanted = masks(wanted)
+        picked = set()
+        for number in (whole("each of episodes", x, -(2**62), 2**62) for x in wanted):
+            if number not in numbers:
+                raise FormatError(
+                    f"{label} has no episode {number}; it has {len(numbers):,}, numbered from "
+                    f"{min(numbers)} to {max(numbers)}"
+                )
+            picked.add(number)
+        if not picked:
+            raise ValueError(f"episodes picks nothing from {label}; name some, or leave it out")
+        return sorted(picked)
+
+    def extras_among(self, names: Collection[str]) -> list[str]:
+        """Those of `like` that a file has by the same name, unless `fields` gives another."""
+        return [x for x in self.like if x in names and x not in STANDARD and x not in self.fields]

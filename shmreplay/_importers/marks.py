@@ -1,0 +1,55 @@
+"""Flags as the sorted numbers of the rows that have them, since few rows do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._checkpoint.like import checking
+from .._containers.chunks import Rows, in_step
+from .._spec.convert import convert
+from .._spec.schema import FLAG
+from .._util.tree import Tree, walk
+
+Marks = NDArray[np.int64]
+NONE: Marks = np.zeros(0, np.int64)
+
+
+def marked_rows(name: str, array: Rows, stop: int | None = None) -> Marks:
+    with checking(array.label):
+        found = [
+            first + np.flatnonzero(convert(name, FLAG, chunk, chunk.shape[:1]))
+            for first, (chunk,) in in_step([array], stop=stop)
+        ]
+    return np.concatenate([NONE, *found])
+
+
+def as_flags(marks: Marks, start: int, stop: int) -> NDArray[np.bool_]:
+    flags = np.zeros(stop - start, bool)
+    flags[marks[marks.searchsorted(start) : marks.searchsorted(stop)] - start] = True
+    return flags
+
+
+def breaks_in(obs: Tree, next_obs: Tree) -> Marks:
+    """The rows whose `next_obs` is not the next row's `obs`."""
+    found, following = [NONE], dict(walk(next_obs))
+    for path, array in walk(obs):
+        if path not in following or following[path].shape != array.shape:
+            continue  # which storing them will refuse
+        for first, (expected,) in in_step([following[path]], stop=array.shape[0] - 1):
+            seen = array.read(first + 1, first + 1 + len(expected))
+            found.append(first + np.flatnonzero(differing(seen, expected)))
+    return np.unique(np.concatenate(found))
+
+
+def differing(seen: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each row, allowing that one of them may have been rounded."""
+    if seen.dtype.kind == "f" == expected.dtype.kind:
+        with np.errstate(over="ignore"):
+            seen, expected = seen.astype("f4", copy=False), expected.astype("f4", copy=False)
+        differs = (seen != expected) & ~(np.isnan(seen) & np.isnan(expected))
+    else:
+        differs = seen != expected
+    return np.asarray(differs.any(axis=tuple(range(1, differs.ndim))))
