@@ -141,25 +141,25 @@ class _Frames:
 
 def read(archive: npz.Reader) -> SavedBuffer:
     """Earlier formats have the same arrays, or fewer. No link of format 1 crosses episodes."""
-    version = archive.open(VERSION).read_scalar(8)
+    version = archive.member(VERSION).read_scalar(8)
     if version not in range(1, FORMAT_VERSION + 1):
         raise FormatError(
             f"{archive.label} has format version {version!r}, and this shmreplay reads up to "
             f"version {FORMAT_VERSION}; upgrade shmreplay"
         )
     with decoding(f"the metadata of {archive.label}"):
-        metadata = json.loads(archive.open(METADATA).read_scalar(MAX_JSON_BYTES))
+        metadata = json.loads(archive.member(METADATA).read_scalar(MAX_JSON_BYTES))
         spec = decode_spec(metadata["spec"])
         return SavedBuffer(
             archive.label,
             kind=f"format {version}",
             format_version=version,
             spec=spec if version >= 4 else with_default_pool(spec),
-            count=archive.open("key").shape[0],
+            count=archive.member("key").shape[0],
             next_key=metadata["next_key"],
             episodes=metadata["episodes"],
-            open=archive.open,
+            open=archive.member,
             is_packed=spec.pool.compresses,
             queue=QueuePlace(**metadata["queue"]) if spec.options.queue else QueuePlace(),
-            unused=sorted(set(archive.names) - {VERSION, METADATA, PRIORITY, UNROLL}),
+            unused=sorted(set(archive.members) - {VERSION, METADATA, PRIORITY, UNROLL}),
         )

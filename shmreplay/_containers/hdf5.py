@@ -1,165 +1,212 @@
-"""Reading HDF5 files, a run of rows at a time. Nothing leads out of the file."""
+"""Reading HDF5 files, a run of rows at a time. Nothing leads out of the file.
+
+It uses h5py's low-level API, with which opening a small array takes a third of the time.
+"""
 
 from __future__ import annotations
 
 import math
 import os
-import posixpath
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _core
 from .._errors import FormatError
-from .._spec.field import MAX_DEPTH
 from .._util.extras import needing
 from .._util.interrupts import checkpoint
-from .._util.tree import Tree
-from .archive import MAX_EXPANSION, listed, parsing, plain_path
+from . import archive
+from .archive import MAX_EXPANSION, Node, as_text, parsing, plain_path
+from .blocks import ReadAhead
 
 with needing("hdf5", "h5py"):
     import h5py
+    from h5py import h5a, h5d, h5f, h5g, h5l, h5o, h5p, h5s, h5t
 
+MIN_BLOCK_BYTES = 2**14  # which cost as little to read as one row
 MAX_BLOCK_BYTES = 2**25  # that one array reads ahead
+MAX_LINKS = 16  # on the way to one array
 
 
 @contextmanager
 def opened(path: str | os.PathLike[str], label: str) -> Iterator[Group]:
     with parsing(label):
         try:
-            file = h5py.File(path, "r", rdcc_nbytes=0)
+            file = h5f.open(os.fsencode(path), h5f.ACC_RDONLY, _without_chunk_cache())
         except OSError as error:
             _explain_lock(error, label)
             raise
-    with file:
-        yield Group(file, file, label, os.path.getsize(path))
+    with h5py.File(file):  # which closes all that is open in it
+        with parsing(label):
+            root = h5g.open(file, b"/")
+        yield Group(root, root, label, os.path.getsize(path))
 
 
-class Group:
-    """An `Archive`: a whole file, or a group in one."""
+@cache
+def _without_chunk_cache() -> Any:
+    """It would fill up with chunks that have been read. `ReadAhead` holds only the current ones."""
+    options = h5p.create(h5p.FILE_ACCESS)
+    elements, slots, _, preemption = options.get_cache()
+    options.set_cache(elements, slots, 0, preemption)
+    return options
 
-    def __init__(self, file: Any, node: Any, label: str, size: int) -> None:
-        self._file, self._node, self.label, self._size = file, node, label, size
-        self._first_names: dict[Any, str] = {}  # so that an array with two names has one label
 
-    @cached_property
-    def names(self) -> list[str]:
-        with parsing(self.label):
-            return list(map(str, self._node))
-
-    def is_group(self, name: str) -> bool:
-        with suppress(FormatError), parsing(self.label):
-            return isinstance(self._find(name), h5py.Group)
-        return False
-
-    def group(self, path: str, called: str = "") -> Group:
-        with parsing(label := f"{called or repr(path)} in {self.label}"):
-            if not isinstance(node := self._find(path), h5py.Group):
-                raise FormatError(f"{label} is one array, but should be a group of them")
-        return Group(self._file, node, label, self._size)
+class Group(archive.Group):
+    def __init__(self, root: Node, node: Node, label: str, size: int) -> None:
+        super().__init__(node, label)
+        self._root, self._size = root, size
+        self._first_names: dict[Node, str] = {}  # so that an array with two names has one label
 
     def small(self, name: str) -> list[Any]:
         """The numbers or texts of an array that is no field."""
         with parsing(label := f"{name!r} in {self.label}"):
-            self._check(node := self._find(name), label)
-            if node.nbytes > MAX_BLOCK_BYTES:
-                raise ValueError(f"it claims {node.nbytes:,} bytes")
-            return list(map(_as_text, np.ravel(node[()]).tolist()))
-
-    def note(self, name: str) -> str:
-        """An attribute that is text, or ""."""
-        with parsing(f"{name!r} in {self.label}"):
-            return text if isinstance(text := _as_text(self._node.attrs.get(name)), str) else ""
-
-    def open(self, name: str, like: Tree = None) -> Tree:
-        opened = 0
-
-        def tree_at(path: str, like: Tree) -> Tree:
-            nonlocal opened
-            if (opened := opened + 1) > _core.MAX_LEAVES or path.count("/") > MAX_DEPTH:
-                raise FormatError(f"the group {name!r} in {self.label} is too large for a field")
-            node = self._find(path)
-            if isinstance(node, h5py.Group):
-                wanted = {str(k): x for k, x in like.items()} if isinstance(like, dict) else {}
-                keys = [key for key in node if key in wanted] or node
-                return {key: tree_at(f"{path}/{key}", wanted.get(key)) for key in keys}
-            label = f"{self._first_names.setdefault(node, path)!r} in {self.label}"
-            self._check(node, label)
-            return Array(node, label)
-
-        with parsing(f"{name!r} in {self.label}"):
-            return tree_at(plain_path(name), like)
-
-    def other_than(self, used: Collection[str]) -> list[str]:
-        paths = set(map(plain_path, used))
-        groups = {path[:at] for path in paths for at, x in enumerate(path) if x == "/"}
-
-        def within(name: str) -> list[str]:
-            if name in paths or name not in groups:
-                return [] if name in paths else [name]
-            return [other for key in self._find(name) for other in within(f"{name}/{key}")]
-
-        with parsing(self.label):
-            return [other for name in self.names for other in within(name)]
+            dataset = h5py.Dataset(node := self._find(name))
+            Checked(node, label, self._size)
+            if dataset.nbytes > MAX_BLOCK_BYTES:
+                raise ValueError(f"it claims {dataset.nbytes:,} bytes")
+            return list(map(as_text, np.ravel(dataset[()]).tolist()))
 
     def check_all(self) -> None:
         """For a file that another library is about to read, whole arrays at a time."""
         with parsing(self.label):
-            names: list[str] = []
-            self._file.visit_links(names.append)
-            for name in names:
+            names: list[bytes] = []
+            self._root.links.visit(names.append)
+            for name in map(_decoded, names):
                 checkpoint()
-                if isinstance(node := self._find(name), h5py.Dataset):
-                    self._check(node, f"{name!r} in {self.label}")
+                if isinstance(node := self._find(name), h5d.DatasetID):
+                    Checked(node, f"{name!r} in {self.label}", self._size)
 
-    def _find(self, path: str, links_left: int = 16, start: Any = None) -> Any:
-        """One part at a time, since h5py would follow a link to anywhere."""
-        node = self._node if start is None else start
-        for part in filter(None, plain_path(path).split("/")):
-            link = node.get(part, getlink=True) if isinstance(node, h5py.Group) else None
-            if isinstance(link, h5py.HardLink):
-                node = node[part]
-            elif isinstance(link, h5py.SoftLink) and links_left:
-                node = self._find(posixpath.join(node.name, link.path), links_left - 1, self._file)
-            elif isinstance(link, h5py.ExternalLink):
+    def _is_group(self, node: Node) -> bool:
+        return isinstance(node, h5g.GroupID)
+
+    def _keys(self, group: Node) -> list[str]:
+        is_ordered = group.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
+        names: list[bytes] = []
+        order = h5py.h5.INDEX_CRT_ORDER if is_ordered else h5py.h5.INDEX_NAME
+        group.links.iterate(names.append, idx_type=order)
+        return list(map(_decoded, names))
+
+    def _child(self, group: Node, key: str, path: str) -> Node | None:
+        """One link at a time, since HDF5 would follow them to anywhere."""
+        node, ahead, links_left = group, [key], MAX_LINKS
+        while ahead:
+            name = ahead.pop(0).encode(errors="surrogateescape")
+            if not self._is_group(node) or not (links := node.links).exists(name):
+                return None
+            kind = links.get_info(name).type
+            if kind == h5l.TYPE_HARD:
+                node = h5o.open(node, name)
+            elif kind != h5l.TYPE_SOFT:
                 raise _elsewhere(f"{path!r} in {self.label}")
+            elif (links_left := links_left - 1) < 0:
+                return None
             else:
-                raise FormatError(
-                    f"{self.label} has no array {path!r}; it has {listed(self.names)}"
-                )
+                target = _decoded(links.get_val(name))
+                node = self._root if target.startswith("/") else node
+                ahead[:0] = filter(None, plain_path(target).split("/"))
         return node
 
-    def _check(self, dataset: Any, label: str) -> None:
-        if dataset.is_virtual or dataset.external:
+    def _group(self, node: Node, label: str) -> Group:
+        return Group(self._root, node, label, self._size)
+
+    def _array(self, node: Node, path: str) -> ReadAhead:
+        label = f"{self._first_names.setdefault(node, path)!r} in {self.label}"
+        return Checked(node, label, self._size).rows()
+
+    def _attribute(self, name: str) -> Any:
+        if not h5a.exists(self._node, key := name.encode(errors="surrogateescape")):
+            return None
+        attribute = h5a.open(self._node, key)
+        if attribute.get_space().get_simple_extent_npoints() != 1:
+            return None
+        try:
+            dtype, in_memory = _types(attribute.get_type().encode())
+        except TypeError:  # NumPy has nothing like it
+            return None
+        attribute.read(value := np.zeros(1, dtype), in_memory)
+        return value
+
+
+class Checked:
+    """A dataset that is known to be all there, in this file."""
+
+    def __init__(self, node: Node, label: str, file_size: int) -> None:
+        self._node, self._label = node, label
+        self._extent: tuple[int, ...] | None = node.shape
+        dtype, self._in_memory = _types(node.get_type().encode())
+        self._shape = self._extent or ()
+        while dtype.subdtype:  # an array dtype gives further axes
+            self._shape, dtype = self._shape + dtype.shape, dtype.base
+        self._dtype, options = dtype, node.get_create_plist()
+        if (layout := options.get_layout()) == h5d.VIRTUAL or options.get_external_count():
             raise _elsewhere(label)
+        self._chunks = options.get_chunk() if layout == h5d.CHUNKED else None
         # HDF5 reads what was never written as zeros, and a column of flags may rely on that.
-        is_column = math.prod(_unfolded(dataset)[0][1:]) == 1
-        is_whole = (
-            not dataset.size
-            or _is_written(dataset)
-            or (is_column and dataset.size <= MAX_EXPANSION * self._size)
+        is_whole = self._is_written() or (
+            math.prod(self._shape[1:]) == 1 and math.prod(self._shape) <= MAX_EXPANSION * file_size
         )
-        options = dataset.id.get_create_plist()
         for position in range(options.get_nfilters()):
             code, _, _, name = options.get_filter(position)
-            if not h5py.h5z.filter_avail(code) and not (is_whole and _skipped(dataset, position)):
+            if not h5py.h5z.filter_avail(code) and not (is_whole and self._skipped(position)):
                 raise FormatError(
                     f"{label} is compressed with {name.decode() or code!r}, which h5py lacks; "
                     "pip install hdf5plugin, and import it first"
                 )
         if not is_whole:
             raise FormatError(
-                f"{label} is cut short or damaged: it claims shape {dataset.shape}, but not all "
+                f"{label} is cut short or damaged: it claims shape {self._extent}, but not all "
                 "of that was written"
             )
 
+    def _is_written(self) -> bool:
+        if self._extent is None or not (size := math.prod(self._extent)):
+            return True
+        if self._chunks is None:
+            return bool(self._node.get_storage_size() >= size)
+        sizes = zip(self._extent, self._chunks, strict=True)
+        return bool(self._node.get_num_chunks() >= math.prod(-(-n // step) for n, step in sizes))
 
-def _as_text(value: Any) -> Any:
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    def _skipped(self, position: int) -> bool:
+        """Whether every chunk skipped a filter, as it does an optional one its writer lacked."""
+        return not self._node.chunk_iter(lambda x: not x.filter_mask >> position & 1 or None)
+
+    def rows(self) -> ReadAhead:
+        shape, dtype = self._shape, self._dtype
+        if dtype.kind not in "biuf":
+            raise FormatError(f"{self._label} holds {dtype}, and only numbers are loaded")
+        row_bytes = math.prod(shape[1:]) * dtype.itemsize or 1
+        step = self._chunks[0] if self._chunks else 1
+        step = min(
+            step * (MIN_BLOCK_BYTES // (step * row_bytes) or 1), MAX_BLOCK_BYTES // row_bytes
+        )
+        if shape and not self._extent:  # one value of an array dtype, which cannot be sliced
+            step = shape[0]
+        return ReadAhead(self._label, shape, dtype, self._read, step or 1)
+
+    def _read(self, start: int, stop: int) -> NDArray[Any]:
+        rows = np.zeros((stop - start, *self._shape[1:]), self._dtype)
+        source = target = h5s.ALL
+        if self._extent and stop - start < self._extent[0]:
+            source, others = self._node.get_space(), self._extent[1:]
+            source.select_hyperslab((start, *[0] * len(others)), (stop - start, *others))
+            target = h5s.create_simple((stop - start, *others))
+        with parsing(self._label):
+            self._node.read(target, source, rows, self._in_memory)
+        return rows
+
+
+@lru_cache(256)
+def _types(stored: bytes) -> tuple[np.dtype[Any], Any]:
+    """A type's dtype, and HDF5's type for that. They take longer to make than a small read."""
+    dtype = h5t.decode(stored).dtype
+    return dtype, h5t.py_create(dtype)
+
+
+def _decoded(name: bytes) -> str:
+    return name.decode(errors="surrogateescape")
 
 
 def _explain_lock(error: OSError, label: str) -> None:
@@ -181,54 +228,3 @@ def _explain_lock(error: OSError, label: str) -> None:
 
 def _elsewhere(label: str) -> FormatError:
     return FormatError(f"{label} leads to another file, which is never followed; copy it in")
-
-
-def _unfolded(dataset: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    """Its shape and dtype as it is read: an array dtype gives further axes."""
-    shape, dtype = dataset.shape or (), dataset.dtype
-    while dtype.subdtype:
-        shape, dtype = shape + dtype.shape, dtype.base
-    return shape, dtype
-
-
-def _skipped(dataset: Any, position: int) -> bool:
-    """Whether every chunk skipped a filter, as it does an optional one that its writer lacked."""
-    return not dataset.id.chunk_iter(lambda chunk: not chunk.filter_mask >> position & 1 or None)
-
-
-def _is_written(dataset: Any) -> bool:
-    if dataset.chunks is None:
-        return bool(dataset.id.get_storage_size() >= dataset.size)
-    sizes = zip(dataset.shape, dataset.chunks, strict=True)
-    return bool(dataset.id.get_num_chunks() >= math.prod(-(-size // step) for size, step in sizes))
-
-
-class Array:
-    """It reads whole chunks ahead, so that each is unpacked once."""
-
-    def __init__(self, dataset: Any, label: str) -> None:
-        self._dataset, self.label = dataset, label
-        self.shape, self.dtype = _unfolded(dataset)
-        if self.dtype.kind not in "biuf":
-            raise FormatError(f"{label} holds {self.dtype}, and only numbers are loaded")
-        self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
-        most = MAX_BLOCK_BYTES // max(self.row_bytes, 1) or 1
-        self._step = min(dataset.chunks[0], most) if dataset.chunks else 1
-        self._first, self._block = 0, self._no_rows()
-        if self.shape and not dataset.shape:  # one value of an array dtype, which cannot be sliced
-            with parsing(label):
-                self._block = dataset[()]
-
-    def _no_rows(self) -> NDArray[Any]:
-        return np.empty((0, *self.shape[1:]), self.dtype)
-
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        held = self._block[start - self._first :] if start >= self._first else self._no_rows()
-        if len(held) >= stop - start:
-            return held[: stop - start]
-        held, self._block, self._first = held.copy(), self._no_rows(), start + len(held)
-        with parsing(self.label):
-            self._block = self._dataset[self._first : -(-stop // self._step) * self._step]
-        rest = self._block[: stop - self._first]
-        return np.concatenate([held, rest]) if len(held) else rest

@@ -11,6 +11,7 @@ import warnings
 import zipfile
 from collections.abc import Collection
 from contextlib import ExitStack
+from functools import lru_cache
 from typing import IO, Any, BinaryIO
 
 import numpy as np
@@ -18,8 +19,10 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from .._errors import FormatError
+from .._spec.field import MAX_DEPTH
 from .._util.interrupts import checkpoint
-from .archive import MAX_EXPANSION, listed, parsing
+from . import archive
+from .archive import MAX_EXPANSION, Node, parsing, plain_path
 from .chunks import rows_per_chunk
 
 MAX_HEADER_BYTES = 10_000  # NumPy's own limit, which it applies only after reading a header
@@ -30,21 +33,62 @@ FOR_CPPRB = (
     '**buffer.get_all_transitions()), and load that with fields={"action": "act", "reward": "rew"}'
 )
 
+Header = tuple[tuple[int, ...], bool, np.dtype[Any]]  # shape, whether it is by columns, and dtype
 
-class Reader(ExitStack):
+
+class Group(archive.Group):
+    """Members whose names start alike, up to a slash."""
+
+    def __init__(self, file: Reader, node: Node, label: str) -> None:
+        super().__init__(node, label)
+        self._file = file
+
+    def other_than(self, used: Collection[str]) -> list[str]:
+        """Members, and not their groups, as `numpy.load` lists them."""
+
+        def members(node: Node, path: str) -> list[str]:
+            if not self._is_group(node):
+                return [path] * (path not in used)
+            return [name for key in node for name in members(node[key], f"{path}/{key}")]
+
+        return [name for x in super().other_than(used) for name in members(self._find(x), x)]
+
+    def _is_group(self, node: Node) -> bool:
+        return isinstance(node, dict)
+
+    def _keys(self, group: Node) -> list[str]:
+        return list(group) if self._is_group(group) else []
+
+    def _find(self, path: str) -> Node:
+        return self._node[path] if path in self._node else super()._find(path)
+
+    def _child(self, group: Node, key: str, path: str) -> Node | None:
+        return group.get(key)
+
+    def _group(self, node: Node, label: str) -> Group:
+        return Group(self._file, node, label)
+
+    def _array(self, node: Node, path: str) -> Array:
+        return self._file.member(_name_of(node))
+
+    def _attribute(self, name: str) -> None:
+        return None
+
+
+class Reader(Group, ExitStack):
     def __init__(self, file: BinaryIO, label: str) -> None:
-        super().__init__()
-        self.label, self._size = label, os.fstat(file.fileno()).st_size
+        ExitStack.__init__(self)
+        self._size = os.fstat(file.fileno()).st_size
         with parsing(label):
             self._archive = self.enter_context(zipfile.ZipFile(file))
-        self._members = {
-            info.orig_filename.removesuffix(".npy"): info for info in self._archive.infolist()
-        }
-        self.names = list(self._members)
+        self._members = {_name_of(x): x for x in self._archive.infolist() if not _is_folder(x)}
+        self.members = list(self._members)  # their whole names, of which `names` has the starts
+        super().__init__(self, _nested(self._members), label)
 
-    def open(self, name: str, like: Any = None) -> Array:
+    def member(self, name: str) -> Array:
+        """By its whole name, whatever text that is."""
         if name not in self._members:
-            raise FormatError(f"{self.label} has no array {name!r}; it has {listed(self.names)}")
+            raise self._absent(name)
         info, label = self._members[name], f"{name!r} in {self.label}"
         # Memory is reserved by what an array claims, so first see that the file could hold it.
         packed = max(min(info.compress_size, self._size - info.header_offset), 1)
@@ -54,9 +98,6 @@ class Reader(ExitStack):
                 f"most {packed:,} in the file"
             )
         return Array(self, self._archive, info, label)
-
-    def other_than(self, used: Collection[str]) -> list[str]:
-        return [name for name in self.names if name not in used]
 
     def refuse_pickled_dict(self) -> None:
         """For a file that lacks arrays: `numpy.savez` stores a dict of them as one object."""
@@ -74,25 +115,55 @@ class Reader(ExitStack):
                 )
 
 
-def _read_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _name_of(info: zipfile.ZipInfo) -> str:
+    return info.orig_filename.removesuffix(".npy")
+
+
+def _is_folder(info: zipfile.ZipInfo) -> bool:
+    return info.orig_filename.endswith("/")
+
+
+def _nested(members: dict[str, zipfile.ZipInfo]) -> dict[str, Node]:
+    """A name stays whole, at the top, if it is no plain path or leads through another member."""
+    top: dict[str, Node] = {}
+    for name, info in members.items():
+        *groups, last = name.split("/")
+        paths = itertools.accumulate(groups, "{}/{}".format)
+        if len(groups) > MAX_DEPTH or plain_path(name) != name or members.keys() & paths:
+            groups, last = [], name
+        node = top
+        for key in groups:
+            node = node.setdefault(key, {})
+        node[last] = info
+    return top
+
+
+def _read_header(member: IO[bytes]) -> Header:
     is_first_version = npy.read_magic(member) == (1, 0)
     prefix = member.read(2 if is_first_version else 4)
     if (length := int.from_bytes(prefix, "little")) > MAX_HEADER_BYTES:
         raise ValueError(f"its header claims to be {length:,} bytes long")
+    return _parsed(prefix + member.read(length), is_first_version)
+
+
+@lru_cache(1024)
+def _parsed(header: bytes, is_first_version: bool) -> Header:
+    """This takes longer than reading a short episode, and a folder's headers mostly repeat."""
     read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    return read(io.BytesIO(prefix + member.read(length)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about headers from Python 2
+        return read(io.BytesIO(header))
 
 
 class Array:
     """One array of an archive, to be read in order. Its checksum is verified at its end."""
 
     def __init__(
-        self, owner: ExitStack, archive: zipfile.ZipFile, info: zipfile.ZipInfo, label: str
+        self, owner: ExitStack, file: zipfile.ZipFile, info: zipfile.ZipInfo, label: str
     ) -> None:
         self._owner, self.label = owner, label
-        with parsing(label), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about headers from Python 2
-            self._member = owner.enter_context(archive.open(info))
+        with parsing(label):
+            self._member = owner.enter_context(file.open(info))
             self.shape, fortran_order, self.dtype = _read_header(self._member)
             self._header_size = self._member.tell()
         held = info.file_size - self._header_size

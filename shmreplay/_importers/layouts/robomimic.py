@@ -54,11 +54,12 @@ def _match(hints: Hints, demo: Archive) -> dict[str, str]:
 
 def _metadata(data: Group) -> dict[str, Any]:
     metadata: dict[str, Any] = {}
-    if text := data.note("env_args"):
+    if isinstance(text := data.attribute("env_args"), str) and text:
         metadata["env_args"] = text
         with suppress(ValueError, RecursionError, LookupError, TypeError):
             metadata["env_args"] = json.loads(text)
             metadata["fps"] = metadata["env_args"]["env_kwargs"]["control_freq"]
     with suppress(ValueError, RecursionError, LookupError, TypeError):  # only LIBERO has it
-        metadata["tasks"] = ["".join(json.loads(data.note("problem_info"))["language_instruction"])]
+        problem = json.loads(str(data.attribute("problem_info")))
+        metadata["tasks"] = ["".join(problem["language_instruction"])]
     return metadata
