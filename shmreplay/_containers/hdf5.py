@@ -138,7 +138,7 @@ class Checked:
         self._extent: tuple[int, ...] | None = node.shape
         dtype, self._in_memory = _types(node.get_type().encode())
         self._shape = self._extent or ()
-        while dtype.subdtype:  # an array dtype gives further axes
+        while dtype.subdtype and self._extent is not None:  # an array dtype gives further axes
             self._shape, dtype = self._shape + dtype.shape, dtype.base
         self._dtype, options = dtype, node.get_create_plist()
         if (layout := options.get_layout()) == h5d.VIRTUAL or options.get_external_count():
@@ -175,6 +175,8 @@ class Checked:
 
     def rows(self) -> ReadAhead:
         shape, dtype = self._shape, self._dtype
+        if dtype.hasobject and len(shape) == 1 and h5py.check_vlen_dtype(dtype) == np.uint8:
+            return ReadAhead(self._label, shape, dtype, self._read, 1)  # for `jpeg.decoded`
         if dtype.kind not in "biuf":
             raise FormatError(f"{self._label} holds {dtype}, and only numbers are loaded")
         row_bytes = math.prod(shape[1:]) * dtype.itemsize or 1
