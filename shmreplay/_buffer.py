@@ -192,13 +192,15 @@ class ReplayBuffer(Queued):
         like: ReplayBuffer | Mapping[str, Any] | None = None,
         episodes: Iterable[int] | str | None = None,
         image_size: tuple[int, int] | None = None,
+        ends: Literal["terminated", "truncated"] | None = None,
+        obs_after_action: bool | None = None,
         **options: Any,
     ) -> Self:
         """A new buffer from a file that `save` wrote, or from another tool's data set.
 
-        That is an `.npz` or HDF5 file with an array for each field; the HDF5 of robomimic,
-        ManiSkill or d3rlpy; a folder of LeRobot's or DreamerV3's; or one with an `.npz` for each
-        episode.
+        That is an `.npz`, HDF5 or Zarr with an array for each field; a folder with a file for each
+        episode; or what robomimic, LIBERO, ManiSkill, d3rlpy, Diffusion Policy, LeRobot, DrQ-v2
+        or DreamerV3 writes.
 
         Args:
             path: A file for the new buffer to live in.
@@ -213,6 +215,8 @@ class ReplayBuffer(Queued):
                 are its extras that the file lacks. Tasks take a buffer's numbers, by their text.
             episodes: The numbers of those to load, or the name of a robomimic mask.
             image_size: The height and width to scale pictures to, as they are decoded.
+            ends: How its episodes ended, if it does not say.
+            obs_after_action: Whether each observation was recorded after the action in its row.
             options: Those of the constructor, except `extras` and `reward`. They override the
                 saved ones. To `metadata`, a data set adds the keys that it knows.
 
@@ -221,7 +225,8 @@ class ReplayBuffer(Queued):
         from ._importers.hints import Hints
         from ._load import load, opened
 
-        hints = Hints.checked(fields, max_episode_steps, like, episodes, image_size)
+        about = (max_episode_steps, like, episodes, image_size, ends, obs_after_action)
+        hints = Hints.checked(fields, *about)
         contents = opened(source, hints)
         return cls.__new__(cls)._create(load, contents, capacity, options | {"path": path})
 

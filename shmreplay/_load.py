@@ -9,21 +9,32 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from ._checkpoint import native, segment
 from ._checkpoint.like import saved_like
 from ._checkpoint.restore import SavedBuffer
 from ._checkpoint.tasks import index_leaves, with_all_tasks
 from ._checkpoint.truth import METADATA
+from ._containers import files as containers
 from ._containers import npz
 from ._containers.archive import listed
+from ._containers.zarr_files import is_zarr
 from ._errors import FormatError, OutOfSharedMemory
 from ._importers import folder
 from ._importers.hints import Hints
 from ._importers.imported import Imported
 from ._importers.layout import Layout
-from ._importers.layouts import d3rlpy, dreamer, drq, maniskill, robomimic, table
+from ._importers.layouts import (
+    d3rlpy,
+    diffusion_policy,
+    dreamer,
+    drq,
+    episode_files,
+    maniskill,
+    robomimic,
+    table,
+)
 from ._os import files
 from ._spec.field import Field
 from ._spec.metadata import as_metadata
@@ -38,59 +49,44 @@ from ._util.warn import warn
 
 BUFFER_OPTIONS = (*(field.name for field in dataclasses.fields(Options)), "metadata")
 HANDLE_OPTIONS = ("name", "path", "persist", "seed", "lock_timeout")
-HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-IN_HDF5 = (robomimic.find, maniskill.find, d3rlpy.find)
+
+# Each gives a layout or `None`, and the last takes whatever is left.
+IN_FOLDER = (dreamer.in_folder, drq.in_folder, episode_files.in_folder)
+IN_GROUPS = (robomimic.in_file, maniskill.in_file, d3rlpy.in_file, diffusion_policy.in_file)
+IN_FILE = (dreamer.in_file, episode_files.in_file, table.in_file)
 
 Contents = SavedBuffer | Imported
 Source = AbstractContextManager[Contents]
 
 
-def _is_hdf5(file: BinaryIO, size: int) -> bool:
-    """Its signature may follow a block of the user's, whose size is a power of two."""
-    places = [0, *(2**power for power in range(9, size.bit_length()))] if size else []
-    return any(files.read_at(file.fileno(), len(HDF5_MAGIC), at) == HDF5_MAGIC for at in places)
-
-
 @contextmanager
 def opened(given: str | os.PathLike[str], hints: Hints) -> Iterator[Contents]:
     """By what a file holds, whatever its extension."""
-    path = os.fsdecode(given)
-    label = repr(path := folder.lone_hdf5(path) or path)
     with ExitStack() as stack:
-        found = _find(stack, path, label, hints)
+        found = _find(stack, Path(os.fsdecode(given)), hints)
         yield Imported(found, hints) if isinstance(found, Layout) else _own(found, hints)
 
 
-def _find(stack: ExitStack, path: str, label: str, hints: Hints) -> Layout | SavedBuffer:
+def _find(stack: ExitStack, path: Path, hints: Hints) -> Layout | SavedBuffer:
     if folder.is_lerobots(path):
         from ._importers.layouts import lerobot
 
-        layout: Layout = stack.enter_context(lerobot.opened(Path(path), hints))
-        return layout
-    if os.path.isdir(path):
-        paths = folder.files_in(path)
-        return (dreamer.find if dreamer.has_chunks(paths) else drq.find)(label, paths, hints)
-    stack.enter_context(explaining_limits(label))
-    file = stack.enter_context(open(path, "rb", opener=files.open_fd))  # noqa: SIM115
-    magic, size = file.read(len(MAGIC)) or b"", os.fstat(file.fileno()).st_size
-    if magic == MAGIC:
-        return segment.read(file, path)
-    if magic.startswith(b"PK"):
-        archive = stack.enter_context(npz.Reader(file, label))
-        if METADATA in archive.names:
-            return native.read(archive)
-        if "is_first" in archive.names and dreamer.has_chunks([Path(path)]):
-            return dreamer.find(label, [Path(path)], hints)
-        return table.find(archive, "another tool's", size, hints)
-    if not _is_hdf5(file, size):
-        raise FormatError(f"{label} is not an .npz file, such as numpy.savez writes, or HDF5")
-    from ._containers import hdf5
-
-    groups = stack.enter_context(hdf5.opened(path, label))
-    for find in () if table.has_observations(groups, hints) else IN_HDF5:
-        if found := find(groups, Path(path), hints):
-            return found
-    return table.find(groups, "HDF5", size, hints)
+        return stack.enter_context(lerobot.opened(path, hints))
+    if path.is_dir() and not is_zarr(path):
+        listing = folder.listing(path)
+        path, *others = listing.files.values()
+        if others or listing.others or path.suffix.lower() not in folder.HDF5:
+            return next(filter(None, (find(listing, hints) for find in IN_FOLDER)))
+    stack.enter_context(explaining_limits(repr(str(path))))
+    if not path.is_dir():
+        file = stack.enter_context(open(path, "rb", opener=files.open_fd))  # noqa: SIM115
+        if file.read(len(MAGIC)) == MAGIC:
+            return segment.read(file, str(path))
+    group = stack.enter_context(containers.opened(path))
+    if isinstance(group, npz.Reader) and METADATA in group.names:
+        return native.read(group)
+    finders = IN_FILE if table.has_observations(group, hints) else IN_GROUPS + IN_FILE
+    return next(filter(None, (find(group, path, hints) for find in finders)))
 
 
 def _own(saved: SavedBuffer, hints: Hints) -> SavedBuffer:
@@ -151,6 +147,8 @@ def load(
     given = overrides.pop("metadata", None)
 
     with source as file:
+        if isinstance(file, Imported) and file.doubt:
+            raise FormatError(file.doubt)
         old, salt = file.spec, entropy(options.get("seed"))[1]
         chosen = dataclasses.replace(old.options, **overrides)
         metadata = old.metadata if given is None else as_metadata(given)

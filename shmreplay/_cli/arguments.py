@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from .._collect.api import MAX_WORKERS
-from .._importers.hints import MAX_IMAGE_SIDE
+from .._importers.hints import ENDS, MAX_IMAGE_SIDE
 from .._store.shared_memory import check_name
 from .._write import MAX_ENVS
 from . import inspect, manage, show
@@ -102,6 +102,12 @@ def add_layout_options(add: Callable[..., Any]) -> None:
         default=[],
         metavar="OURS=THEIRS",
         help="which array of another tool's file is which, as in terminated=done",
+    )
+    add("--ends", choices=ENDS, help="how its episodes ended, if it does not say")
+    add(
+        "--obs-after-action",
+        action=argparse.BooleanOptionalAction,
+        help="whether each observation was recorded after the action in its row",
     )
     add(
         "--max-episode-steps",

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from .._buffer import ReplayBuffer, store_of
 from .._checkpoint.restore import SavedBuffer
+from .._errors import FormatError
 from .._importers.hints import Hints
 from .._importers.imported import Imported
 from .._load import outline, privately
@@ -28,6 +29,7 @@ from .._store.discovery import attached_processes
 from .._util.interrupts import deferred
 from .places import source_at
 from .spread import for_json, spread_of
+from .text import explain
 
 
 def describe_buffer(buffer: ReplayBuffer, values: bool) -> dict[str, Any]:
@@ -47,11 +49,13 @@ def describe_buffer(buffer: ReplayBuffer, values: bool) -> dict[str, Any]:
 
 def describe_file(place: str, hints: Hints, values: bool) -> dict[str, Any]:
     file, store, frame_bytes = outline(source_at(place, hints))
+    doubt = isinstance(file, Imported) and file.doubt
     about = {
         "file": place,
         "nbytes": file.nbytes if isinstance(file, Imported) else os.path.getsize(place),
         "kind": file.kind,
         "format_version": file.format_version,
+        "unclear_ends": explain(FormatError(doubt)) if doubt else None,
         "episodes": store.counts().episodes,
         **_describe_frames(file.spec, store.counts().size, frame_bytes),
         **_describe_rows(file.spec, store, pin=False),

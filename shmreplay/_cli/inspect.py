@@ -107,6 +107,8 @@ def _info_rows(about: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "" if i else "metadata", line
     complete = about["returns"]["count"] if about["returns"] else 0
     yield "episodes", f"{complete:,} complete and stored, of {about['episodes']:,} ended"
+    if about.get("unclear_ends"):
+        yield "unclear ends", about["unclear_ends"]
     for name in ("returns", "lengths", "priorities"):
         if summary := about[name]:
             yield name, ", ".join(f"{x} {_figure(summary[x])}" for x in ("mean", "min", "max"))

@@ -56,9 +56,10 @@ def _attach_if_possible(text: str, **options: Any) -> ReplayBuffer | None:
 def buffer_at(args: Namespace, lock_timeout: float = LOCK_TIMEOUT) -> ReplayBuffer | None:
     """A handle on the target of a command that only reads, or `None` if it must be loaded."""
     is_buffer = names_a_buffer(args.target) or is_buffer_file(args.target)
-    if is_buffer and any(vars(hints_of(args)).values()):
+    if is_buffer and hints_of(args) != Hints():
         raise UsageError(
-            "--fields, --max-episode-steps, --episodes and --image-size are for other tools' files"
+            "--fields, --ends, --max-episode-steps, --obs-after-action, --episodes and "
+            "--image-size are for other tools' files"
         )
     buffer = _attach_if_possible(args.target, lock_timeout=lock_timeout) if is_buffer else None
     if buffer is None and not (os.path.exists(args.target) or args.target.startswith(MINARI)):
@@ -69,7 +70,8 @@ def buffer_at(args: Namespace, lock_timeout: float = LOCK_TIMEOUT) -> ReplayBuff
 
 
 def hints_of(args: Namespace) -> Hints:
-    return Hints(dict(args.fields), args.max_episode_steps, {}, args.episodes, args.image_size)
+    about = (args.episodes, args.image_size, args.ends, args.obs_after_action)
+    return Hints(dict(args.fields), args.max_episode_steps, {}, *about)
 
 
 def source_at(place: str, hints: Hints) -> Source:

@@ -7,14 +7,20 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from .._errors import FormatError, OutOfSharedMemory
 from .._os import processes
 
 BAR_WIDTH = 24
 # Messages about files suggest options of `load`.
-SPELLINGS = {
-    r' fields=\{"(\w+)": "([\w/.]+)"\}': r" --fields \1=\2",
+SPELLINGS: dict[str, Any] = {
+    r' fields=\{((?:"\w+": "[\w/.]+"(?:, )?)+)\}': lambda pairs: (
+        " --fields " + pairs[1].replace('": "', "=").replace('"', "").replace(",", "")
+    ),
+    r' ends="(\w+)"': r" --ends \1",
+    r" obs_after_action=False": " --no-obs-after-action",
+    r" obs_after_action(=True)?": " --obs-after-action",
     r" max_episode_steps=": " --max-episode-steps ",
     r"leave out max_episode_steps": "leave out --max-episode-steps",
     r"leave out image_size": "leave out --image-size",

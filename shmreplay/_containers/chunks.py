@@ -47,6 +47,13 @@ class Computed:
         return self._read(start, stop)
 
 
+def constant(label: str, rows: int, value: NDArray[Any]) -> Rows:
+    shape = value.shape
+    return Computed(
+        label, (rows, *shape), value.dtype, lambda a, b: np.full((b - a, *shape), value)
+    )
+
+
 def read_to_end(rows: Rows) -> None:
     """Which is where a file's checksum is verified."""
     rows.read(rows.shape[0], rows.shape[0])

@@ -6,21 +6,19 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-import numpy as np
-
 from .._containers.archive import listed
-from .._containers.chunks import Computed, bar_if_slow
+from .._containers.chunks import bar_if_slow
 from .._errors import FormatError
 from .._spec.field import Field, fields_of
-from .._util.tree import Tree, dotted, map_leaves, walk
+from .._util.tree import Path, Tree, dotted, map_leaves
 from .hints import Hints
 from .layout import Layout
 from .names import taken
-from .pictures import is_picture, scaled
+from .pictures import pictures_in, scaled
 from .recording import Recording
 from .runs import Runs, is_joined
 from .spaces import Spaces
-from .survey import Survey
+from .survey import Survey, outline
 
 
 class Driver:
@@ -35,7 +33,9 @@ class Driver:
         self.needs_observations = False  # to tell where its episodes are
         self._has_next_obs = False
         self.remarks = list(layout.remarks)  # complete once every run has been read
-        spaces, unused, empty = Spaces(), dict.fromkeys(layout.unused), list[int]()
+        self._pictures: dict[Path, int] = {}
+        spaces = Spaces(lambda name: not layout.spaces and name not in hints.like)
+        unused, empty = dict.fromkeys(layout.unused), list[int]()
         with bar_if_slow("check", len(self._numbers), " episodes") as bar:
             for number in self._numbers:
                 with self._survey.opened(number) as recording:
@@ -51,7 +51,7 @@ class Driver:
                 if layout.rows is not None:
                     break
         self.unused = [name for name in unused if name not in layout.bookkeeping]
-        self.spaces = self._declared(spaces.fields(narrows=not layout.spaces))
+        self.spaces = self._declared(spaces.fields())
         if not self.spaces:
             raise FormatError(
                 f"{layout.label} has no episode with any steps; see that its writer finished"
@@ -63,6 +63,7 @@ class Driver:
             self._plan = plan = self._survey.plan(layout.label)
             self.rows, self.episodes = plan.rows, plan.episodes
             self.remarks += self._survey.remarks
+        self.doubt = self._survey.doubt
         if empty:
             self.remarks.append(
                 f"these episodes of {layout.label} have no steps: {listed(empty)}; leave them out "
@@ -70,7 +71,12 @@ class Driver:
             )
 
     def _look_at(self, first: Recording) -> None:
-        self.cameras = [dotted(path) for path, x in walk(first.arrays["obs"]) if is_picture(x)]
+        self._pictures = pictures_in(first.arrays)
+        if self._hints.image_size and not self._pictures:
+            raise FormatError(
+                f"no pictures are loaded from {first.archive.label}, so leave out image_size"
+            )
+        self.cameras = [dotted(path[1:]) for path in self._pictures if path[0] == "obs"]
         self._has_next_obs = "next_obs" in first.arrays
         self.needs_observations = self._has_next_obs and self._layout.has_tables
 
@@ -84,8 +90,9 @@ class Driver:
         return spaces
 
     def _scaled(self, recording: Recording) -> Recording:
-        label, size = recording.archive.label, self._hints.image_size
-        return recording._replace(arrays=scaled(label, recording.arrays, size))
+        if not (size := self._hints.image_size):
+            return recording
+        return recording._replace(arrays=scaled(recording.arrays, self._pictures, size))
 
     def runs(self) -> Runs:
         is_watched, before = self._has_next_obs and not self._layout.has_tables, None
@@ -101,16 +108,7 @@ class Driver:
                 yield (before := run)
 
     def outline(self) -> Runs:
-        """With empty observations and actions, and no extras."""
-
-        def bare(recording: Recording) -> Recording:
-            reward = recording.arrays["reward"]
-            shape, dtype = (recording.rows, 0), np.dtype("f4")
-            nothing = Computed(reward.label, shape, dtype, lambda a, b: np.zeros((b - a, 0), dtype))
-            arrays = dict.fromkeys(("obs", "action", "next_obs"), nothing) | {"reward": reward}
-            return recording._replace(arrays=arrays)
-
-        return self._runs(bare)
+        return self._runs(outline)
 
     def _runs(self, view: Callable[[Recording], Recording]) -> Runs:
         if self._plan:

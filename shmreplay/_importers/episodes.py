@@ -8,13 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._checkpoint.like import checking
-from .._containers.chunks import Rows
-from .._spec.convert import convert
-from .._spec.field import Field
-from .._spec.schema import FLAG
-from .marks import NONE, Marks
-from .names import GYMNASIUMS
+from .marks import NONE, Marks, flags_in
+from .names import DONES, GYMNASIUMS
 from .recording import Recording
 
 Episodes = NDArray[Any]  # of EPISODE
@@ -22,9 +17,10 @@ EPISODE = np.dtype(
     [
         ("start", "i8"),  # of its rows
         ("stop", "i8"),
-        ("number", "i8"),  # by which `episodes` picks it from a table, or -1 to count it
+        ("number", "i8"),  # in a table's index
         ("terminated", "?"),  # as its last row is marked
         ("truncated", "?"),
+        ("success", "?"),
         ("cut", "?"),  # it has no end
         ("headless", "?"),  # nor may it have a start
         ("unrelated", "?"),  # its rows are each on their own
@@ -37,6 +33,7 @@ class Ends:
     episodes: Episodes
     flag: str = ""  # the name of the array that `terminated` is from
     tells_apart: bool = False  # so that the flag is set at true ends alone
+    is_numbered: bool = False  # or `episodes` counts them
     is_lone: bool = False  # a table's flag that is usually set at any end
     spares_limits: bool = False  # the flag was seen not to mark `max_episode_steps`
     deaths: Marks = field(default_factory=NONE.copy)  # steps that terminate inside an episode
@@ -44,7 +41,7 @@ class Ends:
 
 def episodes_between(starts: Any, stops: Any, **columns: Any) -> Episodes:
     episodes = np.zeros(np.size(stops), EPISODE)
-    for name, values in {"start": starts, "stop": stops, "number": -1, **columns}.items():
+    for name, values in {"start": starts, "stop": stops, **columns}.items():
         episodes[name] = values
     return episodes
 
@@ -56,15 +53,7 @@ def by_last_row(recording: Recording, flags_true_ends: bool = False) -> Ends:
     flag = names.get("terminated") or names.get("discount", "")
     flags_true_ends &= bool(flag)
     terminated = said.get("terminated", False) or said.get("discount", False)
+    terminated &= not (flag.removeprefix("next.") in DONES and said.get("truncated"))
     truncated = not terminated and (flags_true_ends or said.get("truncated", False))
     episode = episodes_between(0, last + 1, terminated=terminated, truncated=truncated)
     return Ends(episode, flag, flags_true_ends or (flag, names.get("truncated")) in GYMNASIUMS)
-
-
-def flags_in(name: str, array: Rows, start: int, stop: int) -> NDArray[np.bool_]:
-    """A discount of 0 is a flag that is set."""
-    values, shape = array.read(start, stop), (stop - start,)
-    with checking(array.label):
-        if name == "discount":
-            return ~convert(name, Field((), "float64"), values, shape).astype(bool)
-        return convert(name, FLAG, values, shape)

@@ -1,73 +1,77 @@
-"""What the layouts that are a folder of `.npz` files have in common."""
+"""Finding the data files in a folder."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
 from pathlib import Path
+from typing import NamedTuple
 
-from .._containers import npz
-from .._containers.archive import Archive, listed
+from .._containers.archive import listed
+from .._containers.files import refuse_by_name
 from .._errors import FormatError
-from .hints import Hints
-from .names import OTHER_LAYOUTS, Names, lacking, match_names, taken
+from .names import OTHER_LAYOUTS
 
+NPZ, HDF5 = (".npz",), (".h5", ".hdf5")
 CHUNK_NAMES = "DreamerV3's chunks must keep their names, TIME-ID-SUCCESSOR-LENGTH.npz"
-HDF5_SUFFIXES = (".h5", ".hdf5")
 
 
-def is_lerobots(path: str) -> bool:
-    root = Path(path)
+class Folder(NamedTuple):
+    label: str
+    files: dict[str, Path]  # by its own name, or that of the folder that it has to itself
+    others: list[str]  # that might have been data
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(os.path.getsize, self.files.values()))
+
+
+def is_lerobots(root: Path) -> bool:
     return os.path.lexists(root / "meta/info.json") and (
         (root / "data").is_dir() or not any(root.glob("*.[nN][pP][zZ]"))
     )
 
 
-def _entries(path: str) -> list[Path]:
-    return [x for x in sorted(Path(path).iterdir(), key=str) if not x.name.startswith(".")]
-
-
-def lone_hdf5(path: str) -> str | None:
-    """A folder's HDF5 file, if nothing beside it could be more data."""
-    entries = _entries(path) if os.path.isdir(path) else []
-    data = [x for x in entries if x.is_dir() or x.suffix.lower() in (*HDF5_SUFFIXES, ".npz")]
-    is_lone = len(data) == 1 and data[0].is_file() and data[0].suffix.lower() in HDF5_SUFFIXES
-    return str(data[0]) if is_lone else None
-
-
-def files_in(path: str) -> list[Path]:
-    entries = _entries(path)
-    files = [file for file in entries if file.suffix.lower() == ".npz" and not file.is_dir()]
-    if not files:
+def listing(root: Path) -> Folder:
+    """Of `.npz` files, HDF5 files and numbered folders, those that look most like the data."""
+    label, entries = repr(str(root)), _entries(root)
+    kinds = [{x.name: [x] for x in _data_in(entries, suffixes)} for suffixes in (NPZ, HDF5)]
+    folders = {x.name: _data_in(_entries(x), NPZ + HDF5) for x in entries if _is_numbered(x)}
+    kinds.append({name: files for name, files in folders.items() if files})
+    chosen = max(kinds, key=lambda kind: (sum(map(_has_number, kind)), bool(kind)))
+    if not chosen:
+        refuse_by_name(label, [x.name for x in entries])
         raise FormatError(
-            f"{path!r} is a folder with no .npz files, among {listed([x.name for x in entries])}; "
-            "name one file, the folder that has a file for each episode or chunk, or the one that "
-            f"has LeRobot's meta/info.json, or load a Minari data set by its id; {OTHER_LAYOUTS}"
+            f"{label} is a folder with no .npz files or HDF5, among "
+            f"{listed([x.name for x in entries])}; name one file, the folder that has a file for "
+            "each episode or chunk, or the one that has LeRobot's meta/info.json, or load a Minari "
+            f"data set by its id; {OTHER_LAYOUTS}"
         )
-    return files
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[npz.Reader]:
-    label = repr(str(path))
-    if not path.is_file():
-        raise FormatError(f"{label} is not a regular file; move it out of the folder")
-    with open(path, "rb") as file, npz.Reader(file, label) as archive:
-        yield archive
-
-
-def match(archive: Archive, known: Mapping[str, tuple[str, ...]], hints: Hints) -> Names:
-    """Dreamer saves each key of an observation as an array, and `like` may ask for several."""
-    if implied := [name for name in ("next_obs", "truncated") if name in hints.fields]:
+    if crowded := [files for files in chosen.values() if len(files) > 1]:
         raise FormatError(
-            f"in {archive.label}, {implied[0]} follows from the rest; leave it out of fields"
+            f"{str(crowded[0][0].parent)!r} has {listed([x.name for x in crowded[0]])}, but an "
+            f"episode's folder must have one data file; name that folder, or {OTHER_LAYOUTS}"
         )
-    names, obs = match_names(archive, known, hints.fields), hints.like.get("obs")
-    if isinstance(obs, dict) and "obs" not in hints.fields:
-        names |= {"obs": keys} if (keys := {x: x for x in obs if x in archive.names}) else {}
-    if missing := [name for name in ("obs", "action", "reward") if name not in names]:
-        if isinstance(archive, npz.Reader):
-            archive.refuse_pickled_dict()
-        raise lacking(archive, missing, taken(names))
-    return names
+    others = [name for kind in (*kinds, folders if chosen is kinds[2] else {}) for name in kind]
+    files = {name: chosen[name][0] for name in sorted(chosen, key=_in_numeric_order)}
+    return Folder(label, files, [name for name in dict.fromkeys(others) if name not in chosen])
+
+
+def _entries(folder: Path) -> list[Path]:
+    return [x for x in sorted(folder.iterdir(), key=str) if not x.name.startswith(".")]
+
+
+def _data_in(entries: list[Path], suffixes: tuple[str, ...]) -> list[Path]:
+    return [x for x in entries if x.suffix.lower() in suffixes and not x.is_dir()]
+
+
+def _has_number(name: str) -> bool:
+    return bool(re.search("[0-9]", Path(name).stem))
+
+
+def _is_numbered(path: Path) -> bool:
+    return _has_number(path.name) and path.is_dir()
+
+
+def _in_numeric_order(name: str) -> list[str | int]:
+    return [int(x) if at % 2 else x for at, x in enumerate(re.split("([0-9]+)", name))]

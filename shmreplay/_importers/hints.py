@@ -16,6 +16,8 @@ from .._util.checks import whole
 from .._util.tree import Tree
 
 MAX_IMAGE_SIDE = 2**14
+ENDS = ("terminated", "truncated")
+FLAGS = (*ENDS, "discount")  # which say how episodes end, and are not stored as they are
 
 
 @dataclass
@@ -25,11 +27,20 @@ class Hints:
     like: Mapping[str, Tree] = field(default_factory=dict)
     episodes: Iterable[int] | str | None = None
     image_size: tuple[int, int] | None = None
+    ends: str | None = None
+    obs_after_action: bool | None = None
     tasks: list[Any] = field(default_factory=list)  # those of the buffer that `like` was
 
     @classmethod
     def checked(
-        cls, fields: Any, max_episode_steps: Any, like: Any, episodes: Any, image_size: Any
+        cls,
+        fields: Any = None,
+        max_episode_steps: Any = None,
+        like: Any = None,
+        episodes: Any = None,
+        image_size: Any = None,
+        ends: Any = None,
+        obs_after_action: Any = None,
     ) -> Hints:
         fields = {} if fields is None else fields
         if not isinstance(fields, Mapping) or not all(isinstance(x, str) for x in fields.values()):
@@ -44,8 +55,21 @@ class Hints:
             if isinstance(image_size, str) or np.shape(image_size) != (2,):
                 raise TypeError(f"image_size must be (height, width), not {image_size!r}")
             image_size = tuple(whole("image_size", x, 1, MAX_IMAGE_SIDE) for x in image_size)
-        tasks = tasks_in(getattr(like, "metadata", None))
-        return cls(fields, max_episode_steps, fields_like(like), episodes, image_size, tasks)
+        if ends is not None and (not isinstance(ends, str) or ends not in ENDS):
+            raise ValueError(f"ends must be one of {ENDS}, not {ends!r}")
+        if not isinstance(obs_after_action, (bool, np.bool_, type(None))):
+            raise TypeError(f"obs_after_action must be True or False, not {obs_after_action!r}")
+        after = None if obs_after_action is None else bool(obs_after_action)
+        tasks, like = tasks_in(getattr(like, "metadata", None)), fields_like(like)
+        return cls(fields, max_episode_steps, like, episodes, image_size, ends, after, tasks)
+
+    @property
+    def names_a_flag(self) -> bool:
+        return not self.fields.keys().isdisjoint(FLAGS)
+
+    @property
+    def says_how_they_end(self) -> bool:
+        return bool(self.ends or self.max_episode_steps or self.names_a_flag)
 
     def picked(
         self,

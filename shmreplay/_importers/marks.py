@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._checkpoint.like import checking
-from .._containers.chunks import Rows, in_step
+from .._containers.chunks import Rows, in_step, pieces
 from .._spec.convert import convert
+from .._spec.field import Field
 from .._spec.schema import FLAG
 from .._util.tree import Tree, walk
 
@@ -17,13 +18,38 @@ Marks = NDArray[np.int64]
 NONE: Marks = np.zeros(0, np.int64)
 
 
-def marked_rows(name: str, array: Rows, stop: int | None = None) -> Marks:
+def flags_in(name: str, array: Rows, start: int, stop: int) -> NDArray[np.bool_]:
+    """A discount of 0 is a flag that is set."""
+    values, shape = array.read(start, stop), (stop - start,)
     with checking(array.label):
-        found = [
-            first + np.flatnonzero(convert(name, FLAG, chunk, chunk.shape[:1]))
-            for first, (chunk,) in in_step([array], stop=stop)
-        ]
-    return np.concatenate([NONE, *found])
+        if name == "discount":
+            return ~convert(name, Field((), "float64"), values, shape).astype(bool)
+        return convert(name, FLAG, values, shape)
+
+
+def marked_rows(name: str, array: Rows, stop: int | None = None) -> Marks:
+    ranges = pieces([array], 0, array.shape[0] if stop is None else stop)
+    return np.concatenate(
+        [NONE, *(a + flags_in(name, array, a, b).nonzero()[0] for a, b in ranges)]
+    )
+
+
+def set_at(array: Rows, rows: Marks) -> NDArray[np.bool_]:
+    """Whether each of these rows has a number other than 0 and NaN."""
+    found = np.zeros(len(rows), bool)
+    for start, stop in pieces([array], rows.min(), rows.max() + 1) if len(rows) else ():
+        within = (start <= rows) & (rows < stop)
+        found[within] = are_set(array.read(start, stop)[rows[within] - start])
+    return found
+
+
+def are_set(values: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(((values != 0) & (values == values)).any(axis=tuple(range(1, values.ndim))))
+
+
+def before_the_end(flags: NDArray[np.bool_]) -> bool:
+    """Whether one is set, other than in a run that lasts to the end."""
+    return bool((flags[:-1] > flags[1:]).any())
 
 
 def as_flags(marks: Marks, start: int, stop: int) -> NDArray[np.bool_]:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from typing import TypeGuard
 
 from .._containers.archive import Archive, listed, plain_path
+from .._containers.chunks import Rows
 from .._errors import FormatError
 from .._util.tree import Tree, walk
 
@@ -20,6 +25,15 @@ USUAL = {
 }
 GYMNASIUMS = [("terminated", "truncated"), ("terminations", "truncations")]
 DONES = ("done", "dones")  # set at either kind of end
+SUCCESS = ("success", "next.success")
+LOOKS = {  # what other people call them
+    "next_obs": r"next|prime|^[so]_?2$|^s_$",
+    "reward": r"rew|^r$",
+    "truncated": r"trunc|time_?(out|limit)",
+    "terminated": r"term|done|^d$",
+    "action": r"act|ctrl|control|^[au]$",
+    "obs": r"ob|state|image|pixel|^[sox]$",
+}
 
 Names = dict[str, Tree]  # by ours: the archive's name, or a dict of those that make up one field
 
@@ -47,21 +61,47 @@ def length_of(archive: Archive, name: str) -> int | None:
     return None
 
 
-def lacking(archive: Archive, missing: list[str], used: Collection[str]) -> FormatError:
-    """It suggests naming arrays only if enough of them are as long as those that were found."""
+def numbers_in(archive: Archive, name: str) -> Rows | None:
+    """An array with one number in each row, or in all."""
+    with suppress(FormatError):
+        return array if is_column(array := archive.open(name)) else None
+    return None
+
+
+def is_column(array: Tree) -> TypeGuard[Rows]:
+    return hasattr(array, "shape") and array.shape[1:] in [(), (1,)] and array.dtype.kind in "biuf"
+
+
+def lacking(
+    archive: Archive, missing: list[str], names: Names, marks: Collection[str] = ()
+) -> FormatError:
+    """It suggests `fields` only if enough other arrays are about as long as those found."""
     states = [name for name in ("env_states", "states") if name in archive.names]
     if missing == ["obs"] and states:
         return FormatError(
             f"{archive.label} has no observations; to use the simulator's states, pass "
             f'fields={{"obs": "{states[0]}"}}'
         )
-    lengths = {length_of(archive, name) for name in used}
-    spare = [length_of(archive, name) for name in archive.other_than(used)[:100]]
-    fits = [n for n in spare if n is not None and lengths <= {n}]
+    used = [*taken(names), *marks]
+    lengths = {name: length_of(archive, name) for name in [*used, *archive.other_than(used)[:100]]}
+    counts = Counter(filter(None, [lengths[name] for name in used] or lengths.values()))
+    rows = max(counts, key=counts.__getitem__, default=-9)
+    spare = [x for x, n in lengths.items() if x not in used and n and abs(n - rows) <= 1]
     hint = ""
-    if max(map(fits.count, fits), default=0) >= len(missing):
-        hint = f'if they have other names, say which, as in fields={{"{missing[0]}": "NAME"}}; '
+    if len(spare) >= len({*missing} - {"terminated"}) and spare:
+        fields = json.dumps(_guessed(spare, missing, names), ensure_ascii=False)
+        hint = f"if they have other names, say which, starting from fields={fields}; "
     return FormatError(
         f"{archive.label} has no array for {missing}, among {listed(archive.names)}; "
         f"{hint}{OTHER_LAYOUTS}"
     )
+
+
+def _guessed(spare: list[str], missing: list[str], names: Names) -> dict[str, str]:
+    """For the caller to check."""
+    fields: dict[str, str] = {}
+    for ours, pattern in LOOKS.items():
+        found = [x for x in spare if x not in fields.values() and re.search(pattern, x.lower())]
+        if ours in missing or (found and ours not in names):
+            fields[ours] = [*found, "NAME"][0]
+    return {ours: fields[ours] for ours in USUAL if ours in fields}

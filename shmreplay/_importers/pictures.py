@@ -9,40 +9,44 @@ from numpy.typing import NDArray
 
 from .._containers.chunks import Computed, Rows
 from .._errors import FormatError
-from .._util.tree import Tree, map_leaves, walk
+from .._util.tree import Path, Tree, map_leaves, walk
 
 SMALLEST_SIDE = 8  # of a map whose channel is first; a smaller one is taken for a matrix
 
 
-def is_picture(array: Rows) -> bool:
-    return _channel_axis(array) is not None
+def pictures_in(arrays: Tree) -> dict[Path, int]:
+    """The axis of each one's channels."""
+    return {path: axis for path, array in walk(arrays) if (axis := _channel_axis(array))}
 
 
 def _channel_axis(array: Rows) -> int | None:
     """A picture has 1, 3 or 4 channels of bytes, or one of any numbers, such as depths."""
-    if len(array.shape) != 4 or 0 in array.shape[1:] or array.dtype.kind not in "iuf":
+    if len(array.shape) != 4 or 0 in array.shape or array.dtype.kind not in "iuf":
         return None
     for axis, sides in ((3, array.shape[1:3]), (1, array.shape[2:])):
-        channels = array.shape[axis]
-        is_map = channels == 1 and (axis == 3 or min(sides) >= SMALLEST_SIDE)
+        channels, is_large = array.shape[axis], min(sides) >= SMALLEST_SIDE
+        is_map = channels == 1 and (axis == 3 or is_large)
         if is_map or (array.dtype == np.uint8 and channels in (1, 3, 4)):
             return axis
+        if channels == 3 and is_large and array.dtype.kind == "f" and _are_bytes(array.read(0, 1)):
+            return axis  # as Diffusion Policy keeps them
     return None
 
 
-def scaled(label: str, arrays: dict[str, Tree], size: tuple[int, int] | None) -> dict[str, Tree]:
-    """Every picture among `arrays`, at that height and width."""
-    if size is None:
-        return arrays
-    if not any(is_picture(array) for _, array in walk(arrays)):
-        raise FormatError(f"no pictures are loaded from {label}, so leave out image_size")
-    scaled_arrays: dict[str, Tree] = map_leaves(lambda array: _scaled(array, size), arrays)
-    return scaled_arrays
+def _are_bytes(values: NDArray[Any]) -> bool:
+    with np.errstate(invalid="ignore"):
+        return values.dtype == np.uint8 or bool((values.astype(np.uint8) == values).all())
 
 
-def _scaled(array: Rows, size: tuple[int, int]) -> Rows:
-    if (axis := _channel_axis(array)) is None:
-        return array
+def scaled(arrays: Tree, pictures: dict[Path, int], size: tuple[int, int]) -> Tree:
+    """With those among `arrays` at that height and width."""
+    leaves = (_scaled(x, pictures[at], size) if at in pictures else x for at, x in walk(arrays))
+    return map_leaves(lambda _: next(leaves), arrays)
+
+
+def _scaled(array: Rows, axis: int, size: tuple[int, int]) -> Rows:
+    if len(array.shape) != 4:
+        return array  # which is refused, for being unlike the first
     channels = array.shape[axis]
     shape = (array.shape[0], *size, channels) if axis == 3 else (array.shape[0], channels, *size)
     if shape == array.shape:
@@ -50,7 +54,13 @@ def _scaled(array: Rows, size: tuple[int, int]) -> Rows:
     scale = _blending(size) if channels == 3 else lambda pictures: nearest(pictures, size)
 
     def read(start: int, stop: int) -> NDArray[Any]:
-        return np.moveaxis(scale(np.moveaxis(array.read(start, stop), axis, 3)), 3, axis)
+        pictures = np.moveaxis(array.read(start, stop), axis, 3)
+        if channels == 3 and not _are_bytes(pictures):
+            raise FormatError(
+                f"{array.label} starts as a picture does, but has values that are no bytes; leave "
+                "it out with like=, or leave out image_size"
+            )
+        return np.moveaxis(scale(pictures), 3, axis).astype(array.dtype, copy=False)
 
     result = Computed(array.label, shape, array.dtype, read)
     result.row_bytes = max(result.row_bytes, array.row_bytes)
@@ -61,7 +71,9 @@ def _blending(size: tuple[int, int]) -> Any:
     from .._containers.video import Converter
 
     convert = Converter(size).of_array
-    return lambda pictures: np.array([*map(convert, pictures)], np.uint8).reshape(-1, *size, 3)
+    return lambda pictures: np.array(
+        [*map(convert, pictures.astype(np.uint8, copy=False))], np.uint8
+    ).reshape(-1, *size, 3)
 
 
 def nearest(pictures: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from .._containers.archive import Archive
-from .._containers.chunks import Rows
+from .._containers.chunks import Computed, Rows, constant
 from .._errors import FormatError
 from .._util.tree import Tree, prune, walk
-from .hints import Hints
-from .names import OTHER_LAYOUTS, Names, lacking, taken
-
-FLAGS = ("terminated", "truncated", "discount")  # which say how episodes end, and are not stored
+from .hints import FLAGS, Hints
+from .names import OTHER_LAYOUTS, SUCCESS, Names, is_column, lacking, numbers_in
 
 
 class Recording(NamedTuple):
@@ -30,7 +30,7 @@ class Recording(NamedTuple):
 
 
 def open_recording(
-    archive: Archive, names: Names, hints: Hints, has_final_obs: bool | None, may_be_empty: bool
+    archive: Archive, names: Names, hints: Hints, has_final_obs: bool | None, is_table: bool
 ) -> Recording | None:
     """`None` for an episode with no actions, whose other arrays may be anything."""
     names = names | {name: name for name in hints.extras_among(archive.names)}
@@ -38,15 +38,20 @@ def open_recording(
     arrays = prune(_opened(archive, names, hints.like), lambda _: True) or {}
     names = {ours: names[ours] for ours in arrays}
     actions = leaves_of(arrays.get("action"))
-    if actions and not may_be_empty and all(x.shape[:1] == (0,) for x in actions):
+    if actions and not is_table and all(x.shape[:1] == (0,) for x in actions):
         return None
     if missing := [name for name in ("obs", "action") if name not in arrays]:
-        raise lacking(archive, missing, taken(names))
+        raise lacking(archive, missing, names)
 
     rows = [*actions[0].shape, 0][0]
     if has_final_obs is None:
         is_longer = leaves_of(arrays["obs"])[0].shape[:1] == (rows + 1,)
         has_final_obs = is_longer and "next_obs" not in arrays
+    if "success" not in arrays and (found := _success(archive, rows, is_table)):
+        names["success"], arrays["success"] = found
+    for name in () if is_table else arrays.keys() & {"success", *FLAGS}:
+        if is_column(array := arrays[name]) and array.shape in [(), (1,)]:  # for the whole episode
+            arrays[name] = constant(array.label, rows, array.read(0, 1).reshape(()))
     for name in ("reward", *FLAGS):
         if name in arrays:
             column(archive, names[name], arrays[name], rows)
@@ -60,6 +65,26 @@ def open_recording(
 
 def leaves_of(arrays: Tree) -> list[Rows]:
     return [array for _, array in walk(arrays)]
+
+
+def _success(archive: Archive, rows: int, is_table: bool) -> tuple[str, Rows] | None:
+    for name in filter(archive.names.__contains__, SUCCESS):
+        if not (array := numbers_in(archive, name)):
+            continue
+        if array.shape[:1] == (rows,) or (not is_table and array.shape in [(), (1,)]):
+            return name, array
+        if array.shape[:1] == (rows + 1,) and not is_table:
+            return name, _without_first(array)
+    said = archive.attribute("success") if hasattr(archive, "attribute") else None
+    if isinstance(said, (int, float)) and not is_table:
+        return "success", constant(f"'success' of {archive.label}", rows, np.array(said > 0))
+    return None
+
+
+def _without_first(array: Rows) -> Rows:
+    """Which came with the reset."""
+    shape = (array.shape[0] - 1, *array.shape[1:])
+    return Computed(array.label, shape, array.dtype, lambda a, b: array.read(a + 1, b + 1))
 
 
 def _opened(archive: Archive, names: Names, like: Mapping[str, Tree]) -> dict[str, Tree]:

@@ -2,36 +2,30 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
-from contextlib import suppress
 
 import numpy as np
 
 from .._containers.archive import Archive
-from .._containers.chunks import Computed, Rows
+from .._containers.chunks import Rows, constant
 from .._errors import FormatError
 from .._spec.field import Field
 from .hints import Hints
+from .names import numbers_in
+
+LIKE_A_REWARD = re.compile(r"rew|score|(^|[./])r$", re.IGNORECASE)
 
 
-def zeros(archive: Archive, suspects: Iterable[str], count: int, hints: Hints) -> Rows:
-    """Unless one of these unused arrays could be the reward, with its number for each row."""
+def unknown(archive: Archive, suspects: Iterable[str], rows: int, hints: Hints) -> Rows:
+    """NaN, since a learner believes 0. None of these unused arrays may have a number a row."""
     for name in suspects:
-        array = None
-        with suppress(FormatError):
-            array = archive.open(name)
-        shape = getattr(array, "shape", None)
-        if array and shape in [(count,), (count, 1)] and array.dtype.kind in "iuf":
+        array = numbers_in(archive, name)
+        if array and array.shape[:1] == (rows,) and array.dtype.kind != "b":
             raise FormatError(
                 f"{archive.label} has no array for ['reward'], but {name!r} could be it. Say "
                 'which is, as in fields={"reward": "NAME"}, or if none is, keep this one as an '
                 f'extra, as in fields={{"extra": "{name}"}}'
             )
     each = hints.like.get("reward", Field()).shape
-    return Computed(
-        archive.label, (count, *each), np.dtype("f4"), lambda a, b: np.zeros((b - a, *each), "f4")
-    )
-
-
-def remark(label: str) -> str:
-    return f"{label} has no rewards, so each is 0; `update` can set them"
+    return constant(archive.label, rows, np.full(each, np.nan, "f4"))

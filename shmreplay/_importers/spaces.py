@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .._containers.chunks import Rows
+from .._containers.chunks import Rows, in_step
 from .._errors import FormatError
 from .._spec.field import Field
-from .._util.tree import Tree, dotted, map_leaves, walk
+from .._util.tree import Path, Tree, dotted, map_leaves, walk
 from .recording import Recording
 
 KINDS = {"b": "bools", "i": "integers", "u": "unsigned integers", "f": "floats"}
+MOST_MOVED = 1e-3  # of a component's range
+ROUNDING = 2.0**-24  # of a value, by float32
+NOISE = 2.0**-46  # and by a few operations in float64
 
 
 class Spaces:
     """Recordings must be alike, but for the widths of their numbers and texts."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_narrow: Callable[[Any], bool]) -> None:
+        self._may_narrow, self._spreads = may_narrow, dict[Path, _Spread]()
         self.first, self._described = "", dict[str, str]()
         self._forms: dict[Any, Any] = {}  # of the last one
         self._widest: dict[str, Tree] = {}
@@ -27,9 +32,13 @@ class Spaces:
         arrays = {name: x for name, x in recording.arrays.items() if name != "reward"}
         forms: dict[Any, Any] = {path: (x.shape[1:], x.dtype) for path, x in walk(arrays)}
         forms |= dict.fromkeys([*recording.names, recording.has_final_obs])
-        if forms == self._forms:
-            return
-        self._forms, label = forms, recording.archive.label
+        if forms != self._forms:
+            self._compare(recording, arrays)
+        self._forms = forms
+        self._look_at_doubles(arrays)
+
+    def _compare(self, recording: Recording, arrays: dict[str, Tree]) -> None:
+        label = recording.archive.label
         fields = map_leaves(_field_for, arrays)
         ours = {dotted(path): _described(field) for path, field in walk(fields)}
         ours |= {name: "present" for name in recording.names if name not in fields}
@@ -45,15 +54,54 @@ class Spaces:
             )
         self._widest = map_leaves(_wider, self._widest, fields)
 
-    def fields(self, narrows: bool) -> dict[str, Tree]:
-        """float64 narrows, because it is NumPy's default more often than a choice."""
+    def fields(self) -> dict[str, Tree]:
+        def stored(path: Path, field: Field) -> Field:
+            spread = self._spreads.get(path)
+            return Field(field.shape, "float32") if spread and spread.fits_float32() else field
 
-        def stored(field: Field) -> Field:
-            return Field(field.shape, "float32") if narrows and field.dtype == np.float64 else field
+        leaves = iter([stored(*leaf) for leaf in walk(self._widest)])
+        fields: dict[str, Tree] = map_leaves(lambda _: next(leaves), self._widest)
+        return {name: tree for name, tree in fields.items() if name != "next_obs"}
 
-        return {
-            name: map_leaves(stored, x) for name, x in self._widest.items() if name != "next_obs"
-        }
+    def _look_at_doubles(self, arrays: dict[str, Tree]) -> None:
+        for (name, *keys), array in walk(arrays):
+            if array.dtype.kind == "f" and array.dtype.itemsize == 8:
+                path = ("obs" if name == "next_obs" else name, *keys)
+                if self._may_narrow(path[0]):
+                    self._spreads.setdefault(path, _Spread()).add(array)
+
+
+class _Spread:
+    """float64 narrows, as it is NumPy's default more often than a choice, unless that does harm."""
+
+    def __init__(self) -> None:
+        self._low: Any = np.inf  # each of these is by component
+        self._high: Any = -np.inf
+        self._moved: Any = 0.0
+        self._is_safe = False
+
+    def add(self, array: Rows) -> None:
+        for _, (chunk,) in () if self._is_safe else in_step([array]):
+            with np.errstate(all="ignore"):
+                moved = np.abs(chunk - chunk.astype("f4"))
+                among = {"axis": 0, "where": np.isfinite(moved)}  # overflow is refused later
+                self._low = np.minimum(self._low, chunk.min(initial=np.inf, **among))
+                self._high = np.maximum(self._high, chunk.max(initial=-np.inf, **among))
+                self._moved = np.maximum(self._moved, moved.max(initial=0, **among))
+                # Whatever follows can only be as much larger as it widens the range.
+                if (self._size() * ROUNDING <= (self._high - self._low) * MOST_MOVED).all():
+                    self._is_safe = True
+                    return
+
+    def _size(self) -> Any:
+        return np.maximum(np.abs(self._low), np.abs(self._high))
+
+    def fits_float32(self) -> bool:
+        with np.errstate(all="ignore"):
+            spread = self._high - self._low
+            varies = spread > self._size() * NOISE  # a constant tells nothing apart
+            most = np.maximum(spread * MOST_MOVED, np.finfo("f4").tiny)
+            return not np.any(varies & (self._moved > most))
 
 
 def _field_for(array: Rows) -> Field:

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from .._containers.chunks import constant
 from .._errors import FormatError
 from .._util.interrupts import checkpoint
-from . import rewards
-from .ends import judge
-from .episodes import Ends, Episodes
+from .ends import Case
+from .episodes import Ends
 from .hints import Hints
 from .layout import Layout
-from .marks import NONE
-from .names import taken
+from .marks import NONE, are_set, set_at
+from .names import Names, is_column, taken
 from .plan import Plan
 from .recording import Recording, open_recording
-from .runs import Run, runs_of
-
-# Where episodes are kept apart, there are many other numbers for each row.
-LIKE_A_REWARD = re.compile(r"rew|score|(^|[./])r$", re.IGNORECASE)
+from .rewards import LIKE_A_REWARD, unknown
+from .runs import Run, Runs, runs_of
 
 
 class Survey:
@@ -37,8 +34,9 @@ class Survey:
         self._labels: list[str] = []
         self._offsets = [0]  # of each recording's rows, end to end
         self._shifted: list[str] = []
-        self._knows_ends = self._has_rewards = True
+        self._knows_ends, self._names = True, Names()
         self.remarks: list[str] = []
+        self.doubt = ""  # why the caller must say how its episodes end
 
     @contextmanager
     def opened(self, number: int) -> Iterator[Recording | None]:
@@ -51,13 +49,16 @@ class Survey:
                 recording = open_recording(archive, layout.match(archive), *about)
             if recording and "reward" not in recording.arrays:
                 others = archive.other_than([*taken(recording.names), *layout.bookkeeping])
-                suspects = others if layout.has_tables else filter(LIKE_A_REWARD.search, others)
-                recording.arrays["reward"] = rewards.zeros(archive, suspects, recording.rows, hints)
+                # Where episodes are kept apart, there are many other numbers for each row.
+                suspects = (x for x in others if layout.has_tables or LIKE_A_REWARD.search(x))
+                recording.arrays["reward"] = unknown(archive, suspects, recording.rows, hints)
             yield recording
 
     def add(self, number: int, recording: Recording) -> None:
         layout, offset = self._layout, self._offsets[-1]
         ends = layout.find_ends(recording)
+        if is_column(success := recording.arrays.get("success")):
+            ends.episodes["success"] = set_at(success, ends.episodes["stop"] - 1)
         ends.episodes["start"] += offset
         ends.episodes["stop"] += offset
         ends.deaths += offset
@@ -65,31 +66,43 @@ class Survey:
         self._numbers.append(number)
         self._labels.append(recording.archive.label)
         self._offsets.append(offset + recording.rows)
-        self._knows_ends, self._has_rewards = recording.knows_ends, "reward" in recording.names
-        if layout.obs_after_action:
-            self._shifted = [name for name in recording.arrays if name != "obs"]
-        elif layout.reward_arrives:
-            self._shifted = ["reward"]
+        self._knows_ends, self._names = recording.knows_ends, recording.names
+        if not is_column(success):
+            self._names = {ours: x for ours, x in self._names.items() if ours != "success"}
+        self._shifted = self._late_arrays(recording)
+
+    def _late_arrays(self, recording: Recording) -> list[str]:
+        """Those whose row i is of the step that led to observation i."""
+        layout, said = self._layout, self._hints.obs_after_action
+        if said and recording.knows_ends:
+            raise FormatError(
+                f"{recording.archive.label} has the observations from both before and after each "
+                "action, so leave out obs_after_action"
+            )
+        if (layout.obs_after_action if said is None else said) and not recording.knows_ends:
+            return [name for name in recording.arrays if name != "obs"]
+        return ["reward", "success"] if layout.reward_arrives else []
 
     def plan(self, label: str) -> Plan:
-        layout, hints, each = self._layout, self._hints, self._ends
+        hints, each = self._hints, self._ends
         episodes = np.concatenate([ends.episodes for ends in each])
-        steps = episodes["stop"] - episodes["start"] - layout.starts_with_reset
+        has_resets = self._layout.starts_with_reset and bool(self._shifted)
+        steps = episodes["stop"] - episodes["start"] - has_resets
         ends = replace(each[0], episodes=episodes[steps > 0])
-        unflagged_terminate = not (self._knows_ends or self._shifted or layout.has_tables)
-        unflagged_terminate &= "truncated" not in hints.fields
 
         def where(episode: int) -> str:
             return self._labels[bisect_right(self._offsets, ends.episodes["start"][episode]) - 1]
 
-        verdict = judge(label, ends, steps[steps > 0], hints, unflagged_terminate, where)
-        picked = self._picked(ends.episodes)
+        case = Case(label, ends, steps[steps > 0], self._names, hints, where)
+        terminated, self.doubt = case.verdict()
+        picked, terminated = self._picked(ends), np.broadcast_to(terminated, len(ends.episodes))
         deaths = np.concatenate([NONE, *(ends.deaths for ends in each)])
         about = (deaths, bool(self._shifted), self._knows_ends)
-        plan = Plan(ends.episodes[picked], verdict.terminated[picked], *about)
-        self.remarks += verdict.remarks
-        if not self._has_rewards:
-            self.remarks.append(rewards.remark(label))
+        plan = Plan(ends.episodes[picked], terminated[picked], *about)
+        if len(plan.lost) and not hints.says_how_they_end and self._loses_every_reward(plan):
+            self.doubt = case.doubt_of_lost_rewards()
+        if "reward" not in self._names:
+            self.remarks.append(f"{label} has no rewards, so each is NaN; `update` can set them")
         if plan.lost_count:
             is_unmarked = not (len(plan.lost) or hints.max_episode_steps)
             self.remarks.append(
@@ -100,17 +113,31 @@ class Survey:
             )
         return plan
 
-    def _picked(self, episodes: Episodes) -> Any:
-        label = self._layout.label
+    def _loses_every_reward(self, plan: Plan) -> bool:
+        if "reward" not in self._names:
+            return False
+        with closing(self.runs(plan, outline)) as runs:
+            if any(are_set(run.values["reward"]).any() for run in runs):
+                return False
+        bounds = plan.lost.searchsorted(self._offsets)
+        for place in np.flatnonzero(np.diff(bounds)).tolist():
+            lost = plan.lost[bounds[place] : bounds[place + 1]] - self._offsets[place]
+            with self.opened(self._numbers[place]) as recording:
+                if recording and set_at(recording.arrays["reward"], lost).any():
+                    return True
+        return False
+
+    def _picked(self, ends: Ends) -> Any:
+        label, episodes = self._layout.label, ends.episodes
         if not self._layout.has_tables or self._hints.episodes is None:
             return slice(None)
         related = ~episodes["unrelated"]
         if not related.any():
             raise FormatError(f"{label} has no episodes to pick; choose rows with dataset(keys)")
-        numbers = np.where(episodes["number"] < 0, related.cumsum() - 1, episodes["number"])
+        numbers = episodes["number"] if ends.is_numbered else related.cumsum() - 1
         return related & np.isin(numbers, self._hints.picked(label, {*numbers[related].tolist()}))
 
-    def runs(self, plan: Plan, view: Callable[[Recording], Recording]) -> Iterator[Run]:
+    def runs(self, plan: Plan, view: Callable[[Recording], Recording]) -> Runs:
         """The second pass."""
         offsets = np.array(self._offsets)
         places = groupby(plan.spans(offsets), lambda x: offsets.searchsorted(x.start, "right") - 1)
@@ -129,3 +156,10 @@ class Survey:
         self.add(number, recording)
         plan = self.plan(recording.archive.label)
         return runs_of(recording, 0, plan.spans(np.zeros(1)), plan, self._shifted)
+
+
+def outline(recording: Recording) -> Recording:
+    """With empty observations and actions, and no extras."""
+    nothing = constant(recording.archive.label, recording.rows, np.zeros(0, "f4"))
+    arrays = dict.fromkeys(("obs", "action", "next_obs"), nothing)
+    return recording._replace(arrays=arrays | {"reward": recording.arrays["reward"]})

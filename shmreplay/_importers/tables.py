@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext, suppress
+
 import numpy as np
 
+from .._containers.archive import Archive
 from .._errors import FormatError
 from .episodes import Ends, Episodes, episodes_between
+from .hints import ENDS, Hints
+from .indexes import Index, read_index
 from .marks import NONE, Marks, breaks_in, marked_rows
 from .names import GYMNASIUMS
-from .recording import Recording
+from .recording import Recording, column
 
 
 def flagged(recording: Recording, name: str) -> Marks:
@@ -18,9 +23,81 @@ def flagged(recording: Recording, name: str) -> Marks:
 def by_flags(recording: Recording) -> Ends:
     """Each flag ends an episode."""
     names = recording.names
-    flags = (flagged(recording, name) for name in ("terminated", "truncated"))
+    flags = (flagged(recording, name) for name in ENDS)
     pair = (names.get("terminated", ""), names.get("truncated"))
     return Ends(split(recording.rows, *flags), pair[0], pair in GYMNASIUMS)
+
+
+def by_marks(
+    recording: Recording, marks: list[str], indexed_in: Archive, indexes: list[str], hints: Hints
+) -> Ends:
+    """Beside its flags, `marks` end episodes without saying why, and so does an index."""
+    archive, names, rows, limit = (
+        recording.archive,
+        recording.names,
+        recording.rows,
+        hints.max_episode_steps,
+    )
+    if not (recording.flags or marks or indexes or limit):
+        return _unrelated(recording, hints)
+    terminated, truncated = (flagged(recording, name) for name in ENDS)
+    marked = {x: marked_rows(x, column(archive, x, archive.open(x), rows)) for x in marks}
+    lasts = np.unique(np.concatenate([NONE, *marked.values()]))
+    if len(marked.get("episode_terminals", NONE)):  # d3rlpy also sets `terminals` a row early
+        terminated, truncated = np.intersect1d(terminated, lasts), np.intersect1d(truncated, lasts)
+    flag = names.get("terminated", "")
+    ends = Ends(NONE, flag or "".join(marks[:1]), is_lone=bool(marks and not flag))
+    ends.tells_apart = (flag, names.get("truncated")) in GYMNASIUMS
+    ends.tells_apart |= bool(flag) and "episode_terminals" in marks
+    if ends.is_lone:  # or as in Stable-Baselines3's `dones` and `timeouts`
+        terminated = np.setdiff1d(lasts, truncated)
+    elif flag:
+        lasts = lasts[lasts < rows - 1] if limit else lasts  # the file's end may be no episode's
+        truncated = np.union1d(truncated, np.setdiff1d(lasts, terminated))
+
+    is_needless = bool(marks or "truncated" in names or (flag and "next_obs" in names))
+    if index := _index(indexed_in, indexes, rows, is_needless):
+        indexed = np.unique(index.stops[index.stops > 0] - 1)
+        if not index.is_flags:
+            terminated, truncated, lasts = (
+                _unstuck(x, indexed) for x in (terminated, truncated, lasts)
+            )
+        lasts = np.union1d(lasts, indexed)
+    limits = cuts = NONE
+    if limit:
+        marks_every_end = len(lasts) > 0
+        limits, cuts = limits_in(recording, limit, np.union1d(lasts, terminated), marks_every_end)
+        ends.spares_limits = not marks_every_end and bool((limits < rows - 1).any())
+    ends.episodes = split(rows, terminated, truncated, np.union1d(lasts, limits), cuts)
+    if index and not index.is_flags:
+        places = index.stops.searchsorted(ends.episodes["start"], "right")
+        ends.episodes["number"], ends.is_numbered = index.numbers[places], True
+    return ends
+
+
+def _unrelated(recording: Recording, hints: Hints) -> Ends:
+    """Pairs, for cloning."""
+    if hints.ends == "truncated" or hints.obs_after_action:
+        raise FormatError(
+            f"{recording.archive.label} marks no episodes, so its rows are unrelated; give their "
+            'length as max_episode_steps=N, or name their marks, as in fields={"truncated": "done"}'
+        )
+    pairs = episodes_between(0, recording.rows, terminated=True, unrelated=True)
+    return Ends(pairs, "terminated", tells_apart=True)
+
+
+def _index(archive: Archive, names: list[str], rows: int, is_needless: bool) -> Index | None:
+    """Where the flags say all, one that does not fit is no fault: the rows may be shuffled."""
+    with suppress(FormatError) if is_needless else nullcontext():
+        return read_index(archive, names[0], rows) if names else None
+    return None
+
+
+def _unstuck(marks: Marks, lasts: Marks) -> Marks:
+    """A flag that stays set through an episode's last rows counts on the last alone."""
+    ends = lasts[lasts.searchsorted(marks)]
+    is_stuck = marks.searchsorted(ends, "right") - np.arange(len(marks)) == ends - marks + 1
+    return np.extract(~is_stuck | (marks == ends), marks)
 
 
 def split(
@@ -64,5 +141,5 @@ def _out_of_order(label: str, sign: str) -> FormatError:
     return FormatError(
         f"the rows of {label} are not in order, as their next_obs show: {sign}. So their "
         "episodes' lengths are unknown; leave out max_episode_steps, and if the file does not "
-        'say why they ended, name its marks, as in fields={"truncated": "dones"}'
+        'say why they ended, say so, as in ends="truncated"'
     )

@@ -7,22 +7,14 @@ from collections.abc import Collection
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import numpy as np
-
-from ..._containers.archive import listed
-from ..._containers.chunks import Computed
+from ..._containers.archive import Group, listed
 from ..._errors import FormatError
 from ..._util.tree import Tree
 from ..episodes import by_last_row
 from ..hints import Hints
 from ..layout import Layout
-from ..names import match_names
-from ..recording import leaves_of
-
-if TYPE_CHECKING:
-    from ..._containers.hdf5 import Group
+from ..names import match_names, numbers_in
 
 NAMES = {
     "obs": ("observations",),
@@ -33,7 +25,7 @@ NAMES = {
 Parts = dict[int | None, str]  # the file's names, by their places in a tuple
 
 
-def find(file: Group, path: Path, hints: Hints) -> Layout | None:
+def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
     if "num_episodes" not in file.names:
         return None
     episodes: dict[int, dict[str, Parts]] = {}
@@ -47,7 +39,7 @@ def find(file: Group, path: Path, hints: Hints) -> Layout | None:
     if not episodes:
         return None
     first_absent = min(set(range(len(episodes) + 1)) - episodes.keys())
-    if any(isinstance(x, int) and first_absent < x for x in file.small("num_episodes")):
+    if (count := numbers_in(file, "num_episodes")) and (count.read(0, 1) > first_absent).any():
         episodes[first_absent] = {}
     return Layout(
         "d3rlpy 2",
@@ -77,12 +69,7 @@ class _Episode:
             if parts.keys() != set(range(len(parts))):
                 raise FormatError(f"{self.label} lacks some part of {name!r}")
             return tuple(self._file.open(parts[place]) for place in range(len(parts)))
-        array = self._file.open(parts[None], like)
-        if name == "actions" or getattr(array, "shape", None) != ():
-            return array
-        (value,), actions = self._file.small(parts[None]), leaves_of(self.open("actions"))
-        shape = actions[0].shape[:1] if actions else ()
-        return Computed(array.label, shape, array.dtype, lambda a, b: np.full(b - a, value))
+        return self._file.open(parts[None], like)
 
     def other_than(self, used: Collection[str]) -> list[str]:
         return [name for name in self.names if name not in used]

@@ -6,7 +6,6 @@ A file's name, TIME-ID-SUCCESSOR-LENGTH, says which chunk comes next.
 
 from __future__ import annotations
 
-import os
 import re
 from bisect import bisect_right
 from collections.abc import Collection
@@ -18,20 +17,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._containers.archive import Archive
+from ..._containers.archive import Archive, Group
 from ..._containers.chunks import Computed, Rows
 from ..._errors import FormatError
 from ..._util.interrupts import checkpoint
 from ..._util.tree import Tree
-from .. import folder
 from ..episodes import Ends
-from ..folder import CHUNK_NAMES
+from ..folder import CHUNK_NAMES, Folder
 from ..hints import Hints
 from ..layout import Layout
 from ..marks import NONE, marked_rows
 from ..names import taken
 from ..recording import Recording
 from ..tables import split
+from . import episode_files
 
 NAMES = {
     "obs": ("image",),
@@ -56,7 +55,7 @@ def _chunk_at(path: Path) -> Chunk | None:
     return Chunk(path, match[1], match[2], match[3], int(match[4])) if match else None
 
 
-def has_chunks(paths: list[Path]) -> bool:
+def _are_chunks(paths: list[Path]) -> bool:
     """An episode's name may have four parts too, but no time like this, and no successor."""
     chunks = [chunk for chunk in map(_chunk_at, paths) if chunk]
     ids = {chunk.id for chunk in chunks}
@@ -68,21 +67,29 @@ def has_chunks(paths: list[Path]) -> bool:
     )
 
 
-def find(label: str, paths: list[Path], hints: Hints) -> Layout:
-    chains = _chains(label, paths)
+def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
+    is_chunk = "is_first" in file.names
+    return in_folder(Folder(file.label, {path.name: path}, []), hints) if is_chunk else None
+
+
+def in_folder(folder: Folder, hints: Hints) -> Layout | None:
+    if not _are_chunks(paths := list(folder.files.values())):
+        return None
+    chains = _chains(folder.label, paths)
     return Layout(
         "DreamerV3's chunks",
-        label,
-        sum(map(os.path.getsize, paths)),
+        folder.label,
+        folder.nbytes,
         range(len(chains)),
         lambda number: _Chain(chains[number]),
-        lambda chain: folder.match(chain, NAMES, hints),
+        lambda chain: episode_files.match(chain, NAMES, hints),
         _find_ends,
         has_tables=True,
         has_streams=True,
         reward_arrives=True,
         starts_with_reset=True,
         bookkeeping=BOUNDS,
+        unused=folder.others,
     )
 
 
@@ -159,7 +166,7 @@ class _Chain(ExitStack):
             if len(self._open) == MAX_OPEN:
                 self._open.pop(next(iter(self._open)))[0].close()
             stack = self.enter_context(ExitStack())
-            archive = stack.enter_context(folder.opened(self.chunks[place].path))
+            archive = stack.enter_context(episode_files.opened(self.chunks[place].path))
             self._open[place] = stack, archive, {}
         return self._open[place][1:]
 

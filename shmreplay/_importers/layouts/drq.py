@@ -1,22 +1,24 @@
 """A folder with an `.npz` for each episode, as DrQ-v2, ExORL and DreamerV2 write.
 
-Each array has a row for every observation. The others' row i is the step that led to it.
+Each array has a row for every observation. The others' row i is the step that led to it, so their
+row 0 is a placeholder.
 """
 
 from __future__ import annotations
 
-import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from ..._errors import FormatError
-from .. import folder
-from ..episodes import Ends, by_last_row, flags_in
+from ..folder import NPZ, Folder
 from ..hints import Hints
 from ..layout import Layout
-from ..marks import marked_rows
-from ..names import OTHER_LAYOUTS, USUAL, taken
-from ..recording import Recording
+from ..names import length_of, taken
+from ..recording import leaves_of
+from . import episode_files
 
 NAMES = {
     "obs": ("observation", "image"),
@@ -25,46 +27,53 @@ NAMES = {
     "terminated": ("is_terminal",),
     "discount": ("discount",),
 }
-NEXT = (*USUAL["next_obs"], "next_observation", "next_image")
-STARTS = ("is_first", "episode_starts")
-ENDS = (
-    *("is_last", "done", "dones", "terminal", "episode_terminals"),
-    *USUAL["terminated"],
-    *USUAL["truncated"],
-)
 
 
-def find(label: str, paths: list[Path], hints: Hints) -> Layout:
+def in_folder(folder: Folder, hints: Hints) -> Layout | None:
+    paths = list(folder.files.values())
+    if not any(name.lower().endswith(NPZ) for name in folder.files) or not _is_its(paths, hints):
+        return None
     return Layout(
         "a folder of episodes",
-        label,
-        sum(map(os.path.getsize, paths)),
+        folder.label,
+        folder.nbytes,
         range(len(paths)),
-        lambda number: folder.opened(paths[number]),
-        lambda archive: folder.match(archive, NAMES, hints),
-        _find_ends,
+        lambda number: episode_files.opened(paths[number]),
+        partial(episode_files.match, known=NAMES, hints=hints),
+        partial(episode_files.find_ends, starts_with_reset=hints.obs_after_action is not False),
         obs_after_action=True,
         starts_with_reset=True,
+        unused=folder.others,
     )
 
 
-def _find_ends(recording: Recording) -> Ends:
-    """Any other file's actions may be a row off, and its episodes would run together."""
-    archive, rows = recording.archive, recording.rows
-    early = [flags_in(k, x, 1, rows - 1).any() for k, x in recording.flags.items() if rows > 2]
-    signs = ["a termination before its last row"] * any(early)
-    signs += ["the 'stepid' of a DreamerV3 chunk"] * ("stepid" in archive.names)
-    unused = archive.other_than(taken(recording.names))
-    signs += [f"{name!r}, as transitions do" for name in NEXT if name in unused]
-    for name in filter(archive.names.__contains__, STARTS + ENDS):
-        with suppress(FormatError):  # then it holds no flags
-            if (array := archive.open(name)).shape[:1] == (rows,):
-                marks = marked_rows(name, array)
-                if ((marks > 0) & (marks < rows - (name in ENDS))).any():
-                    signs.append(f"{name!r} set inside it")
-    if signs:
-        raise FormatError(
-            f"{archive.label} is not one episode as DrQ-v2 saves it: it has {signs[0]}. "
-            f"{folder.CHUNK_NAMES}; {OTHER_LAYOUTS}"
-        )
-    return by_last_row(recording if rows > 1 else recording._replace(flags={}), True)
+def _is_its(paths: list[Path], hints: Hints) -> bool:
+    """Anyone may use its names for the observation, action and reward. Its flags are its own."""
+    for path in paths:
+        with suppress(FormatError), episode_files.opened(path) as file:  # it may be left out
+            names = episode_files.match(file, NAMES, hints)
+            found = taken({x: names[x] for x in ("obs", "action", "reward") if x in names})
+            has_next = "next_obs" in hints.fields or {*file.names} & {
+                *episode_files.NAMES["next_obs"]
+            }
+            if has_next or not names.keys() >= {"obs", "action", "reward"}:
+                return False
+            if len({length_of(file, name) for name in found}) > 1:
+                return False
+            if (
+                names.keys() & {"terminated", "discount"} - hints.fields.keys()
+                or "discount" in names
+            ):
+                return True
+            if hints.obs_after_action is not None or names["action"] != "action":
+                return bool(hints.obs_after_action)
+            firsts = leaves_of((file.open(names["action"]), file.open(names["reward"])))
+            if any(np.nan_to_num(x.read(0, min(x.shape[0], 1))).any() for x in firsts):
+                break
+    else:
+        return True
+    raise FormatError(
+        f"{str(path)!r} has DrQ-v2's names, but its first action or reward is no placeholder, as "
+        "it is there. If each observation was recorded after the action in its row, pass "
+        "obs_after_action=True, and if before, obs_after_action=False"
+    )

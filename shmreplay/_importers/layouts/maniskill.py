@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ..._containers.archive import numbered
+from ..._containers.archive import Group, numbered
 from ..._containers.json_objects import read_json
 from ..._errors import FormatError
 from ..hints import Hints
 from ..layout import Layout
 from ..names import match_names
-
-if TYPE_CHECKING:
-    from ..._containers.hdf5 import Group
 
 NAMES = {
     "obs": ("obs",),
@@ -25,7 +21,7 @@ NAMES = {
 }
 
 
-def find(file: Group, path: Path, hints: Hints) -> Layout | None:
+def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
     if not (groups := numbered(file, "traj_")):
         return None
     layout = Layout(

@@ -6,26 +6,30 @@ import json
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..._containers.archive import Archive, listed, numbered, plain_path
+from ..._containers.archive import Archive, Group, listed, numbered, plain_path
 from ..._errors import FormatError
 from ..hints import Hints
 from ..layout import Layout
 from ..names import Names, match_names
 
-if TYPE_CHECKING:
-    from ..._containers.hdf5 import Group
+NAMES = {
+    "obs": ("obs",),
+    "action": ("actions", "action"),
+    "reward": ("rewards", "reward"),
+    "terminated": ("dones",),
+}
+LIBEROS = ("bddl_file_name", "problem_info")
 
-NAMES = {"obs": ("obs",), "action": ("actions", "action"), "reward": ("rewards", "reward")}
 
-
-def find(file: Group, path: Path, hints: Hints) -> Layout | None:
+def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
     if not file.is_group("data") or not (demos := numbered(data := file.group("data"), "demo_")):
         return None
 
     def mask(name: str) -> list[int]:
-        if name not in (masks := file.group("mask").names if file.is_group("mask") else []):
+        masks = file.group("mask").names if file.is_group("mask") else []
+        if name not in masks or not hasattr(file, "small"):
             raise FormatError(f"{file.label} has no mask {name!r}; it has {listed(masks)}")
         numbers, members = {x: n for n, x in demos.items()}, file.small(f"mask/{name}")
         if absent := [str(x) for x in members if x not in numbers]:
@@ -39,8 +43,9 @@ def find(file: Group, path: Path, hints: Hints) -> Layout | None:
         demos,
         lambda number: nullcontext(file.group(f"data/{demos[number]}")),
         partial(_match, hints),
-        bookkeeping=["dones"],
         masks=mask,
+        # LIBERO replays each demonstration, and keeps what `step` returns.
+        obs_after_action=any(data.attribute(name) is not None for name in LIBEROS),
         shares_cameras=True,
         metadata=_metadata(data),
         unused=file.other_than(["mask", *(f"data/{name}" for name in demos.values())]),
@@ -52,8 +57,7 @@ def _match(hints: Hints, demo: Archive) -> Names:
     following = f"next_{plain_path(names.get('obs', ''))}"
     if following.partition("/")[0] in demo.names:
         names.setdefault("next_obs", following)
-    # Without next observations, an end that `dones` does not mark would cost a row.
-    return match_names(demo, {"terminated": ("dones",)}, names) if "next_obs" in names else names
+    return names
 
 
 def _metadata(data: Group) -> dict[str, Any]:

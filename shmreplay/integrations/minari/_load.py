@@ -19,6 +19,7 @@ from ..._checkpoint.like import checking
 from ..._containers import hdf5
 from ..._containers.archive import MAX_EXPANSION, parsing
 from ..._containers.chunks import Computed, Rows
+from ..._containers.files import size_of
 from ..._errors import FormatError
 from ..._importers.hints import Hints
 from ..._importers.imported import Imported
@@ -58,7 +59,7 @@ def load(
 
     Raises `FileNotFoundError` for an unknown id, and otherwise as `ReplayBuffer.load` does.
     """
-    others = ("max_episode_steps", "like", "episodes", "image_size")
+    others = ("max_episode_steps", "like", "episodes", "image_size", "ends", "obs_after_action")
     hints = Hints.checked(fields, *(options.pop(name, None) for name in others))
     return buffer_from(load_source, opened(dataset, hints), capacity, options)
 
@@ -86,7 +87,7 @@ def _layout(dataset: minari.MinariDataset, hints: Hints) -> Layout:
         with parsing(called := f"episode {number} of {label}"):
             return nullcontext(_Episode(next(dataset.iterate_episodes([number])), called))
 
-    nbytes = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    nbytes = size_of(folder)
     spaces: dict[str, Any] = {"obs": dataset.observation_space, "action": dataset.action_space}
     names, numbers = NAMES | dict(hints.fields), set(map(int, dataset.episode_indices))
     with parsing(label), checking(label):

@@ -19,10 +19,11 @@ NAMES = {
     "obs": OBSERVATIONS,
     "action": ("action", "actions"),
     "reward": ("next.reward", "reward"),
+    "terminated": ("next.done",),
     "truncated": ("next.truncated",),
     "task_index": ("task_index",),
 }
-BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "next.done")
+BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index")
 
 
 @contextmanager

@@ -1,0 +1,31 @@
+"""Diffusion Policy's and UMI's replay buffer: a table in `data`, with its index in `meta`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..._containers.archive import Group
+from ..hints import Hints
+from ..layout import Layout
+from ..names import DONES, SUCCESS, USUAL, match_names, taken
+from . import table
+
+NAMES = {ours: theirs for ours, theirs in USUAL.items() if not ours.endswith("obs")}
+NO_OBSERVATIONS = {*taken(NAMES), *DONES, *SUCCESS}
+
+
+def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
+    if not (file.is_group("data") and file.is_group("meta")):
+        return None
+    if "episode_ends" not in (meta := file.group("meta")).names:
+        return None
+    data = file.group("data")
+    # As in the file, or as within `data`.
+    given = {ours: theirs.removeprefix("data/") for ours, theirs in hints.fields.items()}
+    names = match_names(data, NAMES, given)
+    used = {*taken(names), *NO_OBSERVATIONS, *hints.extras_among(data.names)}
+    names.setdefault("obs", {name: name for name in data.names if name not in used})
+    layout = table.of(data, path, names, hints, meta)
+    layout.kind, layout.label, layout.shares_cameras = "Diffusion Policy", file.label, True
+    layout.unused = file.other_than(["data", "meta/episode_ends"])
+    return layout
