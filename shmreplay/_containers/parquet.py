@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from numpy.typing import NDArray
 from .._errors import FormatError
 from .._util.extras import needing
 from .._util.interrupts import checkpoint
-from .archive import parsing
+from .archive import parsing, refuse_lfs_pointer
 from .chunks import rows_per_chunk
 
 with needing("robots", "pyarrow av"):
@@ -23,66 +25,91 @@ with needing("robots", "pyarrow av"):
     import pyarrow.parquet as pq
 
 MAX_BATCH_ROWS = 4096
+FEW_ROWS = 64  # a group of no more is read without measuring a row
+MAX_TEXT = 2**16  # characters; every row takes room for the longest
+MAX_REWINDS = 4  # more than a load's passes over a file need
 READ_BYTES = 2**18  # without this, a column of a whole row group is read at once
 
 
 class File:
     def __init__(self, path: Path, label: str) -> None:
         self.path = path
-        self._columns: dict[tuple[str, str], Column] = {}
+        self._columns: dict[str, Column] = {}
         self._longest: dict[str, int] = {}
-        with parsing(label):
-            self._file = pq.ParquetFile(
-                pa.OSFile(str(path)),
-                buffer_size=READ_BYTES,
-                pre_buffer=False,
-                page_checksum_verification=True,
-            )
-            self.types = {field.name: field.type for field in self._file.schema_arrow}
-            groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
-            self._starts = [0, *accumulate(group.num_rows for group in groups)]
+        self._widest = 0  # a row's bytes; pyarrow has one size of batch for all of a file's readers
+        try:
+            with parsing(label):
+                self._open()
+        except FormatError:
+            refuse_lfs_pointer(path)
+            raise
+
+    def _open(self) -> None:
+        opened = partial(
+            pq.ParquetFile,
+            pa.OSFile(str(self.path)),
+            buffer_size=READ_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+        file = opened()
+        self.types = {field.name: field.type for field in file.schema_arrow}
+        self._elements = {name: _element(kind) for name, kind in self.types.items()}
+        if texts := set(filter(self.holds_text, self.types)):  # so that no repeat is expanded
+            leaves = [i for i, path in enumerate(file.reader.column_paths) if path[0] in texts]
+            file = opened(read_dictionary=leaves)
+        # Never ask a group for its columns: where their record is damaged, pyarrow aborts.
+        self._file, self._groups = file, [*map(file.metadata.row_group, range(file.num_row_groups))]
+        self._starts = [0, *accumulate(group.num_rows for group in self._groups)]
         self.rows: int = self._starts[-1]
+        if self.rows != file.metadata.num_rows:
+            raise ValueError("its counts of rows disagree")
 
     def close(self) -> None:
         self._columns.clear()
         self._file.close(force=True)
 
-    def column(self, name: str, reader: str) -> Column:
-        """Each reader goes on from where it was."""
-        return self._columns.setdefault((name, reader), Column(self, name))
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = Column(self, name)
+        return self._columns[name]
 
     def longest_text(self, name: str) -> int:
         if name not in self._longest:
-            sizes = (
-                as_numpy(x, f"{name!r} in {str(self.path)!r}").itemsize // 4
-                for _, x in self.batches(name)
+            self._longest[name] = max((_longest(x) for _, x in self.batches(name)), default=1)
+        if (longest := self._longest[name]) > MAX_TEXT:
+            raise FormatError(
+                f"{name!r} in {str(self.path)!r} has a text of {longest:,} characters, and a row "
+                f"holds at most {MAX_TEXT:,}; shorten it, or leave that column out with like="
             )
-            self._longest[name] = max(sizes, default=1)
-        return self._longest[name]
+        return longest
 
     def group_of(self, row: int) -> int:
         return bisect_right(self._starts, row) - 1
 
     def batches(self, name: str, start: int = 0) -> Iterator[tuple[int, Any]]:
         """Arrow's arrays, each with its first row's number, from the row group that has `start`."""
-        for number in range(self.group_of(start), self._file.num_row_groups):
-            group, first = self._file.metadata.row_group(number), self._starts[number]
-            values = sum(group.column(i).num_values for i in range(group.num_columns))
-            row_bytes = max(group.total_byte_size, 8 * values) // max(group.num_rows, 1)
-            rows = min(rows_per_chunk(row_bytes), MAX_BATCH_ROWS)
-            for batch in self._file.iter_batches(rows, [number], [name], use_threads=False):
+        for number in range(self.group_of(start), len(self._groups)):
+            group, first = self._groups[number], self._starts[number]
+            read = partial(
+                self._file.iter_batches, row_groups=[number], columns=[name], use_threads=False
+            )
+            self._widest = max(self._widest, group.total_byte_size // max(group.num_rows, 1))
+            if group.num_rows > FEW_ROWS and self.types[name] != self._elements[name]:
+                self._widest = max(self._widest, next(read(1)).nbytes)  # which may pack very well
+            for batch in read(min(rows_per_chunk(self._widest), MAX_BATCH_ROWS)):
                 checkpoint()
                 yield first, batch.column(name)
                 first += len(batch)
 
     def values(self, name: str) -> list[Any]:
-        return [value for _, batch in self.batches(name) for value in batch.to_pylist()]
+        return [value for _, batch in self.batches(name) for value in _as_list(batch)]
 
     def holds_text(self, name: str) -> bool:
-        return _is_text(_element(self.types[name]))
+        return _is_text(self._elements[name])
 
     def holds_numbers(self, name: str) -> bool:
-        kind = _element(self.types[name])
+        kind = self._elements.get(name, pa.null())
         return bool(
             pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
         )
@@ -94,25 +121,43 @@ class File:
 
 
 class Column:
-    """It is fastest to read in order."""
+    """It holds one batch while it is read in order.
+
+    To go back is to decode a row group again, so a column that often does keeps all its batches.
+    """
 
     def __init__(self, file: File, name: str) -> None:
-        self._file, self._name = file, name
-        self._first, self._batch = 0, pa.array([])
+        self._file, self._name, self._rewinds = file, name, 0
+        self._held: list[tuple[int, Any]] = [(0, ())]
         self._batches = file.batches(name)
 
     def take(self, start: int, stop: int) -> Any:
-        group = self._file.group_of
-        if start < self._first or group(start) > group(self._first + len(self._batch)):
-            self._batches = self._file.batches(self._name, start)
-            self._first, self._batch = next(self._batches)
         parts = []
         while start < stop:
-            while start >= self._first + len(self._batch):
-                self._first, self._batch = next(self._batches)
-            parts.append(self._batch.slice(start - self._first, stop - start))
+            first, batch = self._batch_with(start)
+            parts.append(batch.slice(start - first, stop - start))
             start += len(parts[-1])
-        return pa.concat_arrays(parts)
+        return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+
+    def _batch_with(self, row: int) -> tuple[int, Any]:
+        held, group = self._held, self._file.group_of
+        self._rewinds += (goes_back := row < held[0][0])
+        if goes_back and self._rewinds > MAX_REWINDS:
+            held[:] = self._file.batches(self._name)
+        elif goes_back or group(row) > group(held[-1][0] + len(held[-1][1])):
+            self._batches = self._file.batches(self._name, row)
+            held[:] = [next(self._batches)]
+        while row >= held[-1][0] + len(held[-1][1]):
+            held[:] = [next(self._batches)]
+        return held[bisect_right(held, row, key=itemgetter(0)) - 1]
+
+
+def _as_list(values: Any) -> list[Any]:
+    """A text that is repeated is held once."""
+    if not pa.types.is_dictionary(values.type):
+        return list(values.to_pylist())
+    words = dict(enumerate(values.dictionary.to_pylist()))
+    return [*map(words.get, values.indices.to_pylist())]
 
 
 def as_numpy(values: Any, label: str) -> NDArray[Any]:
@@ -135,6 +180,17 @@ def as_numpy(values: Any, label: str) -> NDArray[Any]:
         else:
             numbers: NDArray[Any] = values.to_numpy(zero_copy_only=False)
             return numbers.reshape(shape)
+
+
+def _longest(texts: Any) -> int:
+    """Without expanding them."""
+    if isinstance(texts, pa.ExtensionArray):
+        return _longest(texts.storage)
+    if _is_list(texts.type):
+        return _longest(texts.flatten())
+    if pa.types.is_dictionary(texts.type):
+        return _longest(texts.dictionary.take(texts.indices.unique()))
+    return pc.max(pc.utf8_length(texts)).as_py() or 1
 
 
 def _element(kind: Any) -> Any:

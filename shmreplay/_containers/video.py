@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from .._errors import FormatError
 from .._util.extras import needing
 from .._util.interrupts import checkpoint
+from .archive import parsing, refuse_lfs_pointer
 
 with needing("robots", "pyarrow av"):
     import av
@@ -27,6 +30,8 @@ CODECS = {
     b"RIFF": "webp",
     b"BM": "bmp",
 }
+# A TIFF's entry for samples of 32 bits, in each byte order.
+WIDE_SAMPLES = (b"\2\1\3\0\1\0\0\0\x20\0", b"\1\2\0\3\0\0\0\1\0\x20")
 
 
 class Video(ExitStack):
@@ -38,58 +43,57 @@ class Video(ExitStack):
         self._container = self.enter_context(_open(path))
         self._stream = self._container.streams.video[0]
         self._stream.thread_type = "AUTO"
+        # AVI does not say when a frame is shown, so its frames are counted from the first.
+        self._counts = self._container.format.name == "avi"
         stamps, keys = [], []
         for packet in self._container.demux(self._stream):
             checkpoint()
-            if packet.pts is not None and not packet.is_discard:
-                stamps.append(packet.pts)
-                keys += [packet.pts] * packet.is_keyframe
-        self._stamps, self._keys = np.sort(stamps), np.sort(keys)
-        self._times = (self._stamps - self._stamps[:1]) * float(self._stream.time_base)
-        self._decoded: Iterator[Frame] = iter(())
-        self._next = len(stamps)  # the frame that `_decoded` gives next
+            stamp = packet.dts if self._counts else packet.pts
+            if stamp is not None and not packet.is_discard:
+                stamps.append(stamp)
+                keys += [stamp] * (packet.is_keyframe and not self._counts)
+        self._stamps, self._keys = np.sort(stamps), np.sort([min(stamps, default=0), *keys])
+        times = (self._stamps - self._stamps[:1]) * float(self._stream.time_base)
+        period = times[-1] - times[-2] if len(times) > 1 else 1e-3
+        times = np.append(times, np.add.outer(times[-1:], [period, 2 * period]))
+        self._midpoints = (times[:-1] + times[1:]) / 2
+        self._stamp: float = math.inf  # of the frame that was decoded last
 
     def __len__(self) -> int:
         return len(self._stamps)
 
-    def frame_at(self, seconds: float) -> int:
-        """The nearest, or the number of frames for a time after the last one."""
-        times = self._times
-        end = 2 * times[-1:] - times[-2:-1] if len(times) > 1 else times + 1e-3
-        return (
-            int(np.abs(np.append(times, end) - seconds).argmin()) if seconds < np.inf else len(self)
-        )
+    def nearest(self, seconds: ArrayLike) -> NDArray[np.intp]:
+        """The numbers of the frames at those times, as if two more followed the last."""
+        return np.asarray(self._midpoints.searchsorted(seconds))
 
-    def frames(self, start: int, stop: int) -> Iterator[Frame]:
-        stamps, keys = self._stamps, self._keys
-        if start < self._next or (
-            keys.searchsorted(stamps[start], "right")
-            > keys.searchsorted(stamps[self._next], "right")
-        ):
-            self._seek(start)
-        for frame in self._decoded:
+    def frame(self, number: int) -> Frame:
+        stamp = self._stamps[number]
+        # A key frame earlier than need be, since some frames refer across the nearest one.
+        key = self._keys[max(int(self._keys.searchsorted(stamp, "right")) - 2, 0)]
+        if not key <= self._stamp <= stamp:
+            self._container.seek(int(key), stream=self._stream)
+            self._decoded, self._stamp = self._decode(), -math.inf
+        while self._stamp < stamp:
             checkpoint()
-            if frame.pts is None or frame.pts < stamps[start]:
-                continue
-            if frame.pts != stamps[start] or frame.is_corrupt:
-                break
-            self._next = start = start + 1
-            yield frame
-            if start == stop:
-                return
-        raise ValueError(f"frame {start:,} cannot be decoded")
+            self._stamp, self._frame = next(self._decoded, (math.inf, None))
+        if self._stamp != stamp or self._frame is None or self._frame.is_corrupt:
+            raise ValueError(f"frame {number:,} cannot be decoded")
+        return self._frame
 
-    def _seek(self, start: int) -> None:
-        """To a key frame earlier than need be, since some frames refer across the nearest one."""
-        key = int(self._keys.searchsorted(self._stamps[start], "right")) - 2
-        stamp = self._keys[key] if key >= 0 else self._stamps[0]
-        self._container.seek(int(stamp), stream=self._stream)
-        self._decoded = self._container.decode(self._stream)
+    def _decode(self) -> Iterator[tuple[float, Frame | None]]:
+        frames = self._container.decode(self._stream)
+        if self._counts:
+            return zip(self._stamps, frames, strict=False)
+        return ((frame.pts, frame) for frame in frames if frame.pts is not None)
 
 
 def _open(path: Path) -> Any:
     options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "file"}
-    return av.open(f"file:{path}", container_options=options, metadata_errors="ignore")
+    try:
+        return av.open(f"file:{path}", container_options=options, metadata_errors="ignore")
+    except av.FFmpegError:
+        refuse_lfs_pointer(path)
+        raise
 
 
 def blank_frame(path: Path) -> Frame:
@@ -99,21 +103,25 @@ def blank_frame(path: Path) -> Frame:
         return Frame(codec.width, codec.height, codec.pix_fmt)
 
 
-def decode_picture(data: bytes) -> Frame:
+def decode_picture(data: bytes, label: str = "a picture") -> Frame:
     codecs = [codec for magic, codec in CODECS.items() if data.startswith(magic)]
     if not codecs:
-        raise ValueError("it is not a PNG, JPEG, TIFF, WebP or BMP picture")
-    decoder: Any = av.CodecContext.create(codecs[0], "r")
-    decoder.thread_count, decoder.options = 1, {"err_detect": "crccheck+explode"}
-    try:
-        frames: list[Frame] = decoder.decode(av.Packet(data)) or decoder.decode(None)
-    except av.InvalidDataError:
-        if codecs[0] != "tiff":
+        raise FormatError(f"{label} is not a PNG, JPEG, TIFF, WebP or BMP picture")
+    with parsing(label):
+        decoder: Any = av.CodecContext.create(codecs[0], "r")
+        decoder.thread_count = 1
+        if codecs != ["tiff"]:  # for which a tag that FFmpeg does not know would be an error
+            decoder.options = {"err_detect": "crccheck+explode"}
+        try:
+            frames: list[Frame] = decoder.decode(av.Packet(data)) or decoder.decode(None)
+        except av.FFmpegError:
+            if codecs == ["tiff"] and any(entry in data for entry in WIDE_SAMPLES):
+                raise FormatError(
+                    f"{label} is a TIFF of 32-bit floats or integers, which FFmpeg cannot read; "
+                    "save that camera as 16-bit PNG, or leave it out with like="
+                ) from None
             raise
-        raise ValueError(
-            "if it is a TIFF of floats, which FFmpeg cannot read, leave it out with like="
-        ) from None
-    return frames[0]
+        return frames[0]
 
 
 class Converter:
@@ -123,15 +131,30 @@ class Converter:
         self._size, self._is_depth, self._reformatter = size, is_depth, VideoReformatter()
 
     def __call__(self, frame: Frame) -> NDArray[Any]:
-        height, width = self._size or (frame.height, frame.width)
         parts = frame.format.components
         if parts[0].bits <= 8 or frame.format.is_rgb or not (self._is_depth or len(parts) == 1):
-            return self._reformatter.reformat(frame, width, height, "rgb24").to_ndarray()
+            return self._as_rgb(frame).to_ndarray()
         dtype = np.dtype("f4" if "f32" in frame.format.name else "u2")
         stored = dtype.newbyteorder(">" if frame.format.is_big_endian else "<")
         plane: Any = frame.planes[0]
         depths: NDArray[Any] = np.frombuffer(plane, stored).reshape(frame.height, -1)
         return depths[:, : frame.width, None].astype(dtype)
+
+    def _as_rgb(self, frame: Frame) -> Frame:
+        height, width = self._size or (frame.height, frame.width)
+        colours: dict[str, Any] = {}
+        if len(frame.format.components) >= 3 and not frame.format.is_rgb:
+            # Before PyAV 17, a frame's own matrix and range count only if the result's differ.
+            colours = {"src_color_range": frame.color_range, "dst_colorspace": "ITU601"}
+        try:
+            return self._reformatter.reformat(frame, width, height, "rgb24", **colours)
+        except av.FFmpegError:
+            if not self._size:
+                raise
+            raise FormatError(
+                f"FFmpeg cannot scale a picture of {frame.height} x {frame.width} to "
+                f"image_size={self._size}; give a size that is nearer to its own"
+            ) from None
 
     def of_array(self, picture: NDArray[np.uint8]) -> NDArray[Any]:
         return self(Frame.from_ndarray(np.ascontiguousarray(picture), "rgb24"))

@@ -7,13 +7,16 @@ from itertools import accumulate
 import numpy as np
 import pytest
 
-from ..support import as_rgb
+import shmreplay as sr
+
+from ..support import as_rgb, everything, exists
 
 pa, pq, av = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet", "av"))
 
 LENGTHS = {0: 5, 1: 3, 2: 7, 4: 4, 10: 6}
 TASKS, FPS, SIZE = ["pick", "stack é"], 30, (16, 24)
 CAMERA = "observation.images.top"
+both_versions = pytest.mark.parametrize("version", ["v2.1", "v3.0"])
 
 
 def ids_of(lengths=LENGTHS):
@@ -136,3 +139,33 @@ def write(root, version="v3.0", camera="video", lengths=LENGTHS, edit=lambda col
 def edit_info(root, **changes):
     path = root / "meta/info.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_tables(root, pattern, change, **options):
+    """`change` takes a file's rows, as dicts, and gives its new ones."""
+    for path in root.glob(pattern):
+        table = pq.read_table(path)
+        write_table(path, pa.Table.from_pylist(change(table.to_pylist())), **options)
+
+
+def one(root, pattern, index=0):
+    return sorted(root.glob(f"**/{pattern}"))[index]
+
+
+def observed(root, **options):
+    with sr.ReplayBuffer.load(root, **options) as buffer:
+        return everything(buffer).obs
+
+
+def assert_steps(root, ids, frames=None, **options):
+    """Its rows are those steps, and have their own pictures, or those of `frames`."""
+    obs = observed(root, **options)
+    np.testing.assert_array_equal(obs["state"][:, 0], ids)
+    pictures = [*map(picture, ids if frames is None else frames)]
+    np.testing.assert_array_equal(obs["images"]["top"], pictures)
+
+
+def assert_refused(root, message, **options):
+    with pytest.raises(sr.FormatError, match=message):
+        sr.ReplayBuffer.load(root, name=(name := f"refused-{id(root)}"), **options)
+    assert not exists(name)

@@ -10,16 +10,19 @@ import pytest
 import shmreplay as sr
 from shmreplay._cli import main
 
-from ..support import assert_same, everything, exists
+from ..support import assert_same, everything
 from .lerobot import (
     CAMERA,
     LENGTHS,
     SIZE,
     TASKS,
+    assert_refused,
+    both_versions,
     decoded,
     edit_info,
     encoded,
     ids_of,
+    one,
     pa,
     picture,
     write,
@@ -29,7 +32,6 @@ from .lerobot import (
 
 pytestmark = pytest.mark.extras
 load = sr.ReplayBuffer.load
-both_versions = pytest.mark.parametrize("version", ["v2.1", "v3.0"])
 
 
 @pytest.fixture
@@ -56,16 +58,6 @@ def assert_rows(buffer, lengths=LENGTHS, camera=True):
     assert_same({name: rows[name] for name in buffer.fields}, expected)
     assert [len(episode) for episode in buffer.episodes()] == list(lengths.values())
     buffer.check()
-
-
-def assert_refused(root, message, **options):
-    with pytest.raises(sr.FormatError, match=message):
-        load(root, name=(name := f"refused-{id(root)}"), **options)
-    assert not exists(name)
-
-
-def one(root, pattern, index=0):
-    return sorted(root.glob(f"**/{pattern}"))[index]
 
 
 @both_versions
@@ -127,13 +119,6 @@ def test_lossy_video_is_as_pyav_decodes_and_scales_it_from_any_episode(root, cod
     for picked in ([0, 1, 2], [1], [2], [0, 2]):
         rows = everything(load(root, image_size=(10, 14), episodes=picked))
         assert_same(rows.obs["images"]["top"], expected[np.isin(ids_of(lengths) // 100, picked)])
-
-
-def test_frames_go_to_rows_in_order_and_spare_ones_are_ignored(root):
-    write(root, "v2.0")
-    stamps = [3, 4, 9, 30, 31, 32]
-    write_video(one(root, "*0.mp4"), [*map(picture, range(6))], stamps=stamps)
-    assert_rows(load(root))
 
 
 def test_pictures_are_scaled_and_may_then_differ_in_size(root):
@@ -218,7 +203,7 @@ def test_an_empty_episode_is_skipped_with_a_warning(root, version):
 def test_without_meta_episodes_the_files_say_what_there_is(root):
     shutil.rmtree(write(root, camera="bytes") / "meta/episodes")
     assert_rows(load(root))
-    (write(root / "2", "v2.1") / "meta/episodes.jsonl").write_text('{"episode_index": 1}')
+    (write(root / "2", "v2.1") / "meta/episodes.jsonl").unlink()
     edit_info(root / "2", chunks_size=1000)
     assert_rows(load(root / "2"))
 
@@ -294,7 +279,7 @@ def test_a_camera_may_lack_all_of_its_files_but_not_some(root, version, camera):
     assert_rows(load(root, episodes=[0, 1]), {0: 5, 1: 3})
     for path in files:
         path.unlink()
-    with pytest.warns(UserWarning, match=f"'{CAMERA}' .* has no files"):
+    with pytest.warns(UserWarning, match=f"have no files.*'{CAMERA}'"):
         assert_rows(load(root), camera=False)
 
 

@@ -14,6 +14,7 @@ from ...data_set import Hints
 from ...episodes import Layout
 from .columns import OBSERVATIONS, Episodes
 from .meta import Meta
+from .names import component_names
 
 NAMES = {
     "obs": OBSERVATIONS,
@@ -28,22 +29,16 @@ BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "next.done"
 @contextmanager
 def opened(root: Path, hints: Hints) -> Iterator[tuple[Layout, int]]:
     """Also the size of its files."""
-    meta = Meta(root)
+    meta = Meta(root, picks=hints.episodes is not None)
     with closing(Episodes(meta, hints.image_size)) as episodes:
         wants_all = "obs" not in hints.fields and "obs" not in hints.like
-        remarks = [
-            f"the camera {name!r} of {meta.label} has no files, so it is left out; fetch them, or "
-            "remove it from meta/info.json"
-            for name in episodes.absent
-            if wants_all
-        ]
         layout = Layout(
             f"LeRobot {meta.version}",
-            episodes.places,
+            episodes.numbers,
             episodes.open,
             lambda episode: match_names(episode, NAMES, hints.fields),
             bookkeeping=BOOKKEEPING,
-            metadata=meta.metadata(),
-            remarks=remarks,
+            metadata=meta.metadata(component_names(meta, episodes, NAMES, hints)),
+            remarks=episodes.remarks(wants_all),
         )
         yield layout, episodes.nbytes()

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import islice
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ from ...._containers import parquet
 from ...._containers.archive import listed, parsing
 from ...._containers.chunks import Computed, Rows
 from ...._errors import FormatError
-from ...._util.tree import Tree, map_leaves, walk
-from .cameras import Cells, PictureCamera, VideoCamera, missing_file
+from ...._util.tree import Path, Tree, map_leaves, walk
+from .cameras import PictureCamera, VideoCamera, missing_file
 from .meta import Meta
 from .places import Place, find_places
 
@@ -29,26 +29,57 @@ class Episodes:
         self._meta, self._size, self.places = meta, size, find_places(meta)
         self._file: parquet.File | None = None
         self._pictures: dict[str, PictureCamera] = {}
-        declared = [name for name, x in meta.cameras.items() if x["dtype"] == "video"]
-        videos = {name: VideoCamera(meta, name, size, self.places) for name in declared}
-        self.videos = {name: camera for name, camera in videos.items() if camera.has_files()}
-        self.cameras, self.absent = list(meta.cameras), list[str]()
-        # A video may never have been encoded from its pictures. The first episode tells.
-        self.absent = [
-            name
-            for name in self.cameras
-            if name not in self.videos
-            and not self._has_pictures(name, islice(self.places, 1 if name in videos else None))
-        ]
+        self._listed = sorted(self.places.keys() & meta.episodes.keys() or self.places)
+        self.numbers: Collection[int] = self.places if meta.picks else self._listed
+        self.videos: dict[str, VideoCamera] = {}
+        self.cameras, self.absent = dict.fromkeys(meta.cameras), dict[str, None]()
+        filmed = {name for name in meta.cameras if any(meta.video.existing(name))}
+        declared = {name for name in filmed if meta.cameras[name].get("dtype") == "video"}
+        # The others may have pictures, from which a video may never have been encoded.
+        lacking = self._without_pictures([name for name in meta.cameras if name not in declared])
+        for name in meta.cameras:
+            if name in declared or (name in lacking and name in filmed):
+                self.videos[name] = VideoCamera(meta, name, size, self.places)
+            elif name in lacking:
+                self.absent[name] = self.cameras.pop(name)
 
-    def _has_pictures(self, name: str, numbers: Iterable[int]) -> bool:
-        for number in numbers:
-            episode = None
+    def readable(self) -> Iterator[Episode]:
+        for number in self._listed:
             with suppress(FormatError):  # which is raised again if that episode is wanted
-                episode = self.open(number)
-            if episode and episode.has_pictures(name):
-                return True
-        return False
+                if (episode := self.open(number)).names:
+                    yield episode
+
+    def _without_pictures(self, names: list[str]) -> set[str]:
+        meta = self._meta
+        lacking = {x for x in names if not any(meta.image.existing(x))}
+        lacking = {x for x in lacking if not any(meta.tiff.existing(x))}
+        for episode in self.readable() if lacking else ():
+            lacking -= episode.with_pictures(lacking)
+            if all(meta.cameras[name].get("dtype") == "video" for name in lacking):
+                break  # the first episode tells
+        return lacking
+
+    def remarks(self, wants_cameras: bool) -> list[str]:
+        """On what is left out, although the caller did not choose so."""
+        meta, remarks = self._meta, []
+        if wants_cameras and self.absent:
+            remarks.append(
+                f"these cameras of {meta.label} have no files, so they are left out: "
+                f"{listed([*self.absent])}; fetch them, or remove them from meta/info.json"
+            )
+        if wants_cameras and meta.unlisted_cameras:
+            remarks.append(
+                f"{meta.source} does not list the cameras {listed(meta.unlisted_cameras)}, so "
+                'their videos are left out; add each to its "features", with the dtype "video"'
+            )
+        if not meta.picks:
+            if strays := sorted(self.places.keys() - self._listed):
+                remarks.append(
+                    f"meta/ in {meta.label} does not list the episodes {listed(strays)}, so they "
+                    "are left out; to load them, name them in episodes="
+                )
+            remarks += [f"a file that meta/ does not list is left out: {x}" for x in meta.unread]
+        return remarks
 
     def pictures(self, name: str) -> PictureCamera:
         if name not in self._pictures:
@@ -65,7 +96,7 @@ class Episodes:
         for each in filter(None, (self._file, *self.videos.values())):
             each.close()
 
-    def open(self, number: int) -> _Episode:
+    def open(self, number: int) -> Episode:
         place = self.places[number]
         label = f"episode {number} in {str(place.path)!r}"
         if not place.path.is_file():
@@ -76,10 +107,10 @@ class Episodes:
                 earlier.close()
         if place.file_rows not in (None, self._file.rows):
             raise FormatError(f"{label} is not where meta/episodes says")
-        return _Episode(self, self._file, number, label)
+        return Episode(self, self._file, number, label)
 
 
-class _Episode:
+class Episode:
     def __init__(self, owner: Episodes, file: parquet.File, number: int, label: str) -> None:
         self._owner, self._file, self._number, self.label = owner, file, number, label
         self._place: Place = owner.places[number]
@@ -95,15 +126,31 @@ class _Episode:
         if self._loose and roots.keys().isdisjoint(OBSERVATIONS):
             roots["observation"] = None
         self.names = list(dict.fromkeys(self._columns) | roots)
-        self._check_order()
+        self._indices = self._whole("frame_index")
+        if self._indices is not None and (self._indices[1:] < self._indices[:-1]).any():
+            raise FormatError(
+                f"the rows of {self.label} are not in the order of their frame_index; sort them"
+            )
 
-    def _check_order(self) -> None:
-        if "frame_index" in self._columns and self._file.holds_numbers("frame_index"):
-            indices = self._numbers("", "frame_index").read(0, self._steps)
-            if (indices[1:] < indices[:-1]).any():
-                raise FormatError(
-                    f"the rows of {self.label} are not in the order of their frame_index; sort them"
-                )
+    def _whole(self, name: str) -> NDArray[Any] | None:
+        if not (self._steps and self._file.holds_numbers(name)):
+            return None
+        return self._stored(name, 0, self._steps)
+
+    def _stored(self, name: str, start: int, stop: int) -> NDArray[Any]:
+        label, first = f"{name!r} in {self.label}", self._place.start
+        with parsing(label):
+            return parquet.as_numpy(
+                self._file.column(name).take(first + start, first + stop), label
+            )
+
+    def _times(self) -> NDArray[Any]:
+        times = self._whole("timestamp")
+        return (
+            np.full(self._steps, np.nan)
+            if times is None
+            else times.reshape(self._steps).astype(float)
+        )
 
     def _is_camera(self, name: str) -> bool:
         file = self._file
@@ -130,60 +177,65 @@ class _Episode:
     def open(self, name: str, like: Tree = None) -> Tree:
         if not (found := self._find(name)):
             raise FormatError(f"{self.label} has no column {name!r}; it has {listed(self.names)}")
-        return map_leaves(lambda column: self._rows(name, column), _wanted(found, like))
+        return map_leaves(self._rows, _wanted(found, like))
+
+    def numeric_columns(self, name: str, like: Tree) -> Iterator[tuple[Path, str]]:
+        """Those that `open` reads, each with its place in the result."""
+        columns = walk(_wanted(self._find(name), like))
+        return ((path, column) for path, column in columns if not self._is_camera(column))
 
     def other_than(self, used: Collection[str]) -> list[str]:
         taken = {column for name in used for _, column in walk(self._find(name))}
         return [name for name in self._columns if name not in taken]
 
-    def _rows(self, reader: str, name: str) -> Rows:
+    def _rows(self, name: str) -> Rows:
         if name in self._owner.videos:
-            return self._owner.videos[name].rows(self._number, self._steps)
+            return self._owner.videos[name].rows(self._number, self._steps, self._times)
         if self._is_camera(name):
-            cells = self._cells(reader, name)
+            cells = partial(self._cells, name)
             return self._owner.pictures(name).rows(self._number, self._steps, self._place, cells)
         if name in self._left_out:
             raise FormatError(
                 f"{name!r} in {self.label} holds {self._file.types[name]}, and only numbers, text "
                 "and pictures are loaded"
             )
-        return self._numbers(reader, name)
+        return self._numbers(name)
 
-    def has_pictures(self, name: str) -> bool:
+    def with_pictures(self, cameras: set[str]) -> set[str]:
+        """Those of them whose column has any picture, or leads to one."""
+        return set(filter(self._has_pictures, cameras.intersection(self._file.types)))
+
+    def _has_pictures(self, name: str) -> bool:
         if not self._is_camera(name):
             return True
-        camera, cells = self._owner.pictures(name), self._cells("", name)
+        camera = self._owner.pictures(name)
         with parsing(label := f"{name!r} in {self.label}"):
             for row in range(self._steps):
-                source = camera.source(self._place, row, cells(row, row + 1)[0], label)
+                source = camera.source(self._place, *self._cells(name, row, row + 1)[0], label)
                 if isinstance(source, bytes) or source.exists():
                     return True
         return False
 
-    def _cells(self, reader: str, name: str) -> Cells:
-        if name not in self._file.types:
-            return lambda start, stop: [None] * (stop - start)
-        column, first = self._file.column(name, reader), self._place.start
-        return lambda start, stop: column.take(first + start, first + stop).to_pylist()
+    def _cells(self, name: str, start: int, stop: int) -> list[tuple[int, Any]]:
+        cells, first = [None] * (stop - start), self._place.start
+        if name in self._file.types:
+            cells = self._file.column(name).take(first + start, first + stop).to_pylist()
+        indices = range(start, stop) if self._indices is None else self._indices.flat[start:stop]
+        return list(zip(map(int, indices), cells, strict=True))
 
-    def _numbers(self, reader: str, name: str) -> Rows:
-        label, first = f"{name!r} in {self.label}", self._place.start
-        column = self._file.column(name, reader)
-
-        def stored(start: int, stop: int) -> NDArray[Any]:
+    def _numbers(self, name: str) -> Rows:
+        label, longest = f"{name!r} in {self.label}", 0
+        if self._file.holds_text(name):
             with parsing(label):
-                return parquet.as_numpy(column.take(first + start, first + stop), label)
-
-        row = stored(0, 1)
+                longest = self._file.longest_text(name)
+        row = self._stored(name, 0, 1)
         # A list of one is LeRobot's way to describe a scalar, and some writers store it so.
         is_scalar = row.shape == (1, 1) and not name.startswith((*OBSERVATIONS, "action", "state"))
-        shape, dtype = () if is_scalar else row.shape[1:], row.dtype
-        if dtype.kind == "U":
-            with parsing(label):
-                dtype = np.dtype(("U", self._file.longest_text(name)))
+        shape = () if is_scalar else row.shape[1:]
+        dtype = np.dtype(("U", longest)) if longest else row.dtype
 
         def read(start: int, stop: int) -> NDArray[Any]:
-            values = stored(start, stop) if start < stop else row[:0]
+            values = self._stored(name, start, stop) if start < stop else row[:0]
             if values.shape[1:] != row.shape[1:]:
                 raise FormatError(
                     f"{label} has lists of unequal lengths, such as {row.shape[1:]} and "

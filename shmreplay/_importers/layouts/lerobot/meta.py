@@ -1,4 +1,4 @@
-"""What a data set says of itself, in `meta/`. Its totals, dtypes and shapes are never used."""
+"""What a data set says of itself, in `meta/`. Its totals and sizes are never used."""
 
 from __future__ import annotations
 
@@ -40,8 +40,11 @@ Record = dict[str, Any]
 
 
 class Meta:
-    def __init__(self, root: Path) -> None:
-        self.root, self.label = root, repr(str(root))
+    """If the caller `picks` episodes, a file that cannot be read may be of the others."""
+
+    def __init__(self, root: Path, picks: bool) -> None:
+        self.root, self.label, self.picks = root, repr(str(root)), picks
+        self.unread: list[FormatError] = []  # why each file was passed over
         self.source = repr(str(path := root / "meta/info.json"))
         if len(objects := read_json(path)) != 1:
             raise FormatError(f"{self.source} is cut short or damaged: it must be one JSON object")
@@ -57,22 +60,31 @@ class Meta:
             Template(root, info.get(name) or usual, self.source, PLACES[name])
             for name, usual in USUAL_PATHS[major[1]].items()
         )
+        tiffs = (info.get("image_path") or USUAL_PATHS[major[1]]["image_path"]).removesuffix(".png")
+        self.tiff = Template(root, f"{tiffs}.tiff", self.source, PLACES["image_path"])  # of depths
         with parsing(self.source):
-            features = (info.get("features") or {}).items()
-            self.cameras = {k: x for k, x in features if x.get("dtype") in ("video", "image")}
+            self.features: dict[str, Record] = info.get("features") or {}
+            filmed = {x.get(key) for _, x in self.video.existing() for key in CAMERAS}
+            self.cameras = {k: x for k, x in self.features.items() if _is_camera(x) or k in filmed}
+            self.unlisted_cameras = sorted(x for x in filmed if x and x not in self.features)
             self.depths = {k: found for k, x in self.cameras.items() if (found := _depth_info(x))}
             self.chunks_size = info.get("chunks_size") and number_in(info, "chunks_size")
         self.episodes: dict[int, Record] = {}
         for path in sorted(root.glob("meta/episodes/*/*.parquet")) or [
             root / "meta/episodes.jsonl"
         ]:
-            with parsing(repr(str(path))):
-                for record in _records(path, _says_where):
-                    self.episodes[number_in(record, "episode_index")] = record
+            try:
+                with parsing(repr(str(path))):
+                    for record in _records(path, _says_where):
+                        self.episodes[number_in(record, "episode_index")] = record
+            except FormatError as error:
+                if not picks:
+                    raise
+                self.unread.append(error)
 
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self, names: dict[str, list[str]]) -> dict[str, Any]:
         known = {"fps": self._info.get("fps"), "tasks": self._tasks(), "depths": self.depths}
-        return {name: value for name, value in known.items() if value}
+        return {name: value for name, value in (known | {"names": names}).items() if value}
 
     def _tasks(self) -> list[str | None]:
         """By their `task_index`."""
@@ -98,7 +110,7 @@ def number_in(record: Record, name: str, high: int = 2**62) -> int:
 
 
 def _says_where(name: str) -> bool:
-    ends = ("/chunk_index", "/file_index", "/from_timestamp")
+    ends = ("/chunk_index", "/file_index", "/from_timestamp", "/to_timestamp")
     return name in ("episode_index", "length") or name.endswith(ends)
 
 
@@ -111,6 +123,12 @@ def _records(path: Path, wanted: Callable[[str], bool]) -> list[Record]:
         names = list(filter(wanted, file.types))
         rows = zip(*map(file.values, names), strict=True)
         return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _is_camera(feature: Record) -> bool:
+    """Converters make up dtypes for cameras, such as "depth" and "uint8"."""
+    has_three_axes = isinstance(shape := feature.get("shape"), list) and len(shape) == 3
+    return has_three_axes or bool(re.search("(?i)video|image", str(feature.get("dtype"))))
 
 
 def _depth_info(feature: Record) -> Record:

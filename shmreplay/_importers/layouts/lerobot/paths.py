@@ -11,7 +11,6 @@ from typing import Any
 
 from ...._errors import FormatError
 
-NUMBERS = ("episode_chunk", "episode_index", "chunk_index", "file_index", "frame_index")
 CAMERAS = ("video_key", "image_key")
 
 
@@ -55,13 +54,15 @@ class Template:
         text = self._text.format_map(numbers | dict.fromkeys(CAMERAS, camera))
         return inside(self._root, text, self._source)
 
-    def existing(self) -> Iterator[tuple[Path, dict[str, int]]]:
-        """Each file that it could name, with its numbers."""
-        pattern = "".join(glob.escape(text) + "[0-9]*" * bool(x) for text, x, _, _ in self._pieces)
-        form = "".join(
-            re.escape(text) + "([0-9]{1,18})" * bool(x) for text, x, _, _ in self._pieces
-        )
+    def existing(self, camera: str = "") -> Iterator[tuple[Path, dict[str, str]]]:
+        """Each file that it could name, of that camera or any, with what is in its places."""
+        pattern = form = ""
+        for text, name, _, _ in self._pieces:
+            wild, group = ("[0-9]*", "([0-9]{1,18})") if name else ("", "")
+            if name in CAMERAS:
+                wild, group = glob.escape(camera) if camera else "?*", "(.+)"
+            pattern, form = pattern + glob.escape(text) + wild, form + re.escape(text) + group
         names = [name for _, name, _, _ in self._pieces if name]
-        for path in sorted(self._root.glob(pattern)):
-            if match := re.fullmatch(form, path.relative_to(self._root).as_posix()):
-                yield path, dict(zip(names, map(int, match.groups()), strict=True))
+        for found in glob.iglob("/".join(_parts(pattern, self._source)), root_dir=self._root):
+            if match := re.fullmatch(form, found.replace("\\", "/")):
+                yield self._root / found, dict(zip(names, match.groups(), strict=True))

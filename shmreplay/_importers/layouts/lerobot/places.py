@@ -35,6 +35,8 @@ def find_places(meta: Meta) -> dict[int, Place]:
                 f"{str(place.path)!r}"
             )
         places[number] = place._replace(numbers=numbers)
+    if not places and meta.unread:
+        raise meta.unread[0]
     if not places:
         raise FormatError(f"{meta.label} has no episodes: no file is where {meta.source} says")
     return places
@@ -46,7 +48,8 @@ def _numbers(meta: Meta, number: int) -> dict[str, int]:
 
 def _own_files(meta: Meta) -> Iterator[tuple[int, Place]]:
     absent = set(meta.episodes)
-    for path, numbers in meta.data.existing():
+    for path, found in sorted(meta.data.existing()):
+        numbers = {name: int(digits) for name, digits in found.items()}
         absent.discard(numbers["episode_index"])
         yield numbers["episode_index"], Place(path, numbers)
     for number in absent:
@@ -62,12 +65,15 @@ def _shared(meta: Meta) -> Iterator[tuple[int, Place]]:
             listed.setdefault(path, {})[number] = number_in(record, "length")
 
     found, read = set(), set()
-    for path, _ in meta.data.existing():
+    lists_all = 0 < len(meta.episodes) == sum(map(len, listed.values()))
+    for path, _ in sorted(meta.data.existing()):
         try:
             spans = _spans(path)
-        except FormatError:
+        except FormatError as error:
             if path not in listed:
-                raise
+                if not (meta.picks or lists_all):
+                    raise
+                meta.unread.append(error)
             continue  # it is refused if one of its episodes is wanted
         found |= {number for number, _ in spans}
         read.add(path)
@@ -85,7 +91,7 @@ def _spans(path: Path) -> list[tuple[int, Place]]:
     if not path.is_file():
         raise FormatError(f"{label} is not a regular file")
     with closing(parquet.File(path, label)) as file, parsing(label):
-        if "episode_index" not in file.types:
+        if not file.holds_numbers("episode_index"):
             raise FormatError(f"{label} has no episode_index, and meta/episodes does not list it")
         for first, batch in file.batches("episode_index"):
             numbers = parquet.as_numpy(batch, label).reshape(len(batch)).astype(np.int64)
