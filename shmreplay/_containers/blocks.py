@@ -37,6 +37,7 @@ class ReadAhead:
         held, self._block, step = held.copy(), self._no_rows(), self._step
         start += len(held)
         self._first = start - start % step
-        self._block = self._fetch(self._first, min(stop + -stop % step, self.shape[0]))
+        rows = self.shape[0] if self.shape else 1  # a scalar is read as one row
+        self._block = self._fetch(self._first, min(stop + -stop % step, rows))
         rest = self._block[start - self._first : stop - self._first]
         return np.concatenate([held, rest], dtype=self.dtype) if len(held) else rest

@@ -13,7 +13,7 @@ from .._errors import FormatError
 from .._os import files
 from . import npz
 from .archive import Group, refuse_lfs_pointer
-from .zarr_files import is_zarr
+from .zarr_files import METADATA
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 RLDS = "is RLDS, which only TensorFlow reads"
@@ -32,7 +32,7 @@ def opened(path: Path) -> Iterator[Group]:
                 _check_is_hdf5(file, magic, path)
             else:
                 with npz.Reader(file, label) as archive:
-                    if not is_zarr(path):
+                    if not any(x.endswith(METADATA) for x in archive.members):
                         refuse_by_name(label, [x for x in archive.members if "data.pkl" in x])
                         yield archive
                         return

@@ -75,7 +75,7 @@ class Array:
     def _read(self, start: int, stop: int) -> NDArray[Any]:
         try:
             with parsing(self._label):
-                return np.ascontiguousarray(self._array[start:stop])
+                return np.ascontiguousarray(self._array[slice(start, stop) if self._shape else ()])
         except FormatError:
             for place in self._stored:  # zarr does not say which it was
                 if start // self._chunks[0] <= place[0] <= (stop - 1) // self._chunks[0]:

@@ -25,13 +25,13 @@ class Plan:
     def __init__(
         self,
         episodes: Episodes,
-        terminated: NDArray[np.bool_],
+        terminated: NDArray[np.bool_] | bool,
         deaths: Marks,
         is_shifted: bool,
         knows_ends: bool,
     ) -> None:
         """If rows are shifted, each episode's last has only its final observation."""
-        terminated = terminated & ~episodes["cut"]
+        terminated = np.logical_and(terminated, ~episodes["cut"])
         is_lost = ~(terminated | knows_ends | is_shifted)  # what its last step led to is unknown
         self.lost: Marks = np.sort(episodes["stop"][is_lost & ~episodes["cut"]]) - 1
         self.lost_count = int(is_lost.sum())

@@ -14,8 +14,8 @@ import numpy as np
 from .._containers.chunks import constant
 from .._errors import FormatError
 from .._util.interrupts import checkpoint
-from .ends import Case
-from .episodes import Ends
+from .ends import Case, Flags
+from .episodes import Ends, Episodes
 from .hints import Hints
 from .layout import Layout
 from .marks import NONE, are_set, set_at
@@ -74,7 +74,7 @@ class Survey:
     def _late_arrays(self, recording: Recording) -> list[str]:
         """Those whose row i is of the step that led to observation i."""
         layout, said = self._layout, self._hints.obs_after_action
-        if said and recording.knows_ends:
+        if said and (recording.knows_ends or layout.reward_arrives):
             raise FormatError(
                 f"{recording.archive.label} has the observations from both before and after each "
                 "action, so leave out obs_after_action"
@@ -88,17 +88,19 @@ class Survey:
         episodes = np.concatenate([ends.episodes for ends in each])
         has_resets = self._layout.starts_with_reset and bool(self._shifted)
         steps = episodes["stop"] - episodes["start"] - has_resets
-        ends = replace(each[0], episodes=episodes[steps > 0])
+        picked = steps > 0
+        if self._layout.has_tables and hints.episodes is not None:
+            picked &= self._picked(episodes, picked, each[0].is_numbered)
+        ends = replace(each[0], episodes=episodes[picked])
 
         def where(episode: int) -> str:
             return self._labels[bisect_right(self._offsets, ends.episodes["start"][episode]) - 1]
 
-        case = Case(label, ends, steps[steps > 0], self._names, hints, where)
+        case = Case(label, ends, steps[picked], self._names, hints, where)
         terminated, self.doubt = case.verdict()
-        picked, terminated = self._picked(ends), np.broadcast_to(terminated, len(ends.episodes))
         deaths = np.concatenate([NONE, *(ends.deaths for ends in each)])
         about = (deaths, bool(self._shifted), self._knows_ends)
-        plan = Plan(ends.episodes[picked], terminated[picked], *about)
+        plan = Plan(ends.episodes, terminated, *about)
         if len(plan.lost) and not hints.says_how_they_end and self._loses_every_reward(plan):
             self.doubt = case.doubt_of_lost_rewards()
         if "reward" not in self._names:
@@ -127,15 +129,13 @@ class Survey:
                     return True
         return False
 
-    def _picked(self, ends: Ends) -> Any:
-        label, episodes = self._layout.label, ends.episodes
-        if not self._layout.has_tables or self._hints.episodes is None:
-            return slice(None)
-        related = ~episodes["unrelated"]
-        if not related.any():
+    def _picked(self, episodes: Episodes, has_steps: Flags, is_numbered: bool) -> Flags:
+        label, counted = self._layout.label, has_steps & ~episodes["unrelated"]
+        if not counted.any():
             raise FormatError(f"{label} has no episodes to pick; choose rows with dataset(keys)")
-        numbers = episodes["number"] if ends.is_numbered else related.cumsum() - 1
-        return related & np.isin(numbers, self._hints.picked(label, {*numbers[related].tolist()}))
+        numbers = episodes["number"] if is_numbered else counted.cumsum() - 1
+        wanted = self._hints.picked(label, {*numbers[counted].tolist()})
+        return np.logical_and(counted, np.isin(numbers, wanted))
 
     def runs(self, plan: Plan, view: Callable[[Recording], Recording]) -> Runs:
         """The second pass."""

@@ -55,6 +55,8 @@ def by_marks(
         lasts = lasts[lasts < rows - 1] if limit else lasts  # the file's end may be no episode's
         truncated = np.union1d(truncated, np.setdiff1d(lasts, terminated))
 
+    ends.tells_apart |= len(np.setdiff1d(truncated, terminated)) > 0
+
     is_needless = bool(marks or "truncated" in names or (flag and "next_obs" in names))
     if index := _index(indexed_in, indexes, rows, is_needless):
         indexed = np.unique(index.stops[index.stops > 0] - 1)

@@ -123,8 +123,7 @@ def test_fields_and_like_choose_the_arrays(tmp_path):
 
 def test_terminals_at_the_time_limit_are_truncated(tmp_path):
     write(tmp_path, stream(".TF.TF.TF.TF."), 4)
-    with pytest.warns(UserWarning, match="max_episode_steps=2"):
-        assert steps(tmp_path) == "0T 2 3T 5 6T 8 9T 11"
+    assert steps(tmp_path) == "0T 2 3T 5 6T 8 9T 11"
     assert steps(tmp_path, max_episode_steps=2) == "0t 2 3t 5 6t 8 9t 11"
     write(tmp_path, stream(".TF.TFTF..F.."), 4)
     assert steps(tmp_path, max_episode_steps=2) == "0T 2 3t 5T 7 8 10 11"
@@ -157,7 +156,7 @@ def test_chunks_that_do_not_fit_together_are_refused(tmp_path, name):
         stream("....") | {"stepid": np.zeros((4, 20), "u1")},
         drq(0, 4, False) | {"discount": np.array([1, 1, 0, 1, 1])},
         drq(0, 4, False) | {"done": np.arange(5) == 2},
-        drq(0, 4, False) | {"next_observation": np.zeros((5, 9))},
+        drq(0, 4, False) | {"episode_ends": np.array([2, 5])},
     ],
 )
 def test_files_that_are_not_one_episode_are_not_read_as_one(tmp_path, name, arrays):
@@ -172,7 +171,6 @@ def test_an_episode_with_dashes_in_its_name_is_no_chunk(tmp_path):
         assert everything(load(tmp_path)).action[:, 0].tolist() == [1, 2]
 
 
-@pytest.mark.filterwarnings("ignore:all .* episodes of")
 @pytest.mark.parametrize("seed", range(10))
 def test_random_chains_match_a_plain_loop(tmp_path, seed):
     rng, expected = np.random.default_rng(seed), []

@@ -39,7 +39,6 @@ def loaded(path, arrays, **options):
         ({"terminals": [2], "timeouts": [0, 2, 3, 6]}, None, "1>2 2>2Tt 4>5 5>6t", [2, 2]),
         ({"terminals": [1, 2], "episode_terminals": [2, 6]}, None,
          "0>1 1>2 2>2T 3>4 4>5 5>6t", [3, 3]),
-        ({"episode_starts": [0, 3]}, None, "0>1 1>2t 3>4 4>5 5>6t", [2, 3]),
         ({"episode_starts": [0, 3]}, 4, "0>1 1>2 2>2T 3>4 4>5 5>6t", [3, 3]),
         ({"done": [2, 4]}, 3, "0>1 1>2t 3>4 4>4T 5>6", [2, 2]),
         ({"dones": [2, 4], "timeouts": [2]}, None, "0>1 1>2t 3>4 4>4T 5>6", [2, 2]),
@@ -94,7 +93,7 @@ def test_other_observations_do_not_take_the_usual_next_ones(path):
 @pytest.mark.parametrize(
     ("marks", "options", "message"),
     [
-        ({"done": [3]}, {}, "'done'.*time limit.*max_episode_steps=N.*terminated.*truncated"),
+        ({"done": [3]}, {}, "'done'.*time limit.*terminated.*truncated.*max_episode_steps=4"),
         ({"episode_terminals": [3]}, {}, "'episode_terminals'.*time limit"),
         ({"done": [3]}, {"max_episode_steps": 3}, "episode of 4 steps"),
         ({"done": [1]}, {"max_episode_steps": 3}, "episode of 5 steps"),
@@ -152,9 +151,11 @@ def ends(path, arrays, **options):
 def test_terminals_at_the_time_limit_are_truncated(path, names):
     arrays = episodes([5, 5, 5, 2], **dict.fromkeys(names, (4, 9, 14)))
     assert ends(path, arrays, max_episode_steps=5) == ([], [4, 9, 14])
-    with pytest.warns(UserWarning, match="all 3 episodes.*max_episode_steps=5") as caught:
+    if names[-1] in ("truncated", "episode_terminals"):  # these mean what they say
         assert ends(path, arrays)[0] == [4, 9, 14]
-    assert len(caught) == 1
+    else:
+        with pytest.raises(sr.FormatError, match="5 steps in 3 episodes.*max_episode_steps=5"):
+            ends(path, arrays)
     assert ends(path, arrays, fields={"terminated": names[0]})[0] == [4, 9, 14]
 
 
@@ -169,7 +170,7 @@ def test_terminals_at_the_time_limit_are_truncated(path, names):
         ([5, 5, 5], {"terminated": [4, 9, 14], "truncated": []}),
     ],
 )
-def test_other_terminals_get_no_warning(path, lengths, marks):
+def test_other_terminals_are_believed(path, lengths, marks):
     assert ends(path, episodes(lengths, **marks))[0] == next(iter(marks.values()))
 
 

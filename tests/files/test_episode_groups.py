@@ -108,13 +108,12 @@ def test_episodes_are_picked_by_number_or_mask(path, capsys):
     assert_refused(robomimic(path, lengths={2: 3}), "'demo_10', which is gone", episodes="valid")
 
 
-def test_without_next_obs_every_demo_terminates(path):
+def test_without_next_obs_a_demo_that_failed_is_truncated(path):
     robomimic(path, lambda n, x: {"next_obs": None})
-    expected = {n: (steps, True) for n, steps in LENGTHS.items()}
-    assert_episodes(load(path), expected, repeats_last=True)
     with pytest.warns(UserWarning, match="2 last rows"):
-        buffer = load(path, max_episode_steps=6)
-    assert_episodes(buffer, expected | dict.fromkeys((2, 10), (5, False)), repeats_last=True)
+        assert_episodes(load(path), BY_FLAGS | {2: (5, False), 9: (2, False)}, repeats_last=True)
+    expected = {n: (steps, True) for n, steps in LENGTHS.items()}
+    assert_episodes(load(path, ends="terminated"), expected, repeats_last=True)
 
 
 def test_isaac_lab_has_no_rewards_and_arrays_of_other_lengths(path):
@@ -123,7 +122,7 @@ def test_isaac_lab_has_no_rewards_and_arrays_of_other_lengths(path):
     with pytest.warns(UserWarning, match="no rewards|not used: .'initial_state'.$") as caught:
         rows = everything(load(path, fields={"states": "states"}))
     assert len(caught) == 2
-    assert_same((rows.states, rows.reward), (rows.obs, np.zeros(19, "f4")))
+    assert_same((rows.states, rows.reward), (rows.obs, np.full(19, np.nan, "f4")))
 
 
 def test_fields_and_like_choose_keys(path):
@@ -137,18 +136,24 @@ def test_fields_and_like_choose_keys(path):
 
 def test_equal_lengths_are_suspected_of_being_a_time_limit(path):
     robomimic(path, lambda n, x: {"dones": np.ones(5)}, dict.fromkeys(range(3), 5))
-    with pytest.warns(UserWarning, match='max_episode_steps=5.*fields={"terminated": "dones"}'):
+    with pytest.raises(sr.FormatError, match="'dones' after 5 steps.*max_episode_steps=5"):
         load(path)
     assert everything(load(path, fields={"terminated": "dones"})).terminated.sum() == 3
 
 
+@pytest.mark.filterwarnings("ignore:.* has no rewards")
 def test_pictures_are_blended_and_depths_are_not(path):
     av = pytest.importorskip("av")
 
     def edit(number, arrays):
         camera = arrays["obs"]["camera"]
         obs = {"camera": camera, "depth": camera[..., :1] / 2, "first": np.moveaxis(camera, 3, 1)}
-        return {"obs": obs | {"points": camera / 2}, "next_obs": None}
+        return {
+            "obs": obs | {"points": camera / 2},
+            "next_obs": None,
+            "dones": None,
+            "rewards": None,
+        }
 
     before = everything(load(robomimic(path, edit))).obs
     after = everything(load(path, image_size=(4, 6))).obs

@@ -73,11 +73,11 @@ def test_other_arrays_can_be_extras_and_are_otherwise_named_once(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"reward": np.zeros(3)}, "equal length"),
+        ({"reward": np.zeros(3)}, r"shape \(3,\)"),
         ({"observation": np.zeros((4, 8), "u1")}, "pick episodes that are alike"),
         ({"observation": np.array([{}] * 4)}, "pickled"),
         ({"reward": np.zeros((4, 2))}, "reward"),
-        ({"reward": None}, "no array for"),
+        ({"action": None}, "no array for"),
         ({"observation": None, "action": None}, "add_episode"),
     ],
 )
@@ -114,8 +114,7 @@ def test_a_time_limit_must_be_needed_and_right(tmp_path):
 def test_true_ends_at_the_time_limit_are_truncated(tmp_path, layout):
     for first in range(3):
         np.savez(tmp_path / f"{first}.npz", **layout(first, 4, True))
-    with pytest.warns(UserWarning, match="all 3 episodes.*max_episode_steps=4"):
-        assert everything(load(tmp_path)).terminated.sum() == 3
+    assert everything(load(tmp_path)).terminated.sum() == 3
     np.savez(tmp_path / "3.npz", **layout(9, 2, True))
     rows = everything(load(tmp_path, max_episode_steps=4))
     assert np.flatnonzero(rows.truncated).tolist() == [3, 7, 11]

@@ -10,8 +10,6 @@ from ..support import assert_same, everything
 load = sr.ReplayBuffer.load
 pytestmark = pytest.mark.filterwarnings("ignore:most rows")
 
-of_one_length = pytest.mark.filterwarnings("ignore:all .* episodes of .* terminate after")
-
 
 def clean_arrays():
     obs = np.arange(62, dtype="f4").reshape(31, 2)
@@ -37,12 +35,11 @@ VARIANTS = {
 }
 
 
-@of_one_length
 @pytest.mark.parametrize("savez", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_other_tools_files_give_the_same_rows(path, savez, variant):
     savez(path, **VARIANTS[variant](clean_arrays()))
-    with load(path) as loaded:
+    with load(path, ends="terminated") as loaded:
         assert_same({name: everything(loaded)[name] for name in clean_arrays()}, clean_arrays())
         assert [len(episode) for episode in loaded.episodes()] == [10, 10, 10]
 
@@ -51,7 +48,7 @@ def test_names_can_be_mapped_and_unused_arrays_are_named(path):
     arrays = clean_arrays()
     done = arrays.pop("terminated")
     np.savez(path, **arrays, done=done, q=arrays["reward"], infos=np.array([{}] * 30))
-    with pytest.raises(sr.FormatError, match='fields={"terminated": "done"}'):
+    with pytest.raises(sr.FormatError, match="'done', which may mean"):
         load(path)
     with pytest.warns(UserWarning, match=r"not used: \['infos'\]"):
         rows = everything(load(path, fields={"terminated": "done", "value": "q"}))

@@ -7,7 +7,7 @@ import shmreplay as sr
 
 from ..support import assert_same, everything, run_script
 from .test_damaged import assert_refused
-from .test_foreign import VARIANTS, clean_arrays, of_one_length
+from .test_foreign import VARIANTS, clean_arrays
 
 h5py = pytest.importorskip("h5py")
 pytestmark = pytest.mark.extras
@@ -21,7 +21,7 @@ def write(path, arrays, file_options=(), **options):
 
 
 def assert_clean(path, **options):
-    with load(path, **options) as loaded:
+    with load(path, ends="terminated", **options) as loaded:
         assert_same({name: everything(loaded)[name] for name in clean_arrays()}, clean_arrays())
         assert [len(episode) for episode in loaded.episodes()] == [10, 10, 10]
 
@@ -31,7 +31,6 @@ def assert_clean(path, **options):
     [{}, {"compression": "gzip", "shuffle": True}, {"compression": "lzf", "fletcher32": True}],
 )
 @pytest.mark.parametrize("variant", VARIANTS)
-@of_one_length
 def test_files_as_people_save_them_give_the_same_rows(path, variant, options):
     write(path, VARIANTS[variant](clean_arrays()), **options)
     assert_clean(path)
@@ -71,7 +70,6 @@ def test_a_group_is_a_dict(path):
     assert following["image"].dtype == np.uint8
 
 
-@of_one_length
 def test_flags_that_were_never_written_are_false(path):
     write(path, {name: x for name, x in clean_arrays().items() if name != "truncated"})
     with h5py.File(path, "a") as file:
@@ -166,7 +164,6 @@ def test_a_file_that_claims_too_much_is_refused(path, name):
     assert_refused(path, name, "rows é.*claims")
 
 
-@of_one_length
 def test_a_large_file_is_read_a_little_at_a_time(path, monkeypatch):
     monkeypatch.setattr("shmreplay._containers.chunks.CHUNK_BYTES", 2**18)
     rows = np.arange(4000)
@@ -174,7 +171,7 @@ def test_a_large_file_is_read_a_little_at_a_time(path, monkeypatch):
     write(path, {"obs": obs, "action": rows, "reward": rows, "terminals": rows % 100 == 99})
     tracemalloc.start()
     try:
-        with load(path) as loaded:
+        with load(path, ends="terminated") as loaded:
             assert tracemalloc.get_traced_memory()[1] < obs.nbytes / 8
             assert len(loaded) == 4000
     finally:

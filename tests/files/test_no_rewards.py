@@ -1,4 +1,4 @@
-"""Tables without rewards, and the options that only some layouts have."""
+"""Tables without rewards."""
 
 import numpy as np
 import pytest
@@ -15,25 +15,26 @@ PAIRS = {"observations": OBS, "actions": OBS[:, :1] / 2}
 
 
 def load_warned(path, **options):
-    with pytest.warns(UserWarning, match="has no rewards, so each is 0|not used|no next obs"):
+    with pytest.warns(UserWarning, match="has no rewards, so each is NaN|not used|no next obs"):
         return load(path, **options)
 
 
 def test_plain_pairs_are_unrelated_and_terminated(path):
     np.savez(path, **PAIRS)
-    with pytest.warns(UserWarning, match="has no rewards, so each is 0"):
+    with pytest.warns(UserWarning, match="has no rewards, so each is NaN"):
         rows = everything(load(path), n_step=3, gamma=0.9)
-    assert_same((rows.obs, rows.next_obs, rows.reward), (OBS, OBS, np.zeros(12, "f4")))
+    assert_same((rows.obs, rows.next_obs, rows.reward), (OBS, OBS, np.full(12, np.nan, "f4")))
     assert rows.terminated.all()
     assert (rows.n_steps == 1).all()
 
 
 @pytest.mark.parametrize(
-    "options", [{"fields": {"truncated": "terminals"}}, {"max_episode_steps": 4}]
+    "options",
+    [{"fields": {"truncated": "terminals"}}, {"max_episode_steps": 4}, {"ends": "truncated"}],
 )
 def test_ogbenchs_terminals_are_a_lone_done(path, options):
     np.savez(path, **PAIRS, terminals=np.arange(12) % 4 == 3, qpos=OBS)
-    with pytest.raises(sr.FormatError, match='fields={"truncated": "terminals"}'):
+    with pytest.raises(sr.FormatError, match="'terminals', which may mean"):
         load(path)
     rows = everything(load_warned(path, **options))
     kept = np.flatnonzero(np.arange(12) % 4 < 3)
@@ -54,7 +55,7 @@ def test_an_array_that_could_be_the_reward_must_be_named(path, gain):
     with pytest.raises(sr.FormatError, match="'gain' could be it.*fields="):
         load(path)
     assert_same(everything(load(path, fields={"reward": "gain"})).reward, OBS[:, 0])
-    assert not everything(load_warned(path, fields={"cost": "gain"})).reward.any()
+    assert np.isnan(everything(load_warned(path, fields={"cost": "gain"})).reward).all()
 
 
 def test_a_tables_pictures_are_scaled_but_its_episodes_have_no_numbers(path):
@@ -65,11 +66,13 @@ def test_a_tables_pictures_are_scaled_but_its_episodes_have_no_numbers(path):
         load(path, episodes=[0])
 
 
-def test_a_folders_episodes_are_numbered_in_order(tmp_path):
-    for number in range(3):
-        np.savez(
-            tmp_path / f"{number}.npz", observation=OBS, action=OBS, reward=np.full(12, number)
-        )
-    assert [x.reward[0] for x in load(tmp_path, episodes=[2, 0]).episodes()] == [0, 2]
-    with pytest.raises(sr.FormatError, match="no pictures"):
-        load(tmp_path, image_size=(2, 2))
+@pytest.mark.parametrize("options", [{"ends": "truncated"}, {"obs_after_action": True}])
+def test_pairs_have_no_ends_to_speak_of(path, options):
+    np.savez(path, **PAIRS)
+    with pytest.raises(sr.FormatError, match="marks no episodes.*max_episode_steps=N"):
+        load(path, **options)
+
+
+def test_episodes_with_no_rewards_keep_every_row(path):
+    np.savez(path, **PAIRS, episode_ends=[4, 8, 12])
+    assert [(len(x), x.terminated[-1]) for x in load_warned(path).episodes()] == [(4, True)] * 3

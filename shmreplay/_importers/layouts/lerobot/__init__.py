@@ -14,6 +14,7 @@ from ...layout import Layout
 from ...names import match_names
 from .columns import OBSERVATIONS, Episodes
 from .meta import Meta
+from .names import component_names
 
 NAMES = {
     "obs": OBSERVATIONS,
@@ -28,24 +29,18 @@ BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index")
 
 @contextmanager
 def opened(root: Path, hints: Hints) -> Iterator[Layout]:
-    meta = Meta(root)
+    meta = Meta(root, picks=hints.episodes is not None)
     with closing(Episodes(meta, hints.image_size)) as episodes:
         wants_all = "obs" not in hints.fields and "obs" not in hints.like
-        remarks = [
-            f"the camera {name!r} of {meta.label} has no files, so it is left out; fetch them, or "
-            "remove it from meta/info.json"
-            for name in episodes.absent
-            if wants_all
-        ]
         yield Layout(
             f"LeRobot {meta.version}",
             meta.label,
             episodes.nbytes(),
-            episodes.places,
+            episodes.numbers,
             lambda number: nullcontext(episodes.open(number)),
             lambda episode: match_names(episode, NAMES, hints.fields),
             shares_cameras=True,
             bookkeeping=BOOKKEEPING,
-            metadata=meta.metadata(),
-            remarks=remarks,
+            metadata=meta.metadata(component_names(meta, episodes, NAMES, hints)),
+            remarks=episodes.remarks(wants_all),
         )

@@ -1,0 +1,136 @@
+"""A file for each episode, as people and ALOHA write them; and Diffusion Policy's Zarr."""
+
+import numpy as np
+import pytest
+
+import shmreplay as sr
+
+from ..support import assert_same, everything
+from .layouts import save_hdf5, save_npz, save_zarr
+
+load = sr.ReplayBuffer.load
+pytestmark = pytest.mark.filterwarnings("ignore:.* has no (next observations|rewards)")
+
+
+def episode(number, steps=3, **changes):
+    ids = 10 * number + np.arange(steps + 1)
+    return {"obs": ids, "actions": ids[:-1]} | changes
+
+
+def firsts(buffer):
+    return [x.action[0] // 10 for x in buffer.episodes()]
+
+
+@pytest.mark.parametrize("name", ["episode_{}.npz", "run {}/steps.NPZ.npz", "{}.npz"])
+def test_files_are_in_numeric_order_and_keep_their_numbers(tmp_path, name):
+    for number in (10, 2, 1):
+        save_npz(tmp_path / name.format(number), episode(number))
+    assert firsts(load(tmp_path)) == [1, 2, 10]
+    (tmp_path / name.format(1)).write_bytes(b"PK and no more")
+    assert firsts(load(tmp_path, episodes=[10])) == [10]
+    with pytest.raises(sr.FormatError, match="1.*cut short"):
+        load(tmp_path)
+
+
+def test_files_with_several_numbers_are_counted(tmp_path):
+    for number in (10, 2):
+        save_npz(tmp_path / f"2026-05_{number}.npz", episode(number))
+    assert firsts(load(tmp_path, episodes=[1])) == [10]
+
+
+def test_what_is_left_beside_the_episodes_is_named(tmp_path):
+    for number in range(2):
+        save_npz(tmp_path / f"episode_{number}/trajectory.npz", episode(number))
+        (tmp_path / f"episode_{number}/info.json").touch()
+    save_npz(tmp_path / "stats.npz", {"mean": 0})
+    (tmp_path / "episode_2").mkdir()
+    with pytest.warns(UserWarning, match=r"not used: \['stats.npz', 'episode_2'\]"):
+        assert firsts(load(tmp_path)) == [0, 1]
+    assert firsts(load(tmp_path / "episode_1/trajectory.npz")) == [1]
+    save_npz(tmp_path / "episode_1/more.npz", episode(1))
+    with pytest.raises(sr.FormatError, match="episode_1.*more.npz.*one data file"):
+        load(tmp_path)
+
+
+def test_one_file_is_an_episode_by_its_name_unless_it_marks_several(tmp_path):
+    arrays = episode(0, 6, obs=np.arange(6))
+    assert [len(x) for x in load(save_npz(tmp_path / "demo_3.npz", arrays)).episodes()] == [6]
+    arrays["terminated"] = np.isin(np.arange(6), [1, 5])
+    assert [len(x) for x in load(save_npz(tmp_path / "demo_3.npz", arrays)).episodes()] == [2, 4]
+    with pytest.raises(sr.FormatError, match="demo_3.* not one episode: it has 'terminated' set"):
+        load(tmp_path)
+    assert [len(x) for x in load(tmp_path, fields={"flag": "terminated"}).episodes()] == [6]
+
+
+def test_arrays_with_a_final_row_are_the_observation(tmp_path):
+    rgb, ids = np.arange(4 * 12, dtype="u1").reshape(4, 2, 2, 3), np.arange(4)
+    save_npz(tmp_path / "0.npz", {"image": rgb, "joints": ids, "actions": ids[:3]})
+    with load(tmp_path) as buffer:
+        assert_same(everything(buffer).next_obs, {"image": rgb[1:], "joints": ids[1:]})
+        assert buffer.options.frames.only == ("image",)
+
+
+def test_all_have_a_final_observation_or_none_has(tmp_path):
+    save_npz(tmp_path / "0.npz", episode(0))
+    save_npz(tmp_path / "1.npz", episode(1, obs=np.arange(3)))
+    with pytest.raises(sr.FormatError, match="final observation' is missing in .*1.npz"):
+        load(tmp_path)
+
+
+def test_drqs_names_without_its_placeholders_are_not_guessed_at(tmp_path):
+    ids = np.arange(1, 5)
+    save_npz(tmp_path / "0.npz", {"observation": ids, "action": ids, "reward": ids})
+    with pytest.raises(sr.FormatError, match="obs_after_action=True.*obs_after_action=False"):
+        load(tmp_path)
+    for after, actions in ((True, [2, 3, 4]), (False, [1, 2, 3])):
+        rows = everything(load(tmp_path, obs_after_action=after))
+        assert (rows.obs.tolist(), rows.action.tolist()) == ([1, 2, 3], actions)
+
+
+@pytest.mark.extras
+def test_a_folder_of_other_layouts_files_is_refused(tmp_path):
+    for task in "ab":
+        save_hdf5(tmp_path / f"{task}.hdf5", {"data/demo_0": episode(0)})
+    with pytest.raises(sr.FormatError, match="a.hdf5.*name one file"):
+        load(tmp_path)
+
+
+@pytest.mark.extras
+def test_liberos_alignment_can_be_denied(path):
+    demo = {"obs": np.arange(3), "actions": np.arange(3)}
+    save_hdf5(path, {"data/demo_0": demo}, [("data", "problem_info", "{}")])
+    assert everything(load(path)).action.tolist() == [1, 2]
+    assert everything(load(path, obs_after_action=False)).action.tolist() == [0, 1, 2]
+
+
+@pytest.mark.extras
+def test_alohas_compressed_cameras_are_as_opencv_decodes_them(tmp_path):
+    cv2, _ = pytest.importorskip("cv2"), pytest.importorskip("simplejpeg")
+    pictures = np.random.default_rng(0).integers(0, 256, (3, 16, 24, 3), np.uint8)
+    encoded = [cv2.imencode(".jpg", x, [cv2.IMWRITE_JPEG_QUALITY, 50])[1] for x in pictures]
+    padded = np.array([np.pad(x, (0, 2000 - len(x))) for x in encoded])
+    arrays = {"observations": {"qpos": np.zeros((3, 14), "u1"), "images": {"top": padded}}}
+    arrays |= {"action": np.zeros((3, 14)), "compress_len": [[len(x) for x in encoded]]}
+    save_hdf5(tmp_path / "episode_0.hdf5", arrays, [("/", "compress", True), ("/", "sim", False)])
+    expected = np.array([cv2.imdecode(x, 1) for x in padded])
+    assert_same(everything(load(tmp_path)).obs["images"]["top"], expected)
+    assert_same(everything(load(tmp_path, fields={"obs": "observations/images/top"})).obs, expected)
+
+
+@pytest.mark.extras
+def test_diffusion_policys_pictures_of_floats_are_shared_and_scaled(tmp_path):
+    pytest.importorskip("av")
+    ids = np.arange(5, dtype="f4")
+    data = {"img": np.ones((5, 16, 16, 3), "f4") * ids[:, None, None, None], "state": ids}
+    tree = {"data": data | {"action": ids}, "meta": {"episode_ends": np.array([2, 5])}}
+    with load(save_zarr(tmp_path / "a.zarr", tree), image_size=(8, 4)) as buffer:
+        assert_same(everything(buffer).obs, {"img": data["img"][:, :8, :4], "state": ids})
+        assert buffer.options.frames.only == ("img",)
+        assert [(len(x), x.terminated[-1]) for x in buffer.episodes()] == [(2, True), (3, True)]
+    data["img"][4] = 0.5
+    with pytest.raises(sr.FormatError, match="img.*no bytes"):
+        load(save_zarr(tmp_path / "b.zarr", tree), image_size=(8, 4))
+    del tree["data"]["action"]
+    with pytest.raises(sr.FormatError, match=r"no array for \['action'\].*fields="):
+        load(save_zarr(tmp_path / "c.zarr", tree))
+    assert_same(everything(load(tmp_path / "c.zarr", fields={"action": "data/state"})).action, ids)
