@@ -82,10 +82,11 @@ class Group(ABC):
             if not self._is_group(node):
                 return self._array(node, path)
             wanted = {str(k): x for k, x in like.items()} if isinstance(like, dict) else {}
-            keys = self._keys(node)
-            keys = [key for key in keys if key in wanted] or keys
-            paths = {key: f"{path}/{key}".lstrip("/") for key in keys}
-            return {key: tree_at(self._find(x), x, wanted.get(key)) for key, x in paths.items()}
+            keys, tree = self._keys(node), {}
+            for key in [key for key in keys if key in wanted] or keys:
+                inner = f"{path}/{key}" if path else key
+                tree[key] = tree_at(self._step(node, key, inner), inner, wanted.get(key))
+            return tree
 
         with parsing(f"{name!r} in {self.label}"):
             return tree_at(self._find(name), plain_path(name), like)
@@ -105,9 +106,13 @@ class Group(ABC):
     def _find(self, path: str) -> Node:
         node = self._node
         for key in filter(None, plain_path(path).split("/")):
-            if not self._is_group(node) or (node := self._child(node, key, path)) is None:
-                raise self._absent(path)
+            node = self._step(node, key, path)
         return node
+
+    def _step(self, node: Node, key: str, path: str) -> Node:
+        if not self._is_group(node) or (child := self._child(node, key, path)) is None:
+            raise self._absent(path)
+        return child
 
     def _absent(self, path: str) -> FormatError:
         return FormatError(f"{self.label} has no array {path!r}; it has {listed(self.names)}")
@@ -151,6 +156,8 @@ def parsing(what: str) -> Iterator[None]:
 
 def plain_path(path: str) -> str:
     """In HDF5, "." is the group that it is in, and ".." is a name like any other."""
+    if "/" not in path and path != ".":
+        return path
     return "/".join(part for part in path.split("/") if part not in ("", "."))
 
 

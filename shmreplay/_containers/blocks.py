@@ -25,16 +25,14 @@ class ReadAhead:
         self.row_bytes = math.prod(shape[1:]) * dtype.itemsize
         self.nbytes = math.prod(shape) * dtype.itemsize
         self._fetch, self._step = fetch, step
-        self._first, self._block = 0, self._no_rows()
-
-    def _no_rows(self) -> NDArray[Any]:
-        return np.empty((0, *self.shape[1:]), self.dtype)
+        self._first = 0
+        self._block = self._no_rows = np.empty((0, *shape[1:]), dtype)
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        held = self._block[start - self._first :] if start >= self._first else self._no_rows()
+        held = self._block[start - self._first :] if start >= self._first else self._no_rows
         if len(held) >= stop - start:
             return held[: stop - start]
-        held, self._block, step = held.copy(), self._no_rows(), self._step
+        held, self._block, step = held.copy(), self._no_rows, self._step
         start += len(held)
         self._first = start - start % step
         self._block = self._fetch(self._first, min(stop + -stop % step, self.shape[0]))

@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +21,16 @@ from .._util.interrupts import checkpoint
 from . import archive
 from .archive import MAX_EXPANSION, Node, as_text, parsing, plain_path
 from .blocks import ReadAhead
+from .chunks import Computed, Rows
 
 with needing("hdf5", "h5py"):
     import h5py
     from h5py import h5a, h5d, h5f, h5g, h5l, h5o, h5p, h5s, h5t
 
-MIN_BLOCK_BYTES = 2**14  # which cost as little to read as one row
+SMALL_BYTES = 2**15  # which take less time to read than an array takes to open
+MAX_KEPT_BYTES = 2**26  # of one file's small arrays
+MIN_FILE_TO_KEEP = 2**20  # a smaller one may be a single episode, which is closed in between
+BYTES_TO_KEEP_ONE = 256  # besides its rows
 MAX_BLOCK_BYTES = 2**25  # that one array reads ahead
 MAX_LINKS = 16  # on the way to one array
 
@@ -42,7 +46,7 @@ def opened(path: str | os.PathLike[str], label: str) -> Iterator[Group]:
     with h5py.File(file):  # which closes all that is open in it
         with parsing(label):
             root = h5g.open(file, b"/")
-        yield Group(root, root, label, os.path.getsize(path))
+        yield Group(File(root, os.path.getsize(path)), root, label)
 
 
 @cache
@@ -54,35 +58,61 @@ def _without_chunk_cache() -> Any:
     return options
 
 
+class File:
+    """It keeps small arrays, since each episode is opened twice: for a survey, and to be read."""
+
+    def __init__(self, root: Node, size: int) -> None:
+        self.root, self.size = root, size
+        self._room = MAX_KEPT_BYTES if size >= MIN_FILE_TO_KEEP else 0
+        self.kept: dict[int, NDArray[Any]] = {}  # by address
+
+    def keep(self, address: int, rows: Rows) -> None:
+        if rows.shape and rows.nbytes <= min(SMALL_BYTES, self._room) and not rows.dtype.hasobject:
+            self.kept[address] = array = rows.read(0, rows.shape[0])
+            array.flags.writeable = False
+            self._room -= rows.nbytes + BYTES_TO_KEEP_ONE
+
+
+class Leaf(NamedTuple):
+    address: int
+    handle: Any  # `None` if it is kept
+
+
 class Group(archive.Group):
-    def __init__(self, root: Node, node: Node, label: str, size: int) -> None:
+    def __init__(self, file: File, node: Node, label: str) -> None:
         super().__init__(node, label)
-        self._root, self._size = root, size
-        self._first_names: dict[Node, str] = {}  # so that an array with two names has one label
+        self._file = file
+        self._first_names: dict[int, str] = {}  # so that an array with two names has one label
 
     def small(self, name: str) -> list[Any]:
         """The numbers or texts of an array that is no field."""
         with parsing(label := f"{name!r} in {self.label}"):
-            dataset = h5py.Dataset(node := self._find(name))
-            Checked(node, label, self._size)
-            if dataset.nbytes > MAX_BLOCK_BYTES:
-                raise ValueError(f"it claims {dataset.nbytes:,} bytes")
-            return list(map(as_text, np.ravel(dataset[()]).tolist()))
+            if self._is_group(node := self._find(name)):
+                raise FormatError(f"{label} is a group, but should be one array")
+            if (array := self._file.kept.get(node.address)) is None:
+                Checked(node.handle, label, self._file.size)
+                array = h5py.Dataset(node.handle)
+            if array.nbytes > MAX_BLOCK_BYTES:
+                raise ValueError(f"it claims {array.nbytes:,} bytes")
+            return list(map(as_text, np.ravel(array[()]).tolist()))
 
     def check_all(self) -> None:
         """For a file that another library is about to read, whole arrays at a time."""
         with parsing(self.label):
             names: list[bytes] = []
-            self._root.links.visit(names.append)
+            self._file.root.links.visit(names.append)
             for name in map(_decoded, names):
                 checkpoint()
-                if isinstance(node := self._find(name), h5d.DatasetID):
-                    Checked(node, f"{name!r} in {self.label}", self._size)
+                node = self._find(name)
+                if isinstance(node, Leaf) and isinstance(node.handle, h5d.DatasetID):
+                    Checked(node.handle, f"{name!r} in {self.label}", self._file.size)
 
     def _is_group(self, node: Node) -> bool:
         return isinstance(node, h5g.GroupID)
 
     def _keys(self, group: Node) -> list[str]:
+        if not self._is_group(group):
+            return []
         is_ordered = group.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
         names: list[bytes] = []
         order = h5py.h5.INDEX_CRT_ORDER if is_ordered else h5py.h5.INDEX_NAME
@@ -96,25 +126,32 @@ class Group(archive.Group):
             name = ahead.pop(0).encode(errors="surrogateescape")
             if not self._is_group(node) or not (links := node.links).exists(name):
                 return None
-            kind = links.get_info(name).type
-            if kind == h5l.TYPE_HARD:
-                node = h5o.open(node, name)
-            elif kind != h5l.TYPE_SOFT:
+            link = links.get_info(name)
+            if link.type == h5l.TYPE_HARD:
+                handle = None if link.u in self._file.kept else h5o.open(node, name)
+                node = handle if self._is_group(handle) else Leaf(link.u, handle)
+            elif link.type != h5l.TYPE_SOFT:
                 raise _elsewhere(f"{path!r} in {self.label}")
             elif (links_left := links_left - 1) < 0:
                 return None
             else:
                 target = _decoded(links.get_val(name))
-                node = self._root if target.startswith("/") else node
+                node = self._file.root if target.startswith("/") else node
                 ahead[:0] = filter(None, plain_path(target).split("/"))
         return node
 
     def _group(self, node: Node, label: str) -> Group:
-        return Group(self._root, node, label, self._size)
+        return Group(self._file, node, label)
 
-    def _array(self, node: Node, path: str) -> ReadAhead:
-        label = f"{self._first_names.setdefault(node, path)!r} in {self.label}"
-        return Checked(node, label, self._size).rows()
+    def _array(self, node: Node, path: str) -> Rows:
+        label = f"{self._first_names.setdefault(node.address, path)!r} in {self.label}"
+        if node.handle is not None:
+            self._file.keep(
+                node.address, rows := Checked(node.handle, label, self._file.size).rows()
+            )
+            return rows
+        array = self._file.kept[node.address]
+        return Computed(label, array.shape, array.dtype, lambda start, stop: array[start:stop])
 
     def _attribute(self, name: str) -> Any:
         if not h5a.exists(self._node, key := name.encode(errors="surrogateescape")):
@@ -181,9 +218,7 @@ class Checked:
             raise FormatError(f"{self._label} holds {dtype}, and only numbers are loaded")
         row_bytes = math.prod(shape[1:]) * dtype.itemsize or 1
         step = self._chunks[0] if self._chunks else 1
-        step = min(
-            step * (MIN_BLOCK_BYTES // (step * row_bytes) or 1), MAX_BLOCK_BYTES // row_bytes
-        )
+        step = min(step * (SMALL_BYTES // (step * row_bytes) or 1), MAX_BLOCK_BYTES // row_bytes)
         if shape and not self._extent:  # one value of an array dtype, which cannot be sliced
             step = shape[0]
         return ReadAhead(self._label, shape, dtype, self._read, step or 1)
@@ -191,11 +226,11 @@ class Checked:
     def _read(self, start: int, stop: int) -> NDArray[Any]:
         rows = np.zeros((stop - start, *self._shape[1:]), self._dtype)
         source = target = h5s.ALL
-        if self._extent and stop - start < self._extent[0]:
-            source, others = self._node.get_space(), self._extent[1:]
-            source.select_hyperslab((start, *[0] * len(others)), (stop - start, *others))
-            target = h5s.create_simple((stop - start, *others))
         with parsing(self._label):
+            if self._extent and stop - start < self._extent[0]:
+                source, others = self._node.get_space(), self._extent[1:]
+                source.select_hyperslab((start, *[0] * len(others)), (stop - start, *others))
+                target = h5s.create_simple((stop - start, *others))
             self._node.read(target, source, rows, self._in_memory)
         return rows
 
