@@ -55,7 +55,7 @@ def opened(metadata: dict[str, Any], fetch: Fetch, label: str) -> Any:
     if version == 3 and IS_ZARR_2:
         raise ImportError(
             f"{label} has Zarr format 3, which zarr {zarr.__version__} cannot read; on Python "
-            "3.11 or later, run: pip install 'zarr>=3'"
+            "3.11 or later, run: pip install 'zarr>=3.1'"
         )
     if metadata.get("fill_value") is None:  # with which zarr 2 reads a gap as any old memory
         metadata = metadata | {"fill_value": False if metadata.get("dtype") == "|b1" else 0}
