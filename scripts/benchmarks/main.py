@@ -19,6 +19,7 @@ import disk
 import floors
 import frames
 import growth
+import layouts
 import loading
 import locks
 import psutil
@@ -43,13 +44,14 @@ BENCHMARKS = {
         *(actors.actors, unrolls.queue),
         *(sb3_steps.sb3, floors.floors, stalls.stalls),
         *(calls.size, contention.latency, contention.writers, calls.other, bulk.files),
-        *(loading.hdf5, robots.robots, values.values, disk.disk, locks.locks),
+        *(loading.hdf5, layouts.layouts, robots.robots, values.values, disk.disk, locks.locks),
     )
 }
 ON_REQUEST = {
     "scaling": scaling.scaling,  # it needs more cores than the rest were measured on
-    "releases": releases.releases,  # it is only printed, since the docs describe one version
 }
+# These take a commit, and are only printed, since the docs describe one version.
+AGAINST = {"releases": releases.releases, "released-layouts": layouts.against}
 PACKAGES = ["numpy", "gymnasium", "cpprb", "tianshou", "torchrl", "stable-baselines3", "torch"]
 
 
@@ -77,7 +79,7 @@ def share_stolen_since(before):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    known = BENCHMARKS | ON_REQUEST
+    known = BENCHMARKS | ON_REQUEST | AGAINST
     parser.add_argument("only", nargs="*", help=f"run and print only some of: {' '.join(known)}")
     parser.add_argument(
         "--write", action="store_true", help="also rewrite their tables, and the ratios from them"
@@ -85,17 +87,18 @@ def main():
     parser.add_argument(
         "--against",
         metavar="COMMIT",
-        help=f"what `releases` compares the working tree with (default: {releases.DEFAULT_COMMIT})",
+        help=f"what {' and '.join(AGAINST)} compare with (default: {releases.DEFAULT_COMMIT})",
     )
     args = parser.parse_args()
-    known["releases"] = partial(releases.releases, args.against or releases.DEFAULT_COMMIT)
+    for name, benchmark in AGAINST.items():
+        known[name] = partial(benchmark, args.against or releases.DEFAULT_COMMIT)
     names, write = args.only or list(BENCHMARKS), args.write or not args.only
     if unknown := set(names) - known.keys():
         parser.error(f"there is no benchmark named {unknown.pop()}")
-    if args.against and "releases" not in names:
-        parser.error("--against is for the benchmark named releases; name that too")
-    if write and "releases" in names:
-        parser.error("releases is only printed; leave out --write")
+    if args.against and not AGAINST.keys() & names:
+        parser.error(f"--against is for {' and '.join(AGAINST)}; name one of them too")
+    if write and AGAINST.keys() & names:
+        parser.error("comparisons with a commit are only printed; leave out --write")
     if write and (missing := set(names) - sections_of(PERFORMANCE).keys()):
         parser.error(f"add <!-- {missing.pop()} --> and <!-- end --> to {PERFORMANCE} first")
 

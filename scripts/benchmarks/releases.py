@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -46,22 +46,19 @@ def works():
     }
 
 
-def serve():
+def serve(one_round):
     """Say which package this is, and then time a round of each work that is named on stdin."""
-    calls, rounds = works(), {}
     print(Path(sr.__file__).parents[1], flush=True)
     for work in map(str.strip, sys.stdin):
-        if work not in rounds:
-            rounds[work] = rounds_of(calls[work], 0.1)
-        print(rounds[work](), flush=True)
+        print(one_round(work), flush=True)
 
 
 @contextmanager
-def timer_in(folder):
+def timer_in(folder, script=__file__):
     """A function that times one round of a work, with the package that is in `folder`."""
     environment, pipe = os.environ | {"PYTHONPATH": str(folder)}, subprocess.PIPE
     with subprocess.Popen(
-        [sys.executable, __file__], stdin=pipe, stdout=pipe, text=True, env=environment
+        [sys.executable, script], stdin=pipe, stdout=pipe, text=True, env=environment
     ) as process:
         if Path(process.stdout.readline().strip()).resolve() != folder.resolve():
             raise RuntimeError(f"the package in {folder} did not start")
@@ -95,4 +92,6 @@ def releases(commit):
 
 
 if __name__ == "__main__":
-    serve()
+    calls = works()
+    rounds = cache(lambda work: rounds_of(calls[work], 0.1))
+    serve(lambda work: rounds(work)())

@@ -102,6 +102,6 @@ def _guessed(spare: list[str], missing: list[str], names: Names) -> dict[str, st
     fields: dict[str, str] = {}
     for ours, pattern in LOOKS.items():
         found = [x for x in spare if x not in fields.values() and re.search(pattern, x.lower())]
-        if ours in missing or (found and ours not in names):
+        if ours in missing or (found and ours not in (*names, "obs")):
             fields[ours] = [*found, "NAME"][0]
     return {ours: fields[ours] for ours in USUAL if ours in fields}

@@ -237,15 +237,19 @@ WITH_EXTRAS = {
     "ALOHA": Layout(
         files("episode_{}.hdf5", save_hdf5, **STEPS, obs="observations/images/top"), "none", False
     ),
-    "robomimic": Layout(groups("data/demo_", obs="obs", next_obs="next_obs", terminated="dones"), "one"),
-    "robomimic, no next_obs": Layout(groups("data/demo_", obs="obs", terminated="dones"), "one", False),
+    "robomimic": Layout(
+        groups("data/demo_", obs="obs", next_obs="next_obs", terminated="dones"), "one"
+    ),
+    "robomimic, no next_obs": Layout(
+        groups("data/demo_", obs="obs", terminated="dones"), "one", False
+    ),
     "LIBERO": Layout(libero, "one", unseen_steps=1),
     "ManiSkill": Layout(groups("traj_", every_obs="obs", **PAIR), "apart"),
     "d3rlpy 2": Layout(d3rlpy_2, "apart", False),
     "Diffusion Policy": Layout(diffusion_policy, "none", False),
     "LeRobot": Layout(lerobot, "one", False),
     "Minari": Layout(minari, "apart", cost="infos/cost"),
-}  # fmt: skip
+}
 each_layout = pytest.mark.parametrize(
     "layout",
     [pytest.param(x, id=name) for name, x in CORE.items()]

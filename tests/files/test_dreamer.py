@@ -156,7 +156,7 @@ def test_chunks_that_do_not_fit_together_are_refused(tmp_path, name):
         stream("....") | {"stepid": np.zeros((4, 20), "u1")},
         drq(0, 4, False) | {"discount": np.array([1, 1, 0, 1, 1])},
         drq(0, 4, False) | {"done": np.arange(5) == 2},
-        drq(0, 4, False) | {"episode_ends": np.array([2, 5])},
+        drq(0, 4, False) | {"episode_index": np.arange(5) // 2},
     ],
 )
 def test_files_that_are_not_one_episode_are_not_read_as_one(tmp_path, name, arrays):

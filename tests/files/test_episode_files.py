@@ -114,7 +114,8 @@ def test_alohas_compressed_cameras_are_as_opencv_decodes_them(tmp_path):
     save_hdf5(tmp_path / "episode_0.hdf5", arrays, [("/", "compress", True), ("/", "sim", False)])
     expected = np.array([cv2.imdecode(x, 1) for x in padded])
     assert_same(everything(load(tmp_path)).obs["images"]["top"], expected)
-    assert_same(everything(load(tmp_path, fields={"obs": "observations/images/top"})).obs, expected)
+    fields = {"obs": "observations/images/top", "qpos": "observations/qpos"}
+    assert_same(everything(load(tmp_path, fields=fields)).obs, expected)
 
 
 @pytest.mark.extras
@@ -133,4 +134,5 @@ def test_diffusion_policys_pictures_of_floats_are_shared_and_scaled(tmp_path):
     del tree["data"]["action"]
     with pytest.raises(sr.FormatError, match=r"no array for \['action'\].*fields="):
         load(save_zarr(tmp_path / "c.zarr", tree))
-    assert_same(everything(load(tmp_path / "c.zarr", fields={"action": "data/state"})).action, ids)
+    rows = everything(load(tmp_path / "c.zarr", fields={"action": "data/state"}))
+    assert_same((rows.action, rows.obs["state"]), (ids, ids))

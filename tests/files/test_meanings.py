@@ -32,7 +32,8 @@ def test_success_decides_before_a_flag_and_is_kept(path):
     success, done = np.isin(ROWS, [1, 3, 4]), np.isin(ROWS, [2, 4, 8])
     save_npz(path, TABLE | {"done": done, "success": success, "next_obs": ROWS[:, None] + 1})
     assert outline(load(path)) == "012t 34T 5678t"
-    assert outline(buffer := load(path, ends="terminated")) == "012T 34T 5678T"
+    buffer = load(path, ends="terminated")
+    assert outline(buffer) == "012T 34T 5678T"
     assert_same(everything(buffer).success, success)
 
 

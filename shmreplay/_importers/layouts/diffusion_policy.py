@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from ..._containers.archive import Group
 from ..hints import Hints
 from ..layout import Layout
-from ..names import DONES, SUCCESS, USUAL, match_names, taken
+from ..names import DONES, LOOKS, SUCCESS, USUAL, match_names, taken
 from . import table
 
 NAMES = {ours: theirs for ours, theirs in USUAL.items() if not ours.endswith("obs")}
@@ -23,7 +24,9 @@ def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
     # As in the file, or as within `data`.
     given = {ours: theirs.removeprefix("data/") for ours, theirs in hints.fields.items()}
     names = match_names(data, NAMES, given)
-    used = {*taken(names), *NO_OBSERVATIONS, *hints.extras_among(data.names)}
+    # UMI has no actions, so one of its observations must serve as those too.
+    others = {k: x for k, x in names.items() if k != "action" or re.search(LOOKS[k], x.lower())}
+    used = {*taken(others), *NO_OBSERVATIONS, *hints.extras_among(data.names)}
     names.setdefault("obs", {name: name for name in data.names if name not in used})
     layout = table.of(data, path, names, hints, meta)
     layout.kind, layout.label, layout.shares_cameras = "Diffusion Policy", file.label, True

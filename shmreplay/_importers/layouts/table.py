@@ -43,7 +43,7 @@ def of(archive: Group, path: Path, names: Names, hints: Hints, indexed_in: Group
             f"with shmreplay.integrations.minari or as minari:ID; {OTHER_LAYOUTS}"
         )
     if missing:
-        raise lacking(archive, missing, names, marks)
+        raise lacking(archive, missing, {k: x for k, x in names.items() if type(x) is str}, marks)
     used = [*marks, *indexes[:1]]
 
     def find_ends(recording: Recording) -> Ends:

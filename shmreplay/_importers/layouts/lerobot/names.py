@@ -9,8 +9,8 @@ from typing import Any
 
 from ...._errors import FormatError
 from ...._util.tree import dotted
-from ...columns import match_names
-from ...data_set import Hints
+from ...hints import Hints
+from ...names import match_names
 from .columns import Episodes
 from .meta import Meta
 
