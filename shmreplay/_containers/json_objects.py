@@ -36,6 +36,8 @@ def read_json(path: Path) -> list[dict[str, Any]]:
             objects: list[Any] = json.loads(path.read_bytes(), cls=_Values)
         except UnicodeError as error:
             raise FormatError(f"{label} is not Unicode ({error}); save it as UTF-8") from None
+        except json.JSONDecodeError as error:
+            raise FormatError(f"{label} is cut short, or is not plain JSON: {error}") from None
         if not all(isinstance(each, dict) for each in objects):
             raise ValueError("it must have only objects")
     return objects

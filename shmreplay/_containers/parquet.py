@@ -90,17 +90,23 @@ class File:
     def batches(self, name: str, start: int = 0) -> Iterator[tuple[int, Any]]:
         """Arrow's arrays, each with its first row's number, from the row group that has `start`."""
         for number in range(self.group_of(start), len(self._groups)):
-            group, first = self._groups[number], self._starts[number]
-            read = partial(
-                self._file.iter_batches, row_groups=[number], columns=[name], use_threads=False
-            )
-            self._widest = max(self._widest, group.total_byte_size // max(group.num_rows, 1))
-            if group.num_rows > FEW_ROWS and self.types[name] != self._elements[name]:
-                self._widest = max(self._widest, next(read(1)).nbytes)  # which may pack very well
-            for batch in read(min(rows_per_chunk(self._widest), MAX_BATCH_ROWS)):
+            first = self._starts[number]
+            for batch in self._decoded(name, number):
                 checkpoint()
                 yield first, batch.column(name)
                 first += len(batch)
+
+    def _decoded(self, name: str, number: int) -> Any:
+        if self.holds_text(name):  # each batch would have a copy of all the texts before it
+            return self._file.read_row_group(number, [name], use_threads=False).to_batches()
+        read = partial(
+            self._file.iter_batches, row_groups=[number], columns=[name], use_threads=False
+        )
+        group = self._groups[number]
+        self._widest = max(self._widest, group.total_byte_size // max(group.num_rows, 1))
+        if group.num_rows > FEW_ROWS and self.types[name] != self._elements[name]:
+            self._widest = max(self._widest, next(read(1)).nbytes)  # lists may pack very well
+        return read(min(rows_per_chunk(self._widest), MAX_BATCH_ROWS))
 
     def values(self, name: str) -> list[Any]:
         return [value for _, batch in self.batches(name) for value in _as_list(batch)]

@@ -78,6 +78,14 @@ def test_a_git_lfs_pointer_is_named(tmp_path, version, pattern, episodes):
     assert_refused(tmp_path, "is a Git LFS pointer.*git lfs pull", episodes=episodes)
 
 
+def test_json_that_was_edited_by_hand_is_understood_or_its_line_is_named(tmp_path):
+    edit_info(write(tmp_path, "v2.1", None), fps="29.97")
+    with sr.ReplayBuffer.load(tmp_path) as buffer:
+        assert buffer.metadata["fps"] == 29.97
+    (tmp_path / "meta/episodes.jsonl").write_text('{"episode_index": 0}\n// {"episode_index": 1}')
+    assert_refused(tmp_path, "episodes.jsonl.* not plain JSON.* line 2")
+
+
 def names_in(root, **options):
     with sr.ReplayBuffer.load(root, **options) as buffer:
         return buffer.metadata.get("names")

@@ -90,11 +90,12 @@ def test_a_text_that_is_too_long_is_refused_before_it_is_expanded(tmp_path, long
     assert list(observed(tmp_path, like={"obs": {"state": sr.Field(2)}})) == ["state"]
 
 
-def test_a_repeated_text_is_held_once(tmp_path):
-    write_table(path := tmp_path / "tasks", {"task": ["a" * 10**5] * 50 + [None]})
+def test_each_text_is_held_once(tmp_path):
+    texts = ["a" * 10**5] * 50 + [None, *map(str, range(1000))]
+    write_table(path := tmp_path / "tasks", {"task": texts})
     file = parquet.File(path, "tasks")
-    assert max(batch.nbytes for _, batch in file.batches("task")) < 2 * 10**5
-    assert file.values("task") == ["a" * 10**5] * 50 + [None]
+    assert sum(batch.nbytes for _, batch in file.batches("task")) < 2 * 10**5
+    assert file.values("task") == texts
     file.close()
 
 

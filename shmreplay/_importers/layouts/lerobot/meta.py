@@ -83,8 +83,10 @@ class Meta:
                 self.unread.append(error)
 
     def metadata(self, names: dict[str, list[str]]) -> dict[str, Any]:
-        known = {"fps": self._info.get("fps"), "tasks": self._tasks(), "depths": self.depths}
-        return {name: value for name, value in (known | {"names": names}).items() if value}
+        if isinstance(fps := self._info.get("fps"), str):
+            fps = float(fps) if fps.replace(".", "", 1).isdecimal() else None
+        known = {"fps": fps, "tasks": self._tasks(), "depths": self.depths, "names": names}
+        return {name: value for name, value in known.items() if value}
 
     def _tasks(self) -> list[str | None]:
         """By their `task_index`."""
