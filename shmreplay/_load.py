@@ -23,7 +23,7 @@ from ._containers.zarr_files import is_zarr
 from ._errors import FormatError, OutOfSharedMemory
 from ._importers import folder
 from ._importers.hints import Hints
-from ._importers.imported import Imported
+from ._importers.imported import Imported, imported
 from ._importers.layout import Layout
 from ._importers.layouts import (
     d3rlpy,
@@ -64,7 +64,10 @@ def opened(given: str | os.PathLike[str], hints: Hints) -> Iterator[Contents]:
     """By what a file holds, whatever its extension."""
     with ExitStack() as stack:
         found = _find(stack, Path(os.fsdecode(given)), hints)
-        yield Imported(found, hints) if isinstance(found, Layout) else _own(found, hints)
+        if isinstance(found, Layout):
+            yield stack.enter_context(imported(found, hints))
+        else:
+            yield _own(found, hints)
 
 
 def _find(stack: ExitStack, path: Path, hints: Hints) -> Layout | SavedBuffer:

@@ -47,6 +47,10 @@ class Computed:
         return self._read(start, stop)
 
 
+def held(label: str, array: NDArray[Any]) -> Rows:
+    return Computed(label, array.shape, array.dtype, lambda start, stop: array[start:stop])
+
+
 def constant(label: str, rows: int, value: NDArray[Any]) -> Rows:
     shape = value.shape
     return Computed(

@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,16 +21,12 @@ from .._util.interrupts import checkpoint
 from . import archive
 from .archive import MAX_EXPANSION, Node, as_text, parsing, plain_path
 from .blocks import ReadAhead
-from .chunks import Computed, Rows
 
 with needing("hdf5", "h5py"):
     import h5py
     from h5py import h5a, h5d, h5f, h5g, h5l, h5o, h5p, h5s, h5t
 
 SMALL_BYTES = 2**15  # which take less time to read than an array takes to open
-MAX_KEPT_BYTES = 2**26  # of one file's small arrays
-MIN_FILE_TO_KEEP = 2**20  # a smaller one may be a single episode, which is closed in between
-BYTES_TO_KEEP_ONE = 256  # besides its rows
 MAX_BLOCK_BYTES = 2**25  # that one array reads ahead
 MAX_LINKS = 16  # on the way to one array
 
@@ -46,7 +42,7 @@ def opened(path: str | os.PathLike[str], label: str) -> Iterator[Group]:
     with h5py.File(file):  # which closes all that is open in it
         with parsing(label):
             root = h5g.open(file, b"/")
-        yield Group(File(root, os.path.getsize(path)), root, label)
+        yield Group(root, root, label, os.path.getsize(path))
 
 
 @cache
@@ -58,54 +54,32 @@ def _without_chunk_cache() -> Any:
     return options
 
 
-class File:
-    """It keeps small arrays, since each episode is opened twice: for a survey, and to be read."""
-
-    def __init__(self, root: Node, size: int) -> None:
-        self.root, self.size = root, size
-        self._room = MAX_KEPT_BYTES if size >= MIN_FILE_TO_KEEP else 0
-        self.kept: dict[int, NDArray[Any]] = {}  # by address
-
-    def keep(self, address: int, rows: Rows) -> None:
-        if rows.shape and rows.nbytes <= min(SMALL_BYTES, self._room) and not rows.dtype.hasobject:
-            self.kept[address] = array = rows.read(0, rows.shape[0])
-            array.flags.writeable = False
-            self._room -= rows.nbytes + BYTES_TO_KEEP_ONE
-
-
-class Leaf(NamedTuple):
-    address: int
-    handle: Any  # `None` if it is kept
-
-
 class Group(archive.Group):
-    def __init__(self, file: File, node: Node, label: str) -> None:
+    def __init__(self, root: Node, node: Node, label: str, size: int) -> None:
         super().__init__(node, label)
-        self._file = file
-        self._first_names: dict[int, str] = {}  # so that an array with two names has one label
+        self._root, self._size = root, size
+        self._first_names: dict[Node, str] = {}  # so that an array with two names has one label
 
     def small(self, name: str) -> list[Any]:
         """The numbers or texts of an array that is no field."""
         with parsing(label := f"{name!r} in {self.label}"):
             if self._is_group(node := self._find(name)):
                 raise FormatError(f"{label} is a group, but should be one array")
-            if (array := self._file.kept.get(node.address)) is None:
-                Checked(node.handle, label, self._file.size)
-                array = h5py.Dataset(node.handle)
-            if array.nbytes > MAX_BLOCK_BYTES:
-                raise ValueError(f"it claims {array.nbytes:,} bytes")
-            return list(map(as_text, np.ravel(array[()]).tolist()))
+            dataset = h5py.Dataset(node)
+            Checked(node, label, self._size)
+            if dataset.nbytes > MAX_BLOCK_BYTES:
+                raise ValueError(f"it claims {dataset.nbytes:,} bytes")
+            return list(map(as_text, np.ravel(dataset[()]).tolist()))
 
     def check_all(self) -> None:
         """For a file that another library is about to read, whole arrays at a time."""
         with parsing(self.label):
             names: list[bytes] = []
-            self._file.root.links.visit(names.append)
+            self._root.links.visit(names.append)
             for name in map(_decoded, names):
                 checkpoint()
-                node = self._find(name)
-                if isinstance(node, Leaf) and isinstance(node.handle, h5d.DatasetID):
-                    Checked(node.handle, f"{name!r} in {self.label}", self._file.size)
+                if isinstance(node := self._find(name), h5d.DatasetID):
+                    Checked(node, f"{name!r} in {self.label}", self._size)
 
     def _is_group(self, node: Node) -> bool:
         return isinstance(node, h5g.GroupID)
@@ -126,32 +100,25 @@ class Group(archive.Group):
             name = ahead.pop(0).encode(errors="surrogateescape")
             if not self._is_group(node) or not (links := node.links).exists(name):
                 return None
-            link = links.get_info(name)
-            if link.type == h5l.TYPE_HARD:
-                handle = None if link.u in self._file.kept else h5o.open(node, name)
-                node = handle if self._is_group(handle) else Leaf(link.u, handle)
-            elif link.type != h5l.TYPE_SOFT:
+            kind = links.get_info(name).type
+            if kind == h5l.TYPE_HARD:
+                node = h5o.open(node, name)
+            elif kind != h5l.TYPE_SOFT:
                 raise _elsewhere(f"{path!r} in {self.label}")
             elif (links_left := links_left - 1) < 0:
                 return None
             else:
                 target = _decoded(links.get_val(name))
-                node = self._file.root if target.startswith("/") else node
+                node = self._root if target.startswith("/") else node
                 ahead[:0] = filter(None, plain_path(target).split("/"))
         return node
 
     def _group(self, node: Node, label: str) -> Group:
-        return Group(self._file, node, label)
+        return Group(self._root, node, label, self._size)
 
-    def _array(self, node: Node, path: str) -> Rows:
-        label = f"{self._first_names.setdefault(node.address, path)!r} in {self.label}"
-        if node.handle is not None:
-            self._file.keep(
-                node.address, rows := Checked(node.handle, label, self._file.size).rows()
-            )
-            return rows
-        array = self._file.kept[node.address]
-        return Computed(label, array.shape, array.dtype, lambda start, stop: array[start:stop])
+    def _array(self, node: Node, path: str) -> ReadAhead:
+        label = f"{self._first_names.setdefault(node, path)!r} in {self.label}"
+        return Checked(node, label, self._size).rows()
 
     def _attribute(self, name: str) -> Any:
         if not h5a.exists(self._node, key := name.encode(errors="surrogateescape")):

@@ -18,14 +18,15 @@ from .pictures import pictures_in, scaled
 from .recording import Recording
 from .runs import Runs, is_joined
 from .spaces import Spaces
+from .spool import Spool
 from .survey import Survey, outline
 
 
 class Driver:
     """Every recording is checked and counted first, and opened again when its rows are read."""
 
-    def __init__(self, layout: Layout, hints: Hints) -> None:
-        self._layout, self._hints, self._survey = layout, hints, Survey(layout, hints)
+    def __init__(self, layout: Layout, hints: Hints, spool: Spool) -> None:
+        self._layout, self._hints, self._survey = layout, hints, Survey(layout, hints, spool)
         self._numbers = sorted(layout.numbers)
         if not layout.has_tables:
             self._numbers = hints.picked(layout.label, layout.numbers, layout.masks)
@@ -46,6 +47,8 @@ class Driver:
                     if not spaces.first:
                         self._look_at(recording)
                     spaces.add(self._scaled(recording))
+                    if not (layout.has_tables or layout.rows or self._pictures):
+                        spool.keep(number, recording)
                     unused |= dict.fromkeys(recording.archive.other_than(taken(recording.names)))
                 bar.update()
                 if layout.rows is not None:
@@ -73,9 +76,7 @@ class Driver:
     def _look_at(self, first: Recording) -> None:
         self._pictures = pictures_in(first.arrays)
         if self._hints.image_size and not self._pictures:
-            raise FormatError(
-                f"no pictures are loaded from {first.archive.label}, so leave out image_size"
-            )
+            raise FormatError(f"no pictures are loaded from {first.label}, so leave out image_size")
         self.cameras = [dotted(path[1:]) for path in self._pictures if path[0] == "obs"]
         self._has_next_obs = "next_obs" in first.arrays
         self.needs_observations = self._has_next_obs and self._layout.has_tables
@@ -115,5 +116,5 @@ class Driver:
             yield from self._survey.runs(self._plan, view)
             return
         for number in self._numbers:
-            with (alone := Survey(self._layout, self._hints)).opened(number) as recording:
+            with (alone := Survey(self._layout, self._hints, Spool())).opened(number) as recording:
                 yield from alone.runs_at_once(number, view(recording)) if recording else ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -26,13 +26,20 @@ from .driver import Driver
 from .hints import Hints
 from .layout import Layout
 from .runs import Runs
+from .spool import Spool
+
+
+@contextmanager
+def imported(layout: Layout, hints: Hints) -> Iterator[Imported]:
+    with Spool() as spool:
+        yield Imported(layout, hints, Driver(layout, hints, spool))
 
 
 class Imported:
     format_version = None
 
-    def __init__(self, layout: Layout, hints: Hints) -> None:
-        self._layout, self._driver = layout, (driver := Driver(layout, hints))
+    def __init__(self, layout: Layout, hints: Hints, driver: Driver) -> None:
+        self._layout, self._driver = layout, driver
         self.label, self.kind, self.nbytes = layout.label, layout.kind, layout.nbytes
         self.count, self.episodes, self.unused = driver.rows, driver.episodes, driver.unused
         self.doubt = driver.doubt  # why it must not be loaded as it is

@@ -16,6 +16,7 @@ from .names import OTHER_LAYOUTS, SUCCESS, Names, is_column, lacking, numbers_in
 
 
 class Recording(NamedTuple):
+    label: str
     archive: Archive
     names: Names
     arrays: dict[str, Tree]  # those to store, by our names
@@ -60,7 +61,7 @@ def open_recording(
         lengths = {"obs": [rows + 1], "action": [rows]}.get(str(path[0]), [rows, rows + 1])
         _check_length(array, rows, lengths if has_final_obs else [rows])
     flags = {name: arrays.pop(name) for name in FLAGS if name in arrays}
-    return Recording(archive, names, arrays, flags, rows, has_final_obs)
+    return Recording(archive.label, archive, names, arrays, flags, rows, has_final_obs)
 
 
 def leaves_of(arrays: Tree) -> list[Rows]:

@@ -55,7 +55,7 @@ def runs_of(
                 values = map_leaves(itemgetter(slice(None, None, -1)), values)
             if len(values["terminated"]):
                 fresh = start == span.start
-                yield Run(recording.archive.label, values, fresh, not span.unrelated, opens)
+                yield Run(recording.label, values, fresh, not span.unrelated, opens)
                 opens = False
 
 

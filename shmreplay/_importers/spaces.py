@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .._containers.chunks import Rows, in_step
+from .._containers.chunks import Rows, pieces
 from .._errors import FormatError
 from .._spec.field import Field
 from .._util.tree import Path, Tree, dotted, map_leaves, walk
@@ -15,6 +17,7 @@ from .recording import Recording
 
 KINDS = {"b": "bools", "i": "integers", "u": "unsigned integers", "f": "floats"}
 MOST_MOVED = 1e-3  # of a component's range
+FEW_ROWS = 64  # which mostly show that float32 will do
 ROUNDING = 2.0**-24  # of a value, by float32
 NOISE = 2.0**-46  # and by a few operations in float64
 
@@ -38,7 +41,7 @@ class Spaces:
         self._look_at_doubles(arrays)
 
     def _compare(self, recording: Recording, arrays: dict[str, Tree]) -> None:
-        label = recording.archive.label
+        label = recording.label
         fields = map_leaves(_field_for, arrays)
         ours = {dotted(path): _described(field) for path, field in walk(fields)}
         ours |= {name: "present" for name in recording.names if name not in fields}
@@ -78,20 +81,25 @@ class _Spread:
         self._low: Any = np.inf  # each of these is by component
         self._high: Any = -np.inf
         self._moved: Any = 0.0
-        self._is_safe = False
+        self._is_safe: Any = False
 
     def add(self, array: Rows) -> None:
-        for _, (chunk,) in () if self._is_safe else in_step([array]):
+        few = min(array.shape[0], FEW_ROWS)
+        for start, stop in chain(pieces([array], 0, few), pieces([array], few, array.shape[0])):
+            if self._is_safe:
+                return
             with np.errstate(all="ignore"):
-                moved = np.abs(chunk - chunk.astype("f4"))
-                among = {"axis": 0, "where": np.isfinite(moved)}  # overflow is refused later
-                self._low = np.minimum(self._low, chunk.min(initial=np.inf, **among))
-                self._high = np.maximum(self._high, chunk.max(initial=-np.inf, **among))
-                self._moved = np.maximum(self._moved, moved.max(initial=0, **among))
-                # Whatever follows can only be as much larger as it widens the range.
-                if (self._size() * ROUNDING <= (self._high - self._low) * MOST_MOVED).all():
-                    self._is_safe = True
-                    return
+                self._take(array.read(start, stop))
+
+    def _take(self, values: NDArray[Any]) -> None:
+        moved = np.abs(values - values.astype("f4"))
+        if not (counts := np.isfinite(moved)).all():  # an overflow is refused later
+            values, moved = np.where(counts, values, np.nan), np.where(counts, moved, 0)
+        self._low = np.fmin(self._low, np.fmin.reduce(values))
+        self._high = np.fmax(self._high, np.fmax.reduce(values))
+        self._moved = np.maximum(self._moved, moved.max(0))
+        # Whatever follows can only be larger by as much as it widens the range.
+        self._is_safe = np.all(self._size() * ROUNDING <= (self._high - self._low) * MOST_MOVED)
 
     def _size(self) -> Any:
         return np.maximum(np.abs(self._low), np.abs(self._high))

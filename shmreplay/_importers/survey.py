@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from itertools import groupby
 
@@ -23,11 +23,12 @@ from .plan import Plan
 from .recording import Recording, open_recording
 from .rewards import LIKE_A_REWARD, unknown
 from .runs import Run, Runs, runs_of
+from .spool import Spool
 
 
 class Survey:
-    def __init__(self, layout: Layout, hints: Hints) -> None:
-        self._layout, self._hints = layout, hints
+    def __init__(self, layout: Layout, hints: Hints, spool: Spool) -> None:
+        self._layout, self._hints, self._spool = layout, hints, spool
         self._ends: list[Ends] = []
         self._numbers: list[int] = []
         self._labels: list[str] = []
@@ -63,7 +64,7 @@ class Survey:
         ends.deaths += offset
         self._ends.append(ends)
         self._numbers.append(number)
-        self._labels.append(recording.archive.label)
+        self._labels.append(recording.label)
         self._offsets.append(offset + recording.rows)
         self._knows_ends, self._names = recording.knows_ends, recording.names
         if not is_column(success):
@@ -75,7 +76,7 @@ class Survey:
         layout, said = self._layout, self._hints.obs_after_action
         if said and (recording.knows_ends or layout.reward_arrives):
             raise FormatError(
-                f"{recording.archive.label} has the observations from both before and after each "
+                f"{recording.label} has the observations from both before and after each "
                 "action, so leave out obs_after_action"
             )
         if (layout.obs_after_action if said is None else said) and not recording.knows_ends:
@@ -123,8 +124,8 @@ class Survey:
         bounds = plan.lost.searchsorted(self._offsets)
         for place in np.flatnonzero(np.diff(bounds)).tolist():
             lost = plan.lost[bounds[place] : bounds[place + 1]] - self._offsets[place]
-            with self.opened(self._numbers[place]) as recording:
-                if recording and set_at(recording.arrays["reward"], lost).any():
+            with self._reopened(place) as recording:
+                if set_at(recording.arrays["reward"], lost).any():
                     return True
         return False
 
@@ -134,31 +135,38 @@ class Survey:
             raise FormatError(f"{label} has no episodes to pick; choose rows with dataset(keys)")
         numbers = episodes["number"] if is_numbered else counted.cumsum() - 1
         wanted = self._hints.picked(label, {*numbers[counted].tolist()})
-        return np.logical_and(counted, np.isin(numbers, wanted))
+        picked: Flags = counted & np.isin(numbers, wanted)
+        return picked
 
     def runs(self, plan: Plan, view: Callable[[Recording], Recording]) -> Runs:
         """The second pass."""
-        offsets = np.array(self._offsets)
-        places = groupby(plan.spans(offsets), lambda x: offsets.searchsorted(x.start, "right") - 1)
+        offsets = self._offsets
+        places = groupby(
+            plan.spans(np.array(offsets)), lambda x: bisect_right(offsets, x.start) - 1
+        )
         for place, spans in places:
-            with self.opened(number := self._numbers[place]) as recording:
-                if not recording or recording.rows != offsets[place + 1] - offsets[place]:
-                    raise FormatError(
-                        f"episode {number} of {self._layout.label} changed while it was loaded"
-                    )
-                yield from runs_of(
-                    view(recording), self._offsets[place], spans, plan, self._shifted
-                )
+            with self._reopened(place) as recording:
+                yield from runs_of(view(recording), offsets[place], spans, plan, self._shifted)
+
+    @contextmanager
+    def _reopened(self, place: int) -> Iterator[Recording]:
+        number, label = self._numbers[place], self._labels[place]
+        rows = self._offsets[place + 1] - self._offsets[place]
+        kept = self._spool.kept(number, label, rows)
+        with nullcontext(kept) if kept else self.opened(number) as recording:
+            if not recording or recording.rows != rows:
+                raise FormatError(f"{label} changed while it was being loaded")
+            yield recording
 
     def runs_at_once(self, number: int, recording: Recording) -> Iterator[Run]:
         """Both passes, for a recording that can be judged alone."""
         self.add(number, recording)
-        plan = self.plan(recording.archive.label)
+        plan = self.plan(recording.label)
         return runs_of(recording, 0, plan.spans(np.zeros(1)), plan, self._shifted)
 
 
 def outline(recording: Recording) -> Recording:
     """With empty observations and actions, and no extras."""
-    nothing = constant(recording.archive.label, recording.rows, np.zeros(0, "f4"))
+    nothing = constant(recording.label, recording.rows, np.zeros(0, "f4"))
     arrays = dict.fromkeys(("obs", "action", "next_obs"), nothing)
     return recording._replace(arrays=arrays | {"reward": recording.arrays["reward"]})

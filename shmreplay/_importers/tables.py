@@ -81,7 +81,7 @@ def _unrelated(recording: Recording, hints: Hints) -> Ends:
     """Pairs, for cloning."""
     if hints.ends == "truncated" or hints.obs_after_action:
         raise FormatError(
-            f"{recording.archive.label} marks no episodes, so its rows are unrelated; give their "
+            f"{recording.label} marks no episodes, so its rows are unrelated; give their "
             'length as max_episode_steps=N, or name their marks, as in fields={"truncated": "done"}'
         )
     pairs = episodes_between(0, recording.rows, terminated=True, unrelated=True)
@@ -121,7 +121,7 @@ def limits_in(
 
     Steps are counted from each of `lasts`, and from each such break.
     """
-    label, rows, arrays = recording.archive.label, recording.rows, recording.arrays
+    label, rows, arrays = recording.label, recording.rows, recording.arrays
     cuts = np.setdiff1d(breaks_in(arrays["obs"], arrays.get("next_obs")), lasts)
     if limit > 1 and 2 * len(cuts) > rows - len(lasts):
         raise _out_of_order(label, "most of them do not lead to the next")

@@ -210,9 +210,9 @@ def test_an_ambiguous_file_is_explained_in_flags_that_then_work(tmp_path, name):
     rows = np.arange(6)
     np.savez(path := tmp_path / "d.npz", obs=rows, action=rows, r=rows, done=rows % 4 == 3)
     assert "--fields reward=NAME" in shmreplay("info", path, status=1).stderr
-    error = shmreplay("info", path, "--fields", "reward=r", status=1).stderr
-    assert "--max-episode-steps N" in error
-    assert "--fields terminated=done" in error
+    error = shmreplay("load", path, "--fields", "reward=r", "--name", name, status=1).stderr
+    assert "--max-episode-steps 4" in error
+    assert "--ends terminated" in error
     assert as_json("info", path, "--fields", "reward=r", "terminated=done")["size"] == 5
     done = shmreplay("load", path, "--fields", "reward=r", "--max-episode-steps", 4, "--name", name)
     assert "holds 4 rows" in done.stdout

@@ -44,9 +44,12 @@ def test_reading_hdf5_stops_there(run, capsys, tmp_path, monkeypatch, command):
             demo = file.create_group(f"data/demo_{number}")
             demo["obs/camera"] = np.zeros((4, 16, 16, 3), "uint8")
             demo["actions"] = demo["rewards"] = np.ones(4)
-    read = h5py.Dataset.__getitem__
+            demo.attrs["success"] = True
+    from shmreplay._containers.hdf5 import Checked
+
+    read = Checked._read
     with monkeypatch.context() as patch:
-        patch.setattr(h5py.Dataset, "__getitem__", lambda *args: in_a_finalizer() or read(*args))
+        patch.setattr(Checked, "_read", lambda *args: in_a_finalizer() or read(*args))
         assert main([*command, "demos.hdf5"]) == 130
     assert (*capsys.readouterr(), (tmp_path / "x.gif").exists()) == ("", "", False)
     assert run(*command, "demos.hdf5")

@@ -1,9 +1,13 @@
 """A file for each episode, as people and ALOHA write them; and Diffusion Policy's Zarr."""
 
+import tempfile
+
 import numpy as np
 import pytest
 
 import shmreplay as sr
+from shmreplay._containers import npz
+from shmreplay._importers import spool
 
 from ..support import assert_same, everything
 from .layouts import save_hdf5, save_npz, save_zarr
@@ -136,3 +140,21 @@ def test_diffusion_policys_pictures_of_floats_are_shared_and_scaled(tmp_path):
         load(save_zarr(tmp_path / "c.zarr", tree))
     rows = everything(load(tmp_path / "c.zarr", fields={"action": "data/state"}))
     assert_same((rows.action, rows.obs["state"]), (ids, ids))
+
+
+@pytest.mark.parametrize("room", [0, 100, 2**20, None])
+def test_short_episodes_are_opened_once_if_there_is_room_to_keep_them(tmp_path, monkeypatch, room):
+    for number in range(4):
+        obs = np.arange(4, dtype="i2" if number == 2 else "i8")
+        save_npz(tmp_path / f"{number}.npz", episode(number, obs=obs))
+    if room is None:
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    else:
+        monkeypatch.setattr(spool, "MAX_BYTES", room)
+    opened, reader = [], npz.Reader.__init__
+    monkeypatch.setattr(npz.Reader, "__init__", lambda *x: opened.append(x[2]) or reader(*x))
+    rows = everything(load(tmp_path, episodes=[1, 2, 3]))
+    assert rows.action.tolist() == [10, 11, 12, 20, 21, 22, 30, 31, 32]
+    assert rows.next_obs.tolist() == [1, 2, 3] * 3
+    counts = [sum(f"{number}.npz" in label for label in opened) for number in (1, 2, 3)]
+    assert counts == {100: [1, 2, 2], 2**20: [1, 2, 1]}.get(room, [2, 2, 2])

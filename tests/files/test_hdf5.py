@@ -79,9 +79,7 @@ def test_flags_that_were_never_written_are_false(path):
     assert_clean(path)
 
 
-@pytest.mark.parametrize("keeps_arrays", [False, True])
-def test_links_within_the_file_are_followed(path, monkeypatch, keeps_arrays):
-    monkeypatch.setattr(hdf5, "MIN_FILE_TO_KEEP", 0 if keeps_arrays else 2**30)
+def test_links_within_the_file_are_followed(path):
     write(path, {f"data/{name}": array for name, array in clean_arrays().items()})
     with h5py.File(path, "a") as file:
         for name in clean_arrays():
@@ -256,27 +254,6 @@ def test_like_leaves_out_keys_of_the_observation_unread(path):
     assert_same(following, {"arm": {"angle": np.array([1.0, 2, 3, 4, 4])}})
     with pytest.raises(sr.FormatError, match="'obs.leg'"):
         load(path, like={"obs": like["obs"] | {"leg": sr.Field()}})
-
-
-def test_small_arrays_are_read_once_while_there_is_room(path, monkeypatch):
-    monkeypatch.setattr(hdf5, "MAX_KEPT_BYTES", 20_000)
-    monkeypatch.setattr(hdf5, "MIN_FILE_TO_KEEP", 0)
-    arrays = {f"demo_{n}/action": np.arange(1000.0) + n for n in range(5)}
-    write(path, arrays)
-    with hdf5.opened(path, "it") as root:
-        first, second = ([root.open(name).read(1, 1000) for name in arrays] for _ in range(2))
-        assert root.small("demo_1/action") == arrays["demo_1/action"].tolist()
-    assert list(map(np.shares_memory, first, second)) == [True, True, False, False, False]
-    np.testing.assert_array_equal([first, second], [[x[1:] for x in arrays.values()]] * 2)
-
-
-def test_the_file_is_closed_though_its_arrays_are_still_held(path):
-    write(path, {"obs/image": np.zeros((30, 1000))})
-    with hdf5.opened(path, "it") as root:
-        rows = root.group("obs").open("image")
-    write(path, {})
-    with pytest.raises(sr.FormatError):
-        rows.read(0, 1)
 
 
 def test_names_keep_an_order_that_the_file_tracks(path):

@@ -97,7 +97,7 @@ def test_frames_that_do_not_compress_get_more_room_unless_it_was_chosen(
     root, monkeypatch, chunk_bytes
 ):
     monkeypatch.setattr("shmreplay._containers.chunks.CHUNK_BYTES", chunk_bytes)
-    write(root, camera="bytes", lengths=(lengths := {0: 99, 1: 99, 2: 99}))
+    write(root, camera="bytes", lengths=(lengths := {0: 99, 1: 99, 2: 98}))
     assert_rows(buffer := load(root, frames=sr.SharedFrames(compress=True)), lengths)
     assert buffer.nbytes < 1.5 * buffer.stats().frame_bytes
     with pytest.warns(UserWarning, match=r"larger SharedFrames\(memory=|have run out"):
@@ -304,7 +304,7 @@ def test_an_episode_never_takes_the_next_ones_frames(root):
     write(root)
     columns = {"observation.state": [[0.0, 0]] * 9, "action": [[0.0] * 3] * 9}
     columns |= {"next.reward": [0.0] * 9, "task_index": [0] * 9, "episode_index": [0] * 6 + [1] * 3}
-    write_table(one(root, "data/*/*.parquet"), columns)
+    write_table(one(root, "data/*/*.parquet"), columns | {"next.done": [True] * 9})
     assert_refused(root, "episode 0 in .*mp4' has 5 frames for its 6 rows")
 
 

@@ -126,7 +126,7 @@ def test_colours_follow_a_videos_matrix_and_range(tmp_path, bits, matrix, red, b
 @pytest.mark.parametrize(("codec", "layout"), [("png", "gray"), ("tiff", "gray"), ("bmp", "bgr24")])
 def test_pictures_that_are_not_yuv_keep_their_levels(tmp_path, codec, layout, size):
     data = encoded(np.full((*SIZE, 3)[: 2 if layout == "gray" else 3], 30, "u1"), codec, layout)
-    write(tmp_path, "v2.1", "bytes", {0: 1}, lambda x: x.update({CAMERA: [data]}))
+    write(tmp_path, "v2.1", "bytes", {0: 1}, lambda x: x.update({CAMERA: [data], "next.done": [1]}))
     assert (observed(tmp_path, image_size=size)["images"]["top"] == 30).all()
 
 

@@ -63,7 +63,7 @@ def test_episodes_that_are_out_of_order_do_not_each_decode_their_row_group(tmp_p
             tmp_path / str(count),
             "v3.0",
             "bytes",
-            lengths := dict.fromkeys(range(count), 2) | {0: 3},
+            lengths := dict.fromkeys(range(count), 3) | {0: 4},
         )
         paths = sorted(root.glob("data/*/*"), reverse=True)
         table = pa.concat_tables(map(pq.read_table, paths))

@@ -18,11 +18,11 @@ from ..._buffer import ReplayBuffer, buffer_from
 from ..._checkpoint.like import checking
 from ..._containers import hdf5
 from ..._containers.archive import MAX_EXPANSION, parsing
-from ..._containers.chunks import Computed, Rows
+from ..._containers.chunks import Rows, held
 from ..._containers.files import size_of
 from ..._errors import FormatError
 from ..._importers.hints import Hints
-from ..._importers.imported import Imported
+from ..._importers.imported import Imported, imported
 from ..._importers.layout import Layout
 from ..._importers.recording import leaves_of
 from ..._importers.tables import by_flags
@@ -69,7 +69,8 @@ def opened(given: str | minari.MinariDataset, hints: Hints) -> Iterator[Imported
     dataset = _by_id(given) if isinstance(given, str) else given
     if not isinstance(dataset, minari.MinariDataset):
         raise TypeError(f"dataset must be an id or a MinariDataset, not {given!r}")
-    yield Imported(_layout(dataset, hints), hints)
+    with imported(_layout(dataset, hints), hints) as rows:
+        yield rows
 
 
 def _layout(dataset: minari.MinariDataset, hints: Hints) -> Layout:
@@ -137,8 +138,7 @@ class _Episode:
         )
 
     def _held(self, name: str, values: Any) -> Rows:
-        array, label = np.asarray(values), f"{name!r} in {self.label}"
-        return Computed(label, array.shape, array.dtype, lambda start, stop: array[start:stop])
+        return held(f"{name!r} in {self.label}", np.asarray(values))
 
     def other_than(self, used: Collection[str]) -> list[str]:
         taken = {name.split("/")[1] for name in used if name.startswith("infos/")}
