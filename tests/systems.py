@@ -41,6 +41,11 @@ needs_fork = needs_posix("fork")
 FORK = pytest.param("fork", marks=needs_fork)
 
 
+def skip_if_it_cannot_grow(buffer):
+    if not host.can_grow(buffer.path is not None):
+        pytest.skip("this system cannot grow such a mapping")
+
+
 def die():
     os.kill(os.getpid(), 9)
 

@@ -14,7 +14,7 @@ import pytest
 import shmreplay as sr
 
 from ..support import assert_same, everything
-from ..systems import segment_path
+from ..systems import segment_path, skip_if_it_cannot_grow
 from .contents import buffer_contents, plain
 
 pytestmark = pytest.mark.system
@@ -74,6 +74,7 @@ def test_a_pool_that_was_given_no_size_loads_as_one_that_grows(suffix):
     with sr.ReplayBuffer.load(HERE / f"default-pool.{suffix}") as buffer:
         assert everything(buffer).next_obs.tolist() == list(range(1, 9))
         assert buffer.options.frames == sr.SharedFrames()
+        skip_if_it_cannot_grow(buffer)
         buffer.extend(*np.arange(20).reshape(2, 10), np.zeros(10), *np.ones((2, 10), int))
         assert len(buffer) == 10
 

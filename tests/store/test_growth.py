@@ -14,7 +14,7 @@ from shmreplay._store.growth import Growth
 
 from ..processes import START_METHODS, run, running
 from ..support import assert_same, everything, run_script, wait_until, with_private_shm
-from ..systems import needs_native_linux, segment_path
+from ..systems import needs_native_linux, segment_path, skip_if_it_cannot_grow
 
 SHAPE = (40, 40)
 FRAME = 1600
@@ -26,8 +26,7 @@ def noisy(make):
     def noisy(capacity, compress, **options):
         frames = sr.SharedFrames(compress=compress)
         buffer = make(capacity, sr.Field(SHAPE, "uint8"), frames=frames, **options)
-        if not host.can_grow(buffer.path is not None):
-            pytest.skip("this system cannot grow such a mapping")
+        skip_if_it_cannot_grow(buffer)
         return buffer
 
     return noisy

@@ -13,7 +13,7 @@ import shmreplay as sr
 
 from ..processes import PATIENCE, QUICKEST, running, start
 from ..support import PRIORITIES, everything, lock_state, wait_until
-from ..systems import KILLED, resume, suspend
+from ..systems import KILLED, resume, skip_if_it_cannot_grow, suspend
 from .matrix import HOMES, matrix
 from .stamps import (
     LARGE,
@@ -147,6 +147,8 @@ def assert_nothing_lost(buffer, acknowledged):
 )
 def test_random_kills_stop_nobody_and_lose_nothing(make, scaled, report, tmp_path, options):
     buffer = stamped_buffer(make, **options)
+    if (frames := buffer.options.frames) and not (frames.spare or frames.memory):
+        skip_if_it_cannot_grow(buffer)
     extend_stamped(buffer, 0, buffer.capacity)
     buffer.save(tmp_path / "saved")
     progress, ledgers = shared_array(3, 1), shared_array(2, 256, 2)
