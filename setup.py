@@ -29,7 +29,14 @@ EXTRA_FLAGS = shlex.split(os.environ.get("SHMREPLAY_CFLAGS", ""))
 # Free-threaded Python has no stable ABI, so there the core is built for that version alone.
 STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 FLAGS = [
-    *("-std=c11", "-O3", "-fvisibility=hidden", "-fno-math-errno", "-D_GNU_SOURCE=1"),
+    *(
+        "-std=c11",
+        "-O3",
+        "-fvisibility=hidden",
+        "-fno-math-errno",
+        "-fno-trapping-math",
+        "-D_GNU_SOURCE=1",
+    ),
     "-ffp-contract=off",  # so that sums of priorities round alike wherever they are computed
     *("-Wall", "-Wextra", "-Wshadow", "-isystem", numpy.get_include()),
     *(["-DPy_LIMITED_API=0x030A0000"] if STABLE_ABI else []),

@@ -19,6 +19,8 @@ import disk
 import floors
 import frames
 import growth
+import heavy
+import large
 import layouts
 import loading
 import locks
@@ -38,7 +40,7 @@ from pages import PERFORMANCE, markdown, rewrite, sections_of
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(calls.vector, calls.pixel, contention.together, bulk.fill),
+        *(calls.vector, calls.pixel, large.large, contention.together, bulk.fill),
         *(agents.agents, sources.sources),
         *(frames.frames, growth.growth, frames.deflate),
         *(actors.actors, unrolls.queue),
@@ -51,7 +53,7 @@ ON_REQUEST = {
     "scaling": scaling.scaling,  # it needs more cores than the rest were measured on
 }
 # These take a commit, and are only printed, since the docs describe one version.
-AGAINST = {"releases": releases.releases, "released-layouts": layouts.against}
+AGAINST = {"releases": releases.releases, "heavy": heavy.heavy, "released-layouts": layouts.against}
 PACKAGES = ["numpy", "gymnasium", "cpprb", "tianshou", "torchrl", "stable-baselines3", "torch"]
 
 
@@ -87,7 +89,7 @@ def main():
     parser.add_argument(
         "--against",
         metavar="COMMIT",
-        help=f"what {' and '.join(AGAINST)} compare with (default: {releases.DEFAULT_COMMIT})",
+        help=f"what {', '.join(AGAINST)} compare with (default: {releases.DEFAULT_COMMIT})",
     )
     args = parser.parse_args()
     for name, benchmark in AGAINST.items():
@@ -96,7 +98,7 @@ def main():
     if unknown := set(names) - known.keys():
         parser.error(f"there is no benchmark named {unknown.pop()}")
     if args.against and not AGAINST.keys() & names:
-        parser.error(f"--against is for {' and '.join(AGAINST)}; name one of them too")
+        parser.error(f"--against is for {', '.join(AGAINST)}; name one of them too")
     if write and AGAINST.keys() & names:
         parser.error("comparisons with a commit are only printed; leave out --write")
     if write and (missing := set(names) - sections_of(PERFORMANCE).keys()):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
+from shmreplay._os import host
 
 from ..processes import run
 from ..read.test_exact_ranks import assert_exact
@@ -22,6 +23,7 @@ from . import builds, cores
 from .deaths import die_at, stopped_at
 from .matrix import HOMES, matrix
 from .stamps import (
+    LARGE,
     NOTE_WIDTH,
     VERSIONS,
     add_stamped,
@@ -174,6 +176,37 @@ def die_at_each_step_of_reshaping_ranks(die, make):
             break
 
 
+def update_and_sort(buffer):
+    buffer.update_priorities([3, 20], [30.5, 0.5])
+    buffer.rebalance()
+
+
+def die_at_each_step_of_merging(die, make):
+    for visit in itertools.count(1):
+        buffer = make(40, priority=sr.Rank())
+        add_steps(buffer, 40, priority=np.arange(40) + 1)
+        buffer.rebalance()
+        point = die(visit, partial(update_and_sort, buffer))
+        buffer.check()
+        update_and_sort(buffer)
+        assert_exact(buffer, buffer.priorities(buffer.keys()))
+        if not point:
+            break
+
+
+def read_in_threads(buffer):
+    type(host).usable_cores = lambda _: 3  # only a child calls this
+    assert_whole(buffer.sample(2**23 // (16 * LARGE) + 1))
+
+
+def die_in_a_helping_thread(die, make):
+    buffer = stamped_buffer(make, CAPACITY, LARGE, **HEAP)
+    extend_stamped(buffer, 0, ADDED, priority=range(ADDED))
+    assert die(1, partial(read_in_threads, buffer), "read:helping") == "read:helping"
+    assert_survived(buffer, "sample")
+    return "read:helping"
+
+
 @long_on_windows
 @pytest.mark.parametrize("in_file", [pytest.param(False, marks=pytest.mark.system), True])
 def test_every_crash_point_is_reached_and_leaves_a_whole_buffer(
@@ -195,6 +228,9 @@ def test_every_crash_point_is_reached_and_leaves_a_whole_buffer(
         die_at_each_step(die, make, operation, **PACKED)
     die_at_each_step_of_growing(die, make, False)
     die_at_each_step_of_reshaping_ranks(die, make)
+    die_at_each_step_of_merging(die, make)
+    die_at_each_step_of_recovery(die, make, "update_priorities", "ranks:erasing", **EXACT)
+    reached.add(die_in_a_helping_thread(die_at, make))
     die_at_each_step_of_the_queue(die, make, ["extend", "take with frames"])
     die_at_each_step_of_recovery(die, make, "update", "edit:half_copied", **HEAP)
     die_at_each_step_of_recovery(die, make, "add", "evict:tail_moved", **SUMS)
@@ -243,6 +279,11 @@ def test_death_at_each_step_keeps_exact_ranks(make, either_home, crash_points):
     for operation in ("snapshot, add", "update_priorities", "clear"):
         die_at_each_step(die_at, make, operation, **EXACT)
     die_at_each_step_of_recovery(die_at, make, "update_priorities", "ranks:erasing", **EXACT)
+
+
+@needs_fork
+def test_death_at_each_step_of_a_sort_keeps_the_ranks(make, either_home, crash_points):
+    die_at_each_step_of_merging(die_at, make)
 
 
 def test_two_hundred_holders_of_the_lock_die_and_no_row_is_lost(make, crash_points, report):
@@ -347,6 +388,12 @@ MUTANTS = {
         "",
         lambda make: die_at_each_step(die_at, make, "add", **SUMS),
     ),
+    "marks of the heap": (
+        "index/heap.c",
+        ", mark(h, slots[i]);",
+        ";",
+        lambda make: die_at_each_step_of_merging(lambda *_: "", make),
+    ),
     "stale keys": (
         "ops/edit.c",
         "if (is_live(ring, key)) return true;",
@@ -354,6 +401,22 @@ MUTANTS = {
         lambda make: stale_keys(make, sr.Proportional()),
     ),
 }
+
+
+def weights_and_keys(make):
+    batches = []
+    for priority in (sr.Rank(), sr.Proportional()):
+        buffer = make(5000, priority=priority, seed=0)
+        add_steps(buffer, 5000, priority=np.random.default_rng(0).lognormal(0, 9, 5000))
+        batches.append(buffer.sample(999, fields=()))
+    return [(batch.weight, batch.key) for batch in batches]
+
+
+def test_a_processor_with_narrow_vectors_draws_the_same(make, crash_core, monkeypatch, tmp_path):
+    expected = weights_and_keys(make)
+    narrow = builds.mutate(crash_core, tmp_path / "narrow", "os/cpu.c", "& 6) == 6", "& 0) > a")
+    cores.use(narrow, monkeypatch)
+    assert_same(tuple(weights_and_keys(make)), tuple(expected))
 
 
 def expect_failure(test):

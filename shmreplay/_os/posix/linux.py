@@ -10,8 +10,10 @@ import ctypes
 import errno
 import itertools
 import os
+import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -133,4 +135,12 @@ class Linux(Host):
         return cgroups.memory_left()
 
     def usable_cores(self) -> int:
-        return min([len(os.sched_getaffinity(0)), *cgroups.core_quotas()])
+        return min(
+            [len(os.sched_getaffinity(0)), *_core_quotas(os.getpid(), time.monotonic() // 1)]
+        )
+
+
+@lru_cache(1)
+def _core_quotas(pid: int, second: float) -> list[int]:
+    """Each large read asks, and reading them takes as long as a part of its copy."""
+    return list(cgroups.core_quotas())

@@ -32,6 +32,13 @@ class Windows(Portable):
     # It inherits the profile's permissions. With 0o700, an elevated run would shut its user out.
     folder_mode = 0o777
 
+    def usable_cores(self) -> int:
+        """A process's mask covers one group of processors, of at most 64."""
+        own, system = ctypes.c_size_t(), ctypes.c_size_t()
+        ask = ctypes.windll.kernel32.GetProcessAffinityMask
+        ask(wintypes.HANDLE(-1), ctypes.byref(own), ctypes.byref(system))
+        return own.value.bit_count() if own.value != system.value else super().usable_cores()
+
     def users_folder(self) -> Path:
         """The prefix allows long paths, and names such as `nul`."""
         base = os.environ.get("LOCALAPPDATA") or Path.home() / "AppData/Local"

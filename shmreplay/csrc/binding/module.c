@@ -42,6 +42,7 @@ static PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__core(void) {
     import_array();
     os_init();
+    cpu_init();
     PyObject *module = PyModule_Create(&definition);
     if (module && !populate(module)) Py_CLEAR(module);
     return module;

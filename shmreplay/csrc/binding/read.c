@@ -106,6 +106,22 @@ static bool size_is_possible(const Core *core, const Plan *plan, Read *r, const 
     return true;
 }
 
+/* Only a large read asks how many cores this process may use. */
+static bool choose_threads(Read *r) {
+    size_t threads = r->footprint / BYTES_A_THREAD;
+    if (threads < 2 || r->count < 2) return true;
+    PyObject *module = PyImport_ImportModule("shmreplay._os");
+    PyObject *host = module ? PyObject_GetAttrString(module, "host") : NULL;
+    PyObject *answer = host ? PyObject_CallMethod(host, "usable_cores", NULL) : NULL;
+    size_t cores = answer ? PyLong_AsSize_t(answer) : 0;
+    Py_XDECREF(answer);
+    Py_XDECREF(host);
+    Py_XDECREF(module);
+    if (threads > cores) threads = cores;
+    r->threads = threads < MAX_THREADS ? (int)threads : MAX_THREADS;
+    return !PyErr_Occurred();
+}
+
 /* `out` has arrays for the first outputs, or for none. */
 static PyObject *find_arrays(Core *core, const Plan *plan, Read *r, const Form *items,
                              PyObject *out) {
@@ -183,7 +199,8 @@ static PyObject *read_into_arrays(Core *self, const Plan *plan, Read *r, const F
     if (r->query->method == DISTINCT && r->min_size < r->count) r->min_size = r->count;
     if (r->query->method == QUEUED) r->min_size = r->count;
     if (r->query->method == QUEUED && !self->buffer.unroll_length) return PyErr_BadArgument(), NULL;
-    if (!check_open(self) || !size_is_possible(self, plan, r, items)) return NULL;
+    if (!check_open(self) || !size_is_possible(self, plan, r, items) || !choose_threads(r))
+        return NULL;
     PyObject *arrays = find_arrays(self, plan, r, items, out);
     HostCall host;
     if (arrays && begin(&host, self, Py_None)) {

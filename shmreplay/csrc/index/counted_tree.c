@@ -94,9 +94,47 @@ static void new_root_over(CountedTree *t, uint32_t child) {
     root->children[0] = child;
 }
 
-void tree_clear(CountedTree *t) {
-    *t->state = (TreeState){.leaves.freed = NO_NODE, .branches.freed = NO_NODE};
-    new_root_over(t, new_node(t, 0));
+void *tree_scratch(CountedTree *t) { return t->leaves; }
+
+/* Over which some entries are dealt out evenly: about three quarters full, to leave room. */
+static int64_t nodes_for(int64_t entries) {
+    int64_t roomy = (entries + 3 * WIDTH / 4 - 1) / (3 * WIDTH / 4), most = entries / HALF;
+    return most == 0 ? 1 : roomy < most ? roomy : most;
+}
+
+static uint32_t keys_under(const CountedTree *t, uint32_t node, int height) {
+    int width = count_below(keys_of(t, node, height), UNUSED);
+    uint32_t count = height ? 0 : (uint32_t)width;
+    for (int i = 0; height && i < width; i++) count += t->branches[node].counts[i];
+    return count;
+}
+
+/* A level at a time, from the leaves up. Each level's nodes are neighbours. */
+void tree_build(CountedTree *t, const void *keys, int64_t count) {
+    TreeState *s = t->state;
+    *s = (TreeState){.size = count, .leaves.freed = NO_NODE, .branches.freed = NO_NODE};
+    int64_t nodes = nodes_for(count);
+    for (int64_t leaf = 0, done = 0; leaf < nodes; leaf++) {
+        size_t width = (size_t)((count - done) / (nodes - leaf));
+        uint64_t *own = t->leaves[s->leaves.fresh++].keys;
+        memmove(own, (const uint64_t *)keys + done, width * sizeof *own);
+        memset(own + width, 0xff, (WIDTH - width) * sizeof *own);
+        done += (int64_t)width;
+    }
+    CRASH_POINT("ranks:building");
+    for (uint32_t child = 0; s->height == 0 || nodes > 1; s->height++) {
+        int64_t children = nodes;
+        uint32_t first = s->branches.fresh;
+        for (int64_t left = nodes = nodes_for(children); left; left--) {
+            TreeBranch *branch = &t->branches[s->root = new_node(t, 1)];
+            for (int64_t i = 0, width = children / left; i < width; i++, child++, children--) {
+                branch->keys[i] = s->root == first && i == 0 ? 0 : *keys_of(t, child, s->height);
+                branch->counts[i] = keys_under(t, child, s->height);
+                branch->children[i] = child;
+            }
+        }
+        child = first;
+    }
 }
 
 /* Make room at `at`, or close the gap there, in an array of WIDTH. */

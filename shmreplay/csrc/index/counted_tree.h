@@ -19,7 +19,11 @@ typedef struct {
 
 size_t tree_plan(CountedTree *t, int64_t capacity); /* returns the bytes that it needs */
 void tree_bind(CountedTree *t, char *memory);
-void tree_clear(CountedTree *t);
+
+/* To make it anew from `count` sorted keys. They may lie in its scratch memory, which has room for
+ * twice its capacity, from the place `count` on. */
+void *tree_scratch(CountedTree *t);
+void tree_build(CountedTree *t, const void *keys, int64_t count);
 
 /* Keys are distinct, and below UINT64_MAX. */
 void tree_insert(CountedTree *t, uint64_t key);

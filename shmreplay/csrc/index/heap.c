@@ -1,19 +1,22 @@
-/* Rank-based priorities: a binary max-heap, in which a row's position stands in for its rank. */
+/* Rank-based priorities: a binary max-heap, in which a row's position stands in for its rank.
+ *
+ * A sorted array is a heap in which every position is the true rank. Few rows change between two
+ * sorts, so a sort takes only those, and merges them with the last one's order. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "index/index.h"
 #include "index/rank_law.h"
+#include "index/sort.h"
 #include "random.h"
 
-typedef struct {
-    float priority;
-    uint32_t slot;
-} HeapEntry;
+#define NO_POSITION UINT32_MAX
+#define LOOKAHEAD 64 /* rows to prefetch ahead, in a sort */
+#define SCOUTS 32    /* changes whose ways through the heap are prefetched together */
 
 typedef struct {
     int64_t size;
     int64_t changes; /* since the last sort */
+    int64_t ordered; /* slots in Heap.order */
 } Counts;
 
 typedef struct {
@@ -22,20 +25,27 @@ typedef struct {
     int64_t rebalance_every;
     size_t entries_at, sort_space_at, positions_at;
     Counts *counts;
-    HeapEntry *entries, *sort_space;
+    Entry *entries, *sort_space;
     uint32_t *positions; /* by slot */
+
+    /* Between sorts, these are in the sort space. */
+    uint32_t *order; /* the slots after the last sort, with the oldest of equal rows first */
+    uint32_t *marks; /* a bit for each slot that may have changed since */
 } Heap;
 
 static Heap *heap_of(const Buffer *b) { return (Heap *)b->index; }
 
-static void place(Heap *h, int64_t position, HeapEntry entry) {
+static void place(Heap *h, int64_t position, Entry entry) {
     h->entries[position] = entry;
     h->positions[entry.slot] = (uint32_t)position;
 }
 
+static void mark(Heap *h, int64_t slot) { h->marks[slot / 32] |= 1u << slot % 32; }
+static bool is_marked(const Heap *h, uint32_t slot) { return h->marks[slot / 32] >> slot % 32 & 1; }
+
 /* Move `entry` up or down from the hole at `position` to where it belongs. */
-static void settle(Heap *h, int64_t position, HeapEntry entry) {
-    const HeapEntry *heap = h->entries;
+static void settle(Heap *h, int64_t position, Entry entry) {
+    const Entry *heap = h->entries;
     int64_t size = h->counts->size;
     while (position && heap[(position - 1) / 2].priority < entry.priority) {
         place(h, position, heap[(position - 1) / 2]);
@@ -55,78 +65,162 @@ static void settle(Heap *h, int64_t position, HeapEntry entry) {
 static void insert(Buffer *b, int64_t slot, float priority) {
     Heap *h = heap_of(b);
     h->counts->changes++;
-    settle(h, h->counts->size++, (HeapEntry){priority, (uint32_t)slot});
+    mark(h, slot);
+    settle(h, h->counts->size++, (Entry){priority, (uint32_t)slot});
 }
 
 static void remove_slot(Buffer *b, int64_t slot) {
     Heap *h = heap_of(b);
-    HeapEntry last = h->entries[--h->counts->size];
+    Entry last = h->entries[--h->counts->size];
     CRASH_POINT("heap:shrunk");
     if (last.slot != slot) settle(h, h->positions[slot], last);
+    h->positions[slot] = NO_POSITION;
+    mark(h, slot);
+}
+
+/* Follow some entries through the heap as it is, a level at a time and with no branches, so that
+ * the cache misses of their ways overlap. */
+static void scout(const Heap *h, const int64_t *slots, const float *priorities, int count) {
+    const Entry *heap = h->entries;
+    const int64_t last = h->counts->size - 1;
+    for (int i = 0; i < count; i++) {
+        int64_t position = h->positions[slots[i]];
+        __builtin_prefetch(heap + position, 1);
+        __builtin_prefetch(heap + position / 2, 1);
+        __builtin_prefetch(heap + position / 4, 1);
+        __builtin_prefetch(heap + position / 8, 1);
+        __builtin_prefetch(heap + (2 * position + 1 < last ? 2 * position + 1 : 0), 1);
+        __builtin_prefetch(heap + (4 * position + 4 < last ? 4 * position + 4 : 0), 1);
+    }
+    for (int i = 0; i < count; i++) {
+        int64_t position = h->positions[slots[i]];
+        for (int level = 0; level < 4; level++) {
+            position = position ? (position - 1) / 2 : 0;
+            uint32_t moves = -(uint32_t)(heap[position].priority < priorities[i]);
+            __builtin_prefetch(&h->positions[heap[position].slot & moves], 1);
+        }
+    }
 }
 
 static void change(Buffer *b, const int64_t *slots, const float *priorities, int count) {
     Heap *h = heap_of(b);
-    for (int i = 0; i < count; i++) store_priority(b, slots[i], priorities[i]);
-    for (int i = 0; i < count; i++) __builtin_prefetch(&h->entries[h->positions[slots[i]]]);
-    for (int i = 0; i < count; i++)
-        settle(h, h->positions[slots[i]], (HeapEntry){priorities[i], (uint32_t)slots[i]});
+    for (int i = 0; i < count; i++) __builtin_prefetch(&h->positions[slots[i]], 1);
+    for (int i = 0; i < count; i++) store_priority(b, slots[i], priorities[i]), mark(h, slots[i]);
+    for (int i = 0; i < count; i++) {
+        if (i % SCOUTS == 0)
+            scout(h, slots + i, priorities + i, count - i < SCOUTS ? count - i : SCOUTS);
+        settle(h, h->positions[slots[i]], (Entry){priorities[i], (uint32_t)slots[i]});
+    }
     h->counts->changes += count;
 }
 
-#define DIGIT_BITS 11
-#define DIGIT_VALUES (1 << DIGIT_BITS)
-#define DIGITS 3
+/* The live rows are in at most two runs of slots, of which the older comes first. */
+typedef struct {
+    int64_t from, to;
+} Slots;
 
-/* Floats that are not negative order as their bits do. Inverting them puts the largest first. */
-static uint32_t digit_of(HeapEntry entry, int digit) {
-    uint32_t bits;
-    memcpy(&bits, &entry.priority, sizeof bits);
-    return (~bits >> (digit * DIGIT_BITS)) % DIGIT_VALUES;
+static Slots live_slots(const Ring *ring, bool newer) {
+    int64_t from = ring->tail - ring->base, to = ring->head - ring->base;
+    if (newer) return (Slots){0, to > ring->capacity ? to - ring->capacity : 0};
+    return (Slots){from, to < ring->capacity ? to : ring->capacity};
 }
 
-/* Otherwise the oldest of equal rows would always take the best ranks. */
-static void shuffle_ties(const Buffer *b, HeapEntry *sorted) {
+/* Overwrite the heap with its rows, or only those that are marked, oldest first. */
+static int64_t list_rows(Buffer *b, const Ring *ring, bool only_marked) {
+    Heap *h = heap_of(b);
+    int64_t count = 0;
+    for (int newer = 0; newer < 2; newer++) {
+        const Slots run = live_slots(ring, newer);
+        for (int64_t first = run.from / 32 * 32; first < run.to; first += 32, pulse(b, first / 32))
+            for (uint32_t bits = only_marked ? h->marks[first / 32] : ~0u; bits; bits &= bits - 1) {
+                int64_t slot = first + __builtin_ctz(bits);
+                if (slot < run.from || slot >= run.to) continue;
+                if (only_marked ? h->positions[slot] != NO_POSITION : is_prioritized(b, slot))
+                    h->entries[count++] = (Entry){b->priorities[slot], (uint32_t)slot};
+            }
+    }
+    return count;
+}
+
+/* Rows sort by this: the highest priority first, and of equal ones the oldest. */
+static uint64_t standing(const Ring *ring, Entry entry) {
+    return (uint64_t)order_of(entry.priority) << 32 |
+           (entry.slot - (uint32_t)(ring->tail - ring->base));
+}
+
+/* The changed rows are sorted, at the heap's end, which the merge never overtakes. */
+static void merge(const Buffer *b, const Ring ring, const Entry *changed) {
+    const Heap *h = heap_of(b);
+    const Entry *end = h->entries + h->counts->size;
+    const float *priorities = b->priorities;
+    const uint32_t *order = h->order;
+    Entry *out = h->entries;
+    uint64_t next = changed < end ? standing(&ring, *changed) : UINT64_MAX;
+    for (int64_t i = 0, ordered = h->counts->ordered; i < ordered; pulse(b, i++)) {
+        if (i + LOOKAHEAD < ordered) {
+            __builtin_prefetch(&priorities[order[i + LOOKAHEAD]]);
+            __builtin_prefetch(&h->marks[order[i + LOOKAHEAD] / 32]);
+        }
+        if (is_marked(h, order[i])) continue;
+        Entry kept = {priorities[order[i]], order[i]};
+        while (next < standing(&ring, kept)) {
+            *out++ = (Entry){changed->priority, changed->slot};
+            next = ++changed < end ? standing(&ring, *changed) : UINT64_MAX;
+        }
+        *out++ = kept;
+    }
+    CRASH_POINT("heap:merged");
+}
+
+/* Keep the order, and shuffle its ties, or the oldest would always take the best ranks. A row with
+ * no equal trades places with itself, since a branch would be mispredicted. */
+static void shuffle_ties(const Buffer *b, Entry *restrict entries, uint32_t *restrict order) {
     const State *s = b->state;
     uint64_t random = b->salt + mix_bits((uint64_t)s->head) + (uint64_t)s->sampled;
-    for (int64_t first = 0, i = 1; i < heap_of(b)->counts->size; pulse(b, i++)) {
-        HeapEntry entry = sorted[i];
-        if (entry.priority != sorted[first].priority) {
-            first = i;
-        } else {
-            int64_t other = first + random_below(&random, i - first + 1);
-            sorted[i] = sorted[other];
-            sorted[other] = entry;
-        }
+    uint32_t tied = 0, before = 0;
+    for (int64_t i = 0, size = heap_of(b)->counts->size; i < size; pulse(b, i++)) {
+        uint32_t slot = order[i] = entries[i].slot, own = order_of(entries[i].priority);
+        tied = (tied & -(uint32_t)(own == before)) + 1;
+        before = own;
+        Entry *other = &entries[i - random_below(&random, tied)];
+        entries[i].slot = other->slot;
+        other->slot = slot;
     }
 }
 
-/* A radix sort. A sorted array is a heap in which every position is the true rank. */
+static void place_sorted(Buffer *b, const Ring *ring) {
+    Heap *h = heap_of(b);
+    const int64_t size = h->counts->size;
+    const Entry *entries = h->entries;
+    uint32_t *positions = h->positions;
+    shuffle_ties(b, h->entries, h->order);
+    for (int64_t i = 0; i < size; pulse(b, i++)) {
+        if (i + LOOKAHEAD < size) __builtin_prefetch(&positions[entries[i + LOOKAHEAD].slot], 1);
+        positions[entries[i].slot] = (uint32_t)i;
+    }
+    for (int newer = 0; newer < 2; newer++) {
+        const Slots run = live_slots(ring, newer);
+        for (int64_t word = run.from / 32; word * 32 < run.to; word++) h->marks[word] = 0;
+    }
+    /* An older version may share an older layout, and it sets no marks. */
+    h->counts->ordered = b->state->layout ? size : 0;
+    h->counts->changes = 0;
+}
+
+/* Either way, the result depends only on the priorities and the buffer's counts. */
 static void sort(Buffer *b) {
     Heap *h = heap_of(b);
-    int64_t size = h->counts->size;
-    uint32_t starts[DIGITS][DIGIT_VALUES] = {{0}};
-    for (int64_t i = 0; i < size; pulse(b, i++))
-        for (int digit = 0; digit < DIGITS; digit++)
-            starts[digit][digit_of(h->entries[i], digit)]++;
-
-    HeapEntry *from = h->entries, *to = h->sort_space;
-    for (int digit = 0; digit < DIGITS; digit++) {
-        uint32_t *next = starts[digit], total = 0;
-        for (int value = 0; value < DIGIT_VALUES; value++) {
-            uint32_t count = next[value];
-            next[value] = total;
-            total += count;
-        }
-        for (int64_t i = 0; i < size; pulse(b, i++)) to[next[digit_of(from[i], digit)]++] = from[i];
-        HeapEntry *sorted = to;
-        to = from;
-        from = sorted;
-        CRASH_POINT("heap:sorting");
+    const Ring ring = ring_now(b);
+    int64_t size = h->counts->size, changed = h->counts->ordered ? list_rows(b, &ring, true) : size;
+    if (2 * changed < size) {
+        sort_entries(b, h->entries, h->entries + size - changed, changed);
+        merge(b, ring, h->entries + size - changed);
+    } else {
+        h->counts->size = size = list_rows(b, &ring, false);
+        sort_entries(b, h->entries, h->sort_space, size);
+        memcpy(h->entries, h->sort_space, (size_t)size * sizeof(Entry));
     }
-    shuffle_ties(b, from);
-    for (int64_t i = 0; i < size; pulse(b, i++)) place(h, i, from[i]);
-    h->counts->changes = 0;
+    place_sorted(b, &ring);
 }
 
 static bool sort_is_due(const Buffer *b) {
@@ -137,19 +231,36 @@ static bool sort_is_due(const Buffer *b) {
 
 static void rebuild(Buffer *b) {
     Heap *h = heap_of(b);
-    h->counts->size = 0;
-    for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++)) {
-        if (is_prioritized(b, slot))
-            h->entries[h->counts->size++] = (HeapEntry){b->priorities[slot], (uint32_t)slot};
-    }
+    *h->counts = (Counts){0};
+    for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++)) h->positions[slot] = NO_POSITION;
     sort(b);
+}
+
+static const char *check_order(const Buffer *b) {
+    const Heap *h = heap_of(b);
+    const Ring ring = ring_now(b);
+    int64_t unmarked = 0;
+    Entry last = {0};
+    for (int64_t i = 0; i < h->counts->ordered; pulse(b, i++)) {
+        uint32_t slot = h->order[i];
+        if (slot >= b->capacity) return "the heap's last order has a slot outside the ring";
+        if (is_marked(h, slot)) continue;
+        Entry entry = {b->priorities[slot], slot};
+        if (!is_prioritized(b, slot) ||
+            (unmarked++ && standing(&ring, last) >= standing(&ring, entry)))
+            return "a row has changed since the heap's last sort, and is not marked";
+        last = entry;
+    }
+    for (int64_t i = 0; h->counts->ordered && i < h->counts->size; pulse(b, i++))
+        unmarked -= !is_marked(h, h->entries[i].slot);
+    return unmarked ? "a row has come since the heap's last sort, and is not marked" : NULL;
 }
 
 static const char *check(const Buffer *b) {
     Heap *h = heap_of(b);
     if (h->counts->size != b->state->prioritized) return "the heap's size is not the buffer's";
     for (int64_t i = 0; i < h->counts->size; i++) {
-        HeapEntry entry = h->entries[i];
+        Entry entry = h->entries[i];
         if (entry.slot >= b->capacity || !is_prioritized(b, entry.slot))
             return "the heap holds a slot with no priority";
         if (h->positions[entry.slot] != i) return "a row's position in the heap is wrong";
@@ -158,7 +269,7 @@ static const char *check(const Buffer *b) {
             return "the heap is out of order";
         heartbeat(b);
     }
-    return NULL;
+    return check_order(b);
 }
 
 static double total_mass(const Buffer *b) {
@@ -173,14 +284,12 @@ static double mass(const Buffer *b, int64_t slot) {
     return rank_law_mass(&heap_of(b)->law, heap_of(b)->positions[slot]);
 }
 
-static void locate(const Buffer *b, double *points, int64_t *slots, int64_t count) {
+static void locate(const Buffer *b, double *points, int64_t *slots, int count) {
     const Heap *h = heap_of(b);
-    for (int64_t i = 0; i < count; pulse(b, i++)) {
-        slots[i] = rank_law_position(&h->law, points[i], h->counts->size);
-        __builtin_prefetch(&h->entries[slots[i]]);
-        points[i] = rank_law_mass(&h->law, slots[i]);
-    }
-    for (int64_t i = 0; i < count; pulse(b, i++)) slots[i] = h->entries[slots[i]].slot;
+    rank_law_positions(&h->law, h->counts->size, points, slots, count);
+    for (int i = 0; i < count; i++) __builtin_prefetch(&h->entries[slots[i]]);
+    rank_law_masses(&h->law, slots, points, count);
+    for (int i = 0; i < count; i++) slots[i] = h->entries[slots[i]].slot;
 }
 
 static float largest(const Buffer *b) { return heap_of(b)->entries[0].priority; }
@@ -188,8 +297,10 @@ static float largest(const Buffer *b) { return heap_of(b)->entries[0].priority; 
 static void bind(Buffer *b, char *memory) {
     Heap *h = heap_of(b);
     h->counts = (Counts *)memory;
-    h->entries = (HeapEntry *)(memory + h->entries_at);
-    h->sort_space = (HeapEntry *)(memory + h->sort_space_at);
+    h->entries = (Entry *)(memory + h->entries_at);
+    h->sort_space = (Entry *)(memory + h->sort_space_at);
+    h->order = (uint32_t *)h->sort_space;
+    h->marks = h->order + b->capacity;
     h->positions = (uint32_t *)(memory + h->positions_at);
 }
 
@@ -201,8 +312,8 @@ Index *new_heap(int64_t capacity, IndexOptions options, size_t *size) {
     rank_law_init(&h->law, options.alpha);
     h->rebalance_every = options.rebalance_every;
     *size = sizeof(Counts);
-    h->entries_at = layout_take(size, (size_t)capacity, sizeof(HeapEntry));
-    h->sort_space_at = layout_take(size, (size_t)capacity, sizeof(HeapEntry));
+    h->entries_at = layout_take(size, (size_t)capacity, sizeof(Entry));
+    h->sort_space_at = layout_take(size, (size_t)capacity, sizeof(Entry));
     h->positions_at = layout_take(size, (size_t)capacity, sizeof(uint32_t));
     return &h->index;
 }

@@ -31,7 +31,7 @@ typedef struct Index {
     double (*least_mass)(const Buffer *b); /* above 0, as the total must be */
     double (*mass)(const Buffer *b, int64_t slot);
     /* Find the slot at each point of [0, total mass), and replace the point by its mass. */
-    void (*locate)(const Buffer *b, double *points, int64_t *slots, int64_t count);
+    void (*locate)(const Buffer *b, double *points, int64_t *slots, int count);
 } Index;
 
 /* Whether a slot belongs in the index. */
@@ -44,7 +44,7 @@ static inline void store_priority(Buffer *b, int64_t slot, float priority) {
     CRASH_POINT("priorities:stored");
 }
 
-#define MAX_CHANGES 256 /* in one call to `change` */
+#define MAX_AT_ONCE 256 /* rows in one call to `change` or `locate` */
 
 /* Each gives an index for `free`, or NULL, and the `size` of the shared memory that it needs. */
 typedef Index *NewIndex(int64_t capacity, IndexOptions options, size_t *size);

@@ -3,6 +3,9 @@
  * r^-alpha by a factor of 1 + alpha (alpha + 1) / (24 r^2): 1 + 5e-8 at most, for alpha = 0.7. */
 #include "index/rank_law.h"
 
+#include "index/index.h"
+#include "index/powers.h"
+
 #define TABLE_EDGE (TABLED_RANKS + 0.5)
 
 void rank_law_init(RankLaw *law, double alpha) {
@@ -32,14 +35,29 @@ double rank_law_mass_of_run(const RankLaw *law, int64_t first, int64_t count) {
     return law->rests[first] - law->rests[end - beyond] + integral(law, TABLED_RANKS, beyond);
 }
 
-int64_t rank_law_position(const RankLaw *law, double point, int64_t size) {
-    if (point < law->sums[TABLED_RANKS]) {
-        int64_t position = 0;
-        for (int64_t stride = TABLED_RANKS / 2; stride; stride /= 2)
-            position += law->sums[position + stride] <= point ? stride : 0;
-        return position < size ? position : size - 1;
+static int64_t tabled_position(const RankLaw *law, double point) {
+    int64_t position = 0;
+    for (int64_t stride = TABLED_RANKS / 2; stride; stride /= 2)
+        position += law->sums[position + stride] <= point ? stride : 0;
+    return position;
+}
+
+void rank_law_positions(const RankLaw *law, int64_t size, const double *points, int64_t *positions,
+                        int count) {
+    const double tabled = law->sums[TABLED_RANKS];
+    double growths[MAX_AT_ONCE]; /* of the rank, from the table's edge */
+    for (int i = 0; i < count; i++) growths[i] = (points[i] - tabled) * law->edge_scale;
+    compound(growths, count, 1 - law->alpha);
+    for (int i = 0; i < count; i++) {
+        double rank = TABLE_EDGE * growths[i];
+        int64_t position = points[i] < tabled    ? tabled_position(law, points[i])
+                           : rank < (double)size ? (int64_t)(rank - 0.5)
+                                                 : size;
+        positions[i] = position < size ? position : size - 1;
     }
-    double power = 1 - law->alpha, integral = (point - law->sums[TABLED_RANKS]) * law->edge_scale;
-    double x = TABLE_EDGE * exp(power != 0 ? log1p(power * integral) / power : integral);
-    return x < (double)size ? (int64_t)(x - 0.5) : size - 1;
+}
+
+void rank_law_masses(const RankLaw *law, const int64_t *positions, double *masses, int count) {
+    for (int i = 0; i < count; i++) masses[i] = (double)(positions[i] + 1);
+    powers(masses, count, -law->alpha);
 }

@@ -14,8 +14,14 @@ typedef struct {
 void rank_law_init(RankLaw *law, double alpha);
 double rank_law_total(const RankLaw *law, int64_t size);
 double rank_law_mass_of_run(const RankLaw *law, int64_t first, int64_t count);
-int64_t rank_law_position(const RankLaw *law, double point, int64_t size);
+
+/* The position, among `size`, at each point of [0, total). At most MAX_AT_ONCE. */
+void rank_law_positions(const RankLaw *law, int64_t size, const double *points, int64_t *positions,
+                        int count);
+void rank_law_masses(const RankLaw *law, const int64_t *positions, double *masses, int count);
 
 static inline double rank_law_mass(const RankLaw *law, int64_t position) {
-    return pow((double)(position + 1), -law->alpha);
+    double mass;
+    rank_law_masses(law, &position, &mass, 1);
+    return mass;
 }

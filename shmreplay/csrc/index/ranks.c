@@ -7,6 +7,7 @@
 #include "index/counted_tree.h"
 #include "index/index.h"
 #include "index/rank_law.h"
+#include "index/sort.h"
 
 #define BLOCK 32 /* rows whose leaves are prefetched together */
 
@@ -18,11 +19,8 @@ typedef struct {
 
 static Ranks *ranks_of(const Buffer *b) { return (Ranks *)b->index; }
 
-/* Floats that are not negative order as their bits do. Inverting them puts the largest first. */
 static uint64_t key_of(float priority, int64_t slot) {
-    uint32_t bits;
-    memcpy(&bits, &priority, sizeof bits);
-    return (uint64_t)~bits << 32 | (uint64_t)slot;
+    return (uint64_t)order_of(priority) << 32 | (uint64_t)slot;
 }
 
 static uint64_t stored_key(const Buffer *b, int64_t slot) {
@@ -52,10 +50,21 @@ static void change(Buffer *b, const int64_t *slots, const float *priorities, int
     }
 }
 
+/* The rows are sorted in the tree's own memory. */
 static void rebuild(Buffer *b) {
-    tree_clear(&ranks_of(b)->tree);
+    CountedTree *tree = &ranks_of(b)->tree;
+    Entry *entries = tree_scratch(tree);
+    int64_t count = 0;
     for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++))
-        if (is_prioritized(b, slot)) insert(b, slot, b->priorities[slot]);
+        if (is_prioritized(b, slot))
+            entries[count++] = (Entry){b->priorities[slot], (uint32_t)slot};
+    Entry *sorted = entries + count;
+    sort_entries(b, entries, sorted, count);
+    for (int64_t i = 0; i < count; pulse(b, i++)) {
+        uint64_t key = key_of(sorted[i].priority, sorted[i].slot);
+        memcpy(&sorted[i], &key, sizeof key);
+    }
+    tree_build(tree, sorted, count);
 }
 
 static bool is_a_rows_key(const void *buffer, uint64_t key) {
@@ -89,22 +98,24 @@ static bool is_plainly_alone(TreePlace place) {
            !are_tied(place.key[1], *place.key);
 }
 
-static void locate(const Buffer *b, double *points, int64_t *slots, int64_t count) {
+static void locate(const Buffer *b, double *points, int64_t *slots, int count) {
     const Ranks *r = ranks_of(b);
     Tie tie = {0}; /* the last one, since points in order often fall in the same */
-    for (int64_t first = 0; first < count; first += BLOCK, heartbeat(b)) {
+    double masses[MAX_AT_ONCE];
+    rank_law_positions(&r->law, tree_size(&r->tree), points, slots, count);
+    rank_law_masses(&r->law, slots, masses, count);
+    for (int first = 0; first < count; first += BLOCK) {
         TreePlace places[BLOCK];
-        int64_t end = count - first < BLOCK ? count : first + BLOCK;
-        for (int64_t i = first; i < end; i++) {
-            slots[i] = rank_law_position(&r->law, points[i], tree_size(&r->tree));
+        int end = count - first < BLOCK ? count : first + BLOCK;
+        for (int i = first; i < end; i++) {
             places[i - first] = tree_place(&r->tree, slots[i]);
             __builtin_prefetch(places[i - first].key);
         }
-        for (int64_t i = first; i < end; i++) {
+        for (int i = first; i < end; i++) {
             TreePlace place = places[i - first];
             int64_t position = slots[i];
             if (is_plainly_alone(place)) {
-                points[i] = rank_law_mass(&r->law, position);
+                points[i] = masses[i];
             } else {
                 if (position < tie.first || position >= tie.first + tie.count)
                     tie = tie_of(r, *place.key);

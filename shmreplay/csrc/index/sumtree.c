@@ -5,10 +5,12 @@
  *
  * Only a draw of one row needs the least mass, so it has no tree. State.lightest is one more than
  * its slot. It is 0 until such a draw has searched for it, and again once that row has changed. */
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "index/index.h"
+#include "index/powers.h"
 
 #define FANOUT 8 /* a node's children fill one cache line */
 #define MAX_LEVELS 12
@@ -17,6 +19,8 @@
 typedef struct {
     Index index;
     double alpha, epsilon;
+    float last_priority; /* that was inserted, and its mass */
+    double last_mass;
     int n_levels;
     int64_t nodes[MAX_LEVELS];
     size_t sums_at[MAX_LEVELS], maxima_at[MAX_LEVELS];
@@ -26,8 +30,9 @@ typedef struct {
 
 static Tree *tree_of(const Buffer *b) { return (Tree *)b->index; }
 
-static double mass_of(const Tree *t, float priority) {
-    return pow((double)priority + t->epsilon, t->alpha);
+static void find_masses(const Tree *t, const float *priorities, double *masses, int64_t count) {
+    for (int64_t i = 0; i < count; i++) masses[i] = (double)priorities[i] + t->epsilon;
+    powers(masses, count, t->alpha);
 }
 
 static double sum_of(const double *c) {
@@ -82,16 +87,29 @@ static double least_mass(const Buffer *b) {
     return least;
 }
 
-static void change(Buffer *b, const int64_t *slots, const float *priorities, int count) {
+static void store(Buffer *b, const int64_t *slots, const float *priorities, const double *masses,
+                  int count) {
     Tree *t = tree_of(b);
     for (int i = 0; i < count; i++) store_priority(b, slots[i], priorities[i]);
-    for (int i = 0; i < count; i++) __builtin_prefetch(&t->sums[0][slots[i]]);
-    for (int i = 0; i < count; i++) t->sums[0][slots[i]] = mass_of(t, priorities[i]);
+    for (int i = 0; i < count; i++) t->sums[0][slots[i]] = masses[i];
     if (b->state->lightest) follow_lightest(b, slots, count);
     recompute_ancestors(t, slots, count);
 }
 
-static void insert(Buffer *b, int64_t slot, float priority) { change(b, &slot, &priority, 1); }
+static void change(Buffer *b, const int64_t *slots, const float *priorities, int count) {
+    double masses[MAX_AT_ONCE];
+    for (int i = 0; i < count; i++) __builtin_prefetch(&b->priorities[slots[i]], 1);
+    find_masses(tree_of(b), priorities, masses, count);
+    store(b, slots, priorities, masses, count);
+}
+
+/* New rows mostly take the same priority, the largest. */
+static void insert(Buffer *b, int64_t slot, float priority) {
+    Tree *t = tree_of(b);
+    if (priority != t->last_priority) find_masses(t, &priority, &t->last_mass, 1);
+    t->last_priority = priority;
+    store(b, &slot, &priority, &t->last_mass, 1);
+}
 
 static void remove_slot(Buffer *b, int64_t slot) {
     tree_of(b)->sums[0][slot] = b->priorities[slot] = 0;
@@ -102,9 +120,11 @@ static void remove_slot(Buffer *b, int64_t slot) {
 static void rebuild(Buffer *b) {
     Tree *t = tree_of(b);
     b->state->lightest = 0;
-    for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++)) {
-        if (is_prioritized(b, slot)) t->sums[0][slot] = mass_of(t, b->priorities[slot]);
-        else t->sums[0][slot] = b->priorities[slot] = 0;
+    for (int64_t first = 0; first < b->capacity; first += MAX_AT_ONCE, heartbeat(b)) {
+        int64_t end = b->capacity - first < MAX_AT_ONCE ? b->capacity : first + MAX_AT_ONCE;
+        find_masses(t, b->priorities + first, t->sums[0] + first, end - first);
+        for (int64_t slot = first; slot < end; slot++)
+            if (!is_prioritized(b, slot)) t->sums[0][slot] = b->priorities[slot] = 0;
     }
     CRASH_POINT("tree:rebuilding");
     for (int level = 1; level < t->n_levels; level++)
@@ -119,7 +139,8 @@ static const char *check(const Buffer *b) {
         if (lightest >= 0 && t->sums[0][slot] > 0 && t->sums[0][slot] < t->sums[0][lightest])
             return "a row is less likely than the least likely";
         bool live = is_prioritized(b, slot);
-        if (t->sums[0][slot] != (live ? mass_of(t, b->priorities[slot]) : 0))
+        double base = b->priorities[slot] + t->epsilon, exact = live ? pow(base, t->alpha) : 0;
+        if (!(fabs(t->sums[0][slot] - exact) <= exact * POWERS_ERROR + (live ? DBL_MIN : 0)))
             return "a row's mass does not match its priority";
         if (!live && b->priorities[slot] != 0) return "an empty slot has a priority";
     }
@@ -146,15 +167,15 @@ static inline int descend(const double *children, double *point) {
     return child;
 }
 
-static void locate(const Buffer *b, double *points, int64_t *slots, int64_t count) {
+static void locate(const Buffer *b, double *points, int64_t *slots, int count) {
     const Tree *t = tree_of(b);
-    for (int64_t i = 0; i < count; pulse(b, i++)) slots[i] = 0;
+    for (int i = 0; i < count; i++) slots[i] = 0;
     for (int level = t->n_levels - 2; level >= 0; level--)
-        for (int64_t i = 0; i < count; pulse(b, i++)) {
+        for (int i = 0; i < count; i++) {
             slots[i] = slots[i] * FANOUT + descend(&t->sums[level][slots[i] * FANOUT], &points[i]);
             if (level) __builtin_prefetch(&t->sums[level - 1][slots[i] * FANOUT]);
         }
-    for (int64_t i = 0; i < count; pulse(b, i++)) points[i] = t->sums[0][slots[i]];
+    for (int i = 0; i < count; i++) points[i] = t->sums[0][slots[i]];
 }
 
 static float largest(const Buffer *b) { return *tree_of(b)->maxima[tree_of(b)->n_levels - 1]; }
@@ -175,8 +196,9 @@ Index *new_sum_tree(int64_t capacity, IndexOptions options, size_t *size) {
     if (!t) return NULL;
     t->index = (Index){bind, insert,  remove_slot, change,     rebuild, check, NULL,
                        NULL, largest, total_mass,  least_mass, mass,    locate};
+    t->last_priority = NAN;
     t->alpha = options.alpha;
-    t->epsilon = options.epsilon;
+    t->epsilon = options.epsilon > 0 ? fmax(options.epsilon, DBL_MIN) : 0; /* see `powers` */
     *size = 0;
     for (int64_t nodes = capacity;; nodes = (nodes + FANOUT - 1) / FANOUT) {
         int level = t->n_levels++;

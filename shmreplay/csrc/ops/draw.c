@@ -263,7 +263,10 @@ static void propose_stratified(Draw *d) {
     double stratum = (d->index ? r->total_mass : (double)size) / (double)r->count;
     for (int64_t i = 0; i < r->count; pulse(d->b, i++))
         r->masses[i] = ((double)i + random_fraction(&d->random)) * stratum;
-    if (d->index) d->index->locate(d->b, r->masses, r->starts, r->count);
+    for (int64_t i = 0; d->index && i < r->count; i += MAX_AT_ONCE, heartbeat(d->b)) {
+        int count = r->count - i < MAX_AT_ONCE ? (int)(r->count - i) : MAX_AT_ONCE;
+        d->index->locate(d->b, r->masses + i, r->starts + i, count);
+    }
     for (int64_t i = 0; i < r->count; pulse(d->b, i++)) {
         if (d->index) r->starts[i] = key_at(&r->ring, r->starts[i]);
         else

@@ -45,15 +45,15 @@ Status edit_rows(Call *call, const int64_t *keys, int64_t count, const Column *c
 Status set_priorities(Call *call, const int64_t *keys, int64_t count, const float *priorities,
                       int64_t *applied) {
     Buffer *b = call->buffer;
-    if (count > 16 * MAX_CHANGES) host_release(call);
+    if (count > 16 * MAX_AT_ONCE) host_release(call);
     Status status = lock(call);
     if (status) return status;
     Ring ring = ring_now(b);
     for (int64_t row = 0; row < count;) {
-        int64_t slots[MAX_CHANGES];
-        float values[MAX_CHANGES];
+        int64_t slots[MAX_AT_ONCE];
+        float values[MAX_AT_ONCE];
         int changes = 0;
-        for (; row < count && changes < MAX_CHANGES; pulse(b, row++)) {
+        for (; row < count && changes < MAX_AT_ONCE; pulse(b, row++)) {
             int64_t key = keys[row];
             if (!can_update(b, &ring, key) || !has_priority(b, link_of(b, &ring, key))) continue;
             slots[changes] = slot_of(&ring, key);

@@ -1,7 +1,5 @@
-/* Filling a read's outputs. Writers may be at work, so nothing read from the segment here is
- * trusted to be in range, and the caller verifies the copy afterwards. */
-#include <math.h>
-
+/* Filling a block of a read's outputs. Writers may be at work, so nothing read from the segment
+ * here is trusted to be in range, and the caller verifies the copy afterwards. */
 #include "frames/pool.h"
 #include "ops/paging.h"
 #include "ops/read.h"
@@ -212,7 +210,8 @@ static void gather_track(const Buffer *b, const Read *r, int first, int64_t item
     else request_track(b, track, count, moves, n_moves, pass);
 }
 
-static void gather_block(const Buffer *b, const Read *block, int64_t item, Pass pass) {
+void gather_block(const Buffer *b, const Read *block, int64_t item, Pass pass) {
+    if (pass == REQUEST_RECORDS) request_paths(b, block);
     bool done[MAX_OUTPUTS];
     memset(done, false, (size_t)block->n_outputs);
     for (int i = 0; i < block->n_outputs; i++) {
@@ -230,18 +229,10 @@ static void gather_block(const Buffer *b, const Read *block, int64_t item, Pass 
     }
 }
 
-void gather(const Buffer *b, Read *r, Pass pass) {
-    if (pass == REQUEST_RECORDS) request_paths(b, r);
-    if (r->outgoing) memset(r->outgoing, 0, sizeof *r->outgoing);
-    r->least_mass = r->lone_mass;
-    for (int64_t i = 0; r->total_mass != 0 && i < r->count; i++)
-        if (r->masses[i] < r->least_mass) r->least_mass = r->masses[i];
-    for (int64_t item = 0, count = items_a_block(r); item < r->count; item += count) {
-        Read block = block_of(r, item, count), future;
-        if (r->future) {
-            future = block_of(r->future, item, count);
-            block.future = &future;
-        }
-        gather_block(b, &block, item, pass);
-    }
+size_t gather_scratch_length(const Buffer *b, const Read *r) {
+    int64_t spread = 0, each = r->places ? (int64_t)b->leaves[b->reward].size / 8 + 1 : 0;
+    for (int i = 0; i < r->n_outputs; i++)
+        if (r->outputs[i].spread > spread) spread = r->outputs[i].spread;
+    each += steps_shown(r->query) * (1 + spread + (spread + 7) / 8); /* with a flag for each */
+    return (size_t)(items_a_block(r) * each);
 }

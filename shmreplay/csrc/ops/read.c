@@ -116,7 +116,7 @@ static bool unrolls_still_wait(const Buffer *b, const Read *r) {
 /* For a copy that no writer disturbed. A take needs the lock, and never waits for the rate limit,
  * since writers may be waiting for it. */
 static Status conclude(Buffer *b, const Read *r) {
-    if (r->outgoing && r->outgoing->found_damage) return DAMAGED_FRAME;
+    if (r->found_damage) return DAMAGED_FRAME;
     if (r->query->method != QUEUED || !r->count) return OK;
     limit_count_draw(b, r->rows);
     queue_take(b, r->next_cursor, r->count);
@@ -159,11 +159,7 @@ static Status plan_and_gather(Call *call, Read *r) {
 }
 
 static size_t scratch_length(const Buffer *b, const Read *r) {
-    int64_t spread = 0, each = r->places ? (int64_t)b->leaves[b->reward].size / 8 + 1 : 0;
-    for (int i = 0; i < r->n_outputs; i++)
-        if (r->outputs[i].spread > spread) spread = r->outputs[i].spread;
-    each += steps_shown(r->query) * (1 + spread + (spread + 7) / 8); /* with a flag for each */
-    size_t block = (size_t)(items_a_block(r) * each);
+    size_t block = gather_scratch_length(b, r);
     return block > distinct_set_size(r->count) ? block : distinct_set_size(r->count);
 }
 

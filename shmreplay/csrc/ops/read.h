@@ -73,6 +73,7 @@ struct Read {
     size_t *item_sizes; /* likewise */
     int n_outputs;
     size_t footprint; /* bytes of outputs and working space */
+    int threads;      /* that may share the copy */
 
     /* What was found under the lock. */
     Ring ring;
@@ -91,6 +92,9 @@ struct Read {
     Read *future; /* a read that starts at each item's future step, or NULL */
     bool locked;  /* whether the outputs are being filled under the lock too */
 
+    bool found_damage; /* in a frame, or else bytes that a writer was changing */
+
+    /* Each thread that copies has its own of these. */
     Outgoing *outgoing; /* NULL if frames are simply copied */
     int64_t *scratch;   /* room for a track and its stacks, or for a set of starts */
 };
@@ -109,7 +113,13 @@ void draw_futures(Buffer *b, Read *read);
 /* Fill `paths`, `firsts`, `steps` and `shown`. Returns how many sampled rows the read counts as. */
 int64_t trace_paths(const Buffer *b, Read *read);
 
+/* Fill the outputs. `gather_block` does so for a block, whose first item in the read is `item`. */
 void gather(const Buffer *b, Read *read, Pass pass);
+void gather_block(const Buffer *b, const Read *block, int64_t item, Pass pass);
+size_t gather_scratch_length(const Buffer *b, const Read *read);
+
+/* A thread takes about as long to start and stop as a fifth of this takes to copy. */
+#define BYTES_A_THREAD ((size_t)2 << 20)
 
 static inline int64_t values_an_item(const Query *q, Extent extent) {
     return extent == EACH_STEP ? steps_shown(q) : 1;

@@ -3,6 +3,7 @@
  * Writers may be at work, so nothing read from the segment here is trusted to be in range. */
 #include <math.h>
 
+#include "index/powers.h"
 #include "ops/read.h"
 
 #define LOOKAHEAD 24 /* items to prefetch ahead of the one being filled */
@@ -64,8 +65,13 @@ static void absorbed_obs(const Buffer *b, const Read *r, void *data) { absorb(b,
 
 /* (N P)^-beta over the batch's largest, or for a lone row the buffer's: N and the total mass
  * cancel. */
-static float weight_of(const Read *r, int64_t item) {
-    return r->total_mass != 0 ? (float)pow(r->least_mass / r->masses[item], r->beta) : 1;
+static void weight(const Buffer *b, const Read *r, void *data) {
+    (void)b;
+    double ratios[BLOCK_VALUES];
+    for (int64_t i = 0; i < r->count; i++)
+        ratios[i] = r->total_mass != 0 ? r->least_mass / r->masses[i] : 1;
+    if (r->total_mass != 0) powers(ratios, r->count, r->beta);
+    for (int64_t i = 0; i < r->count; i++) ((float *)data)[i] = (float)ratios[i];
 }
 
 static void summed_reward(const Buffer *b, const Read *r, void *data) {
@@ -111,7 +117,6 @@ VALUES(to_next, int64_t, EACH_STEP, shown_link(b, r, i)->next)
 VALUES(completes, bool, EACH_STEP,
        shown_link(b, r, i)->episode != NO_KEY && completes_episode(b, &r->ring, r->shown[i]))
 VALUES(start_key, int64_t, EACH_ITEM, r->starts[i] + r->key_offset)
-VALUES(weight, float, EACH_ITEM, weight_of(r, i))
 VALUES(priority, float, EACH_STEP, priority_of(b, r, i))
 VALUES(probability, double, EACH_ITEM, probability_of(r, i))
 VALUES(discount, float, EACH_ITEM, discount_of(b, r, i))

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "os/cpu.h"
+
 #define MICROSECOND ((int64_t)1000)
 #define MILLISECOND ((int64_t)1000000)
 #define SECOND ((int64_t)1000000000)
@@ -22,13 +24,16 @@ int64_t os_now(void); /* monotonic nanoseconds */
 void os_sleep(int64_t nanoseconds);
 void os_yield(void);
 
+/* Call `work` in up to `count` threads, of which this is the one with the number 0, and wait for
+ * them all. The others may fail to start, and take no signals. */
+#define MAX_THREADS 8
+#define THREAD_STACK ((size_t)512 << 10)
+typedef struct {
+    void (*work)(void *shared, int number);
+    void *shared;
+    int number;
+} Task;
+void os_side_by_side(Task task, int count);
+
 bool os_is_resident(const void *address);
 void os_start_reading(const void *start, size_t size); /* without waiting for it */
-
-static inline void cpu_relax(void) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("isb");
-#endif
-}

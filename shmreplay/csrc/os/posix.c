@@ -60,6 +60,32 @@ void os_yield(void) {
 #endif
 }
 
+static void *run_task(void *argument) {
+    const Task *task = argument;
+    task->work(task->shared, task->number);
+    return NULL;
+}
+
+void os_side_by_side(Task task, int count) {
+    Task tasks[MAX_THREADS];
+    pthread_t threads[MAX_THREADS];
+    pthread_attr_t options;
+    sigset_t all, own;
+    int started = 1;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &own); /* which new threads inherit */
+    pthread_attr_init(&options);
+    pthread_attr_setstacksize(&options, THREAD_STACK);
+    for (; started < count; started++) {
+        tasks[started] = (Task){task.work, task.shared, started};
+        if (pthread_create(&threads[started], &options, run_task, &tasks[started])) break;
+    }
+    pthread_attr_destroy(&options);
+    pthread_sigmask(SIG_SETMASK, &own, NULL);
+    run_task(&task);
+    while (--started) pthread_join(threads[started], NULL);
+}
+
 bool os_is_resident(const void *address) {
     unsigned char state = 1;
     mincore((void *)((uintptr_t)address & -page), 1, (void *)&state);

@@ -50,6 +50,29 @@ void os_sleep(int64_t nanoseconds) {
 
 void os_yield(void) { SwitchToThread(); }
 
+static DWORD WINAPI run_task(void *argument) {
+    const Task *task = argument;
+    task->work(task->shared, task->number);
+    return 0;
+}
+
+void os_side_by_side(Task task, int count) {
+    Task tasks[MAX_THREADS];
+    HANDLE threads[MAX_THREADS];
+    int started = 1;
+    for (; started < count; started++) {
+        tasks[started] = (Task){task.work, task.shared, started};
+        threads[started] = CreateThread(NULL, THREAD_STACK, run_task, &tasks[started],
+                                        STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
+        if (!threads[started]) break;
+    }
+    run_task(&task);
+    while (--started) {
+        WaitForSingleObject(threads[started], INFINITE);
+        CloseHandle(threads[started]);
+    }
+}
+
 /* Only a page that this process has touched counts, so a handle's first reads are taken as cold. */
 bool os_is_resident(const void *address) {
     PSAPI_WORKING_SET_EX_INFORMATION page = {.VirtualAddress = (void *)address};

@@ -113,6 +113,7 @@ typedef struct {
     Waiter held_back;          /* by the holds */
     _Atomic uint64_t rebuilds; /* of the derived state, counted as each begins */
     int64_t pages;             /* of a pool that grows, those that have been reserved */
+    int32_t layout;            /* that it was made with; 0 before 3 */
     _Alignas(CACHE_LINE) Hold holds[N_HOLDS];
 } State;
 

@@ -25,6 +25,7 @@ static void forget_users(Buffer *b) {
 void initialize(Buffer *b, int64_t tail, int64_t head) {
     State *s = b->state;
     forget_users(b);
+    s->layout = LAYOUT_VERSION;
     s->origin = s->tail = tail;
     s->head = head;
     s->journal_key = NO_KEY;
