@@ -23,13 +23,21 @@ FRAMES = {
     "compressed": sr.SharedFrames(stack=4, compress=True, memory=2**23),
     "woven": sr.SharedFrames(stack=4, axis=-1, compress=True, memory=2**23),
 }
+
+
+def mixed(buffer):
+    """Less its keys, which are unique to each buffer."""
+    batch = sr.Mix([buffer, buffer.dataset()], [1, 1]).sample(2200)
+    return {name: batch[name] for name in (*buffer.fields, "weight", "source")}
+
+
 READS = {
     "sample": lambda x: x.sample(1100, n_step=3, gamma=0.9, n_frames=2),
     "offsets": lambda x: x.sample(700, offsets={"obs": [-9, 0, 400]}),
     "future": lambda x: x.sample(900, future="episode"),
     "bootstrap": lambda x: x.sample_bootstrap(400, 3),
     "two long windows": lambda x: x.sample_windows(2, 600),
-    "mix": lambda x: sr.Mix([x, x.dataset()], [1, 1]).sample(2200),
+    "mix": mixed,
 }
 
 
