@@ -70,8 +70,8 @@ def buffer_at(args: Namespace, lock_timeout: float = LOCK_TIMEOUT) -> ReplayBuff
 
 
 def hints_of(args: Namespace) -> Hints:
-    about = (args.episodes, args.image_size, args.ends, args.obs_after_action)
-    return Hints(dict(args.fields), args.max_episode_steps, {}, *about)
+    plain = ("max_episode_steps", "episodes", "image_size", "ends", "obs_after_action")
+    return Hints(dict(args.fields), **{name: getattr(args, name) for name in plain})
 
 
 def source_at(place: str, hints: Hints) -> Source:

@@ -27,21 +27,18 @@ def opened(path: Path) -> Iterator[Group]:
     label = repr(str(path))
     if not path.is_dir():
         with open(path, "rb", opener=files.open_fd) as file:
-            magic = file.read(2) or b""
-            if magic != b"PK":
+            if (magic := file.read(2) or b"") != b"PK":
                 _check_is_hdf5(file, magic, path)
-            else:
-                with npz.Reader(file, label) as archive:
-                    if not any(x.endswith(METADATA) for x in archive.members):
-                        refuse_by_name(label, [x for x in archive.members if "data.pkl" in x])
-                        yield archive
-                        return
-        if magic != b"PK":
-            from . import hdf5
+                from . import hdf5
 
-            with hdf5.opened(path, label) as group:
-                yield group
-            return
+                with hdf5.opened(path, label) as group:
+                    yield group
+                return
+            with npz.Reader(file, label) as archive:
+                if not any(x.endswith(METADATA) for x in archive.members):  # or it is zipped Zarr
+                    refuse_by_name(label, [x for x in archive.members if "data.pkl" in x])
+                    yield archive
+                    return
     from . import zarr
 
     with zarr.opened(path, label) as root:

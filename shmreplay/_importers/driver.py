@@ -1,4 +1,4 @@
-"""The one path from any layout to runs of rows. It applies the caller's options."""
+"""The one path from any layout to fields and runs of rows. Episodes are left to `survey.py`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .recording import Recording
 from .runs import Runs, is_joined
 from .spaces import Spaces
 from .spool import Spool
-from .survey import Survey, outline
+from .survey import Survey, opened, outline, runs_alone
 
 
 class Driver:
@@ -35,11 +35,26 @@ class Driver:
         self._has_next_obs = False
         self.remarks = list(layout.remarks)  # complete once every run has been read
         self._pictures: dict[Path, int] = {}
-        spaces = Spaces(lambda name: not layout.spaces and name not in hints.like)
-        unused, empty = dict.fromkeys(layout.unused), list[int]()
+        self.unused = dict.fromkeys(layout.unused)
+        found = self._check_each(spool)
+        self.spaces = self._declared(found)
+        if not self.spaces:
+            raise FormatError(
+                f"{layout.label} has no episode with any steps; see that its writer finished"
+            )
+        self._plan = self._survey.plan(layout.label) if found and layout.rows is None else None
+        self.rows = self._plan.rows if self._plan else layout.rows or 0
+        self.episodes = self._plan.episodes if self._plan else len(self._numbers)
+        self.remarks += self._survey.remarks
+        self.doubt = self._survey.doubt
+
+    def _check_each(self, spool: Spool) -> dict[str, Tree]:
+        """The first pass, which takes no memory for rows. It gives the fields that hold them."""
+        layout, empty = self._layout, list[int]()
+        spaces = Spaces(lambda name: not layout.spaces and name not in self._hints.like)
         with bar_if_slow("check", len(self._numbers), " episodes") as bar:
             for number in self._numbers:
-                with self._survey.opened(number) as recording:
+                with opened(layout, number, self._hints) as recording:
                     if not recording:
                         empty.append(number)
                         continue
@@ -49,29 +64,17 @@ class Driver:
                     spaces.add(self._scaled(recording))
                     if not (layout.has_tables or layout.rows or self._pictures):
                         spool.keep(number, recording)
-                    unused |= dict.fromkeys(recording.archive.other_than(taken(recording.names)))
+                    used = [*taken(recording.names), *layout.bookkeeping]
+                    self.unused |= dict.fromkeys(recording.archive.other_than(used))
                 bar.update()
                 if layout.rows is not None:
                     break
-        self.unused = [name for name in unused if name not in layout.bookkeeping]
-        self.spaces = self._declared(spaces.fields())
-        if not self.spaces:
-            raise FormatError(
-                f"{layout.label} has no episode with any steps; see that its writer finished"
-            )
-        if layout.rows is not None or not spaces.first:
-            self.rows, self.episodes = layout.rows or 0, len(self._numbers)
-            self._plan = None
-        else:
-            self._plan = plan = self._survey.plan(layout.label)
-            self.rows, self.episodes = plan.rows, plan.episodes
-            self.remarks += self._survey.remarks
-        self.doubt = self._survey.doubt
         if empty:
             self.remarks.append(
                 f"these episodes of {layout.label} have no steps: {listed(empty)}; leave them out "
                 "with episodes="
             )
+        return spaces.fields()
 
     def _look_at(self, first: Recording) -> None:
         self._pictures = pictures_in(first.arrays)
@@ -116,5 +119,6 @@ class Driver:
             yield from self._survey.runs(self._plan, view)
             return
         for number in self._numbers:
-            with (alone := Survey(self._layout, self._hints, Spool())).opened(number) as recording:
-                yield from alone.runs_at_once(number, view(recording)) if recording else ()
+            with opened(self._layout, number, self._hints) as recording:
+                if recording:
+                    yield from runs_alone(self._layout, view(recording), self._hints)

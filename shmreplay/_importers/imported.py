@@ -41,7 +41,7 @@ class Imported:
     def __init__(self, layout: Layout, hints: Hints, driver: Driver) -> None:
         self._layout, self._driver = layout, driver
         self.label, self.kind, self.nbytes = layout.label, layout.kind, layout.nbytes
-        self.count, self.episodes, self.unused = driver.rows, driver.episodes, driver.unused
+        self.count, self.episodes, self.unused = driver.rows, driver.episodes, [*driver.unused]
         self.doubt = driver.doubt  # why it must not be loaded as it is
         self.end = "newest" if layout.is_by_age else "last"  # what to call the rows stored last
         if self.count > _core.MAX_KEY // 2:

@@ -25,6 +25,7 @@ USUAL = {
 }
 GYMNASIUMS = [("terminated", "truncated"), ("terminations", "truncations")]
 DONES = ("done", "dones")  # set at either kind of end
+D3RLPYS = "episode_terminals"  # likewise, beside `terminals` for the true ones
 SUCCESS = ("success", "next.success")
 LOOKS = {  # what other people call them
     "next_obs": r"next|prime|^[so]_?2$|^s_$",

@@ -1,4 +1,4 @@
-"""The first pass over a data set, which checks and counts before any memory is taken."""
+"""Which of a data set's rows are steps: one pass finds the episodes, and a second reads them."""
 
 from __future__ import annotations
 
@@ -26,33 +26,46 @@ from .runs import Run, Runs, runs_of
 from .spool import Spool
 
 
+@contextmanager
+def opened(layout: Layout, number: int, hints: Hints) -> Iterator[Recording | None]:
+    """`None` for an episode with no steps."""
+    checkpoint()
+    with layout.open(number) as archive:
+        recording = None
+        if archive.names or layout.has_tables:
+            names = layout.match(archive)
+            recording = open_recording(
+                archive, names, hints, layout.has_final_obs, layout.has_tables
+            )
+        if recording and "reward" not in recording.arrays:
+            others = archive.other_than([*taken(recording.names), *layout.bookkeeping])
+            # Where episodes are kept apart, there are many other numbers for each row.
+            suspects = (x for x in others if layout.has_tables or LIKE_A_REWARD.search(x))
+            recording.arrays["reward"] = unknown(archive, suspects, recording.rows, hints)
+        yield recording
+
+
+def runs_alone(layout: Layout, recording: Recording, hints: Hints) -> Iterator[Run]:
+    """Both passes at once, for a recording whose own flags say how it ends."""
+    survey = Survey(layout, hints, Spool())
+    survey.add(0, recording)
+    plan = survey.plan(recording.label)
+    return runs_of(recording, 0, plan.spans(np.zeros(1)), plan, survey.shifted)
+
+
 class Survey:
+    """The ends of every recording, since the rule for one episode may depend on all the others."""
+
     def __init__(self, layout: Layout, hints: Hints, spool: Spool) -> None:
         self._layout, self._hints, self._spool = layout, hints, spool
         self._ends: list[Ends] = []
         self._numbers: list[int] = []
         self._labels: list[str] = []
         self._offsets = [0]  # of each recording's rows, end to end
-        self._shifted: list[str] = []
+        self.shifted: list[str] = []
         self._knows_ends, self._names = True, Names()
         self.remarks: list[str] = []
         self.doubt = ""  # why the caller must say how its episodes end
-
-    @contextmanager
-    def opened(self, number: int) -> Iterator[Recording | None]:
-        layout, hints = self._layout, self._hints
-        checkpoint()
-        with layout.open(number) as archive:
-            recording = None
-            if archive.names or layout.has_tables:
-                about = (hints, layout.has_final_obs, layout.has_tables)
-                recording = open_recording(archive, layout.match(archive), *about)
-            if recording and "reward" not in recording.arrays:
-                others = archive.other_than([*taken(recording.names), *layout.bookkeeping])
-                # Where episodes are kept apart, there are many other numbers for each row.
-                suspects = (x for x in others if layout.has_tables or LIKE_A_REWARD.search(x))
-                recording.arrays["reward"] = unknown(archive, suspects, recording.rows, hints)
-            yield recording
 
     def add(self, number: int, recording: Recording) -> None:
         layout, offset = self._layout, self._offsets[-1]
@@ -69,7 +82,7 @@ class Survey:
         self._knows_ends, self._names = recording.knows_ends, recording.names
         if not is_column(success):
             self._names = {ours: x for ours, x in self._names.items() if ours != "success"}
-        self._shifted = self._late_arrays(recording)
+        self.shifted = self._late_arrays(recording)
 
     def _late_arrays(self, recording: Recording) -> list[str]:
         """Those whose row i is of the step that led to observation i."""
@@ -86,7 +99,7 @@ class Survey:
     def plan(self, label: str) -> Plan:
         hints, each = self._hints, self._ends
         episodes = np.concatenate([ends.episodes for ends in each])
-        has_resets = self._layout.starts_with_reset and bool(self._shifted)
+        has_resets = self._layout.starts_with_reset and bool(self.shifted)
         steps = episodes["stop"] - episodes["start"] - has_resets
         picked = steps > 0
         if self._layout.has_tables and hints.episodes is not None:
@@ -99,8 +112,7 @@ class Survey:
         case = Case(label, ends, steps[picked], self._names, hints, where)
         terminated, self.doubt = case.verdict()
         deaths = np.concatenate([NONE, *(ends.deaths for ends in each)])
-        about = (deaths, bool(self._shifted), self._knows_ends)
-        plan = Plan(ends.episodes, terminated, *about)
+        plan = Plan(ends.episodes, terminated, deaths, bool(self.shifted), self._knows_ends)
         if len(plan.lost) and not hints.says_how_they_end and self._loses_every_reward(plan):
             self.doubt = case.doubt_of_lost_rewards()
         if "reward" not in self._names:
@@ -146,23 +158,17 @@ class Survey:
         )
         for place, spans in places:
             with self._reopened(place) as recording:
-                yield from runs_of(view(recording), offsets[place], spans, plan, self._shifted)
+                yield from runs_of(view(recording), offsets[place], spans, plan, self.shifted)
 
     @contextmanager
     def _reopened(self, place: int) -> Iterator[Recording]:
         number, label = self._numbers[place], self._labels[place]
         rows = self._offsets[place + 1] - self._offsets[place]
         kept = self._spool.kept(number, label, rows)
-        with nullcontext(kept) if kept else self.opened(number) as recording:
+        with nullcontext(kept) if kept else opened(self._layout, number, self._hints) as recording:
             if not recording or recording.rows != rows:
                 raise FormatError(f"{label} changed while it was being loaded")
             yield recording
-
-    def runs_at_once(self, number: int, recording: Recording) -> Iterator[Run]:
-        """Both passes, for a recording that can be judged alone."""
-        self.add(number, recording)
-        plan = self.plan(recording.label)
-        return runs_of(recording, 0, plan.spans(np.zeros(1)), plan, self._shifted)
 
 
 def outline(recording: Recording) -> Recording:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext, suppress
-
 import numpy as np
 
-from .._containers.archive import Archive
 from .._errors import FormatError
 from .episodes import Ends, Episodes, episodes_between
 from .hints import ENDS, Hints
-from .indexes import Index, read_index
+from .indexes import Index
 from .marks import NONE, Marks, breaks_in, marked_rows
-from .names import GYMNASIUMS
+from .names import D3RLPYS, GYMNASIUMS
 from .recording import Recording, column
 
 
@@ -28,37 +25,20 @@ def by_flags(recording: Recording) -> Ends:
     return Ends(split(recording.rows, *flags), pair[0], pair in GYMNASIUMS)
 
 
-def by_marks(
-    recording: Recording, marks: list[str], indexed_in: Archive, indexes: list[str], hints: Hints
-) -> Ends:
+def by_marks(recording: Recording, marks: list[str], index: Index | None, hints: Hints) -> Ends:
     """Beside its flags, `marks` end episodes without saying why, and so does an index."""
-    archive, names, rows, limit = (
-        recording.archive,
-        recording.names,
-        recording.rows,
-        hints.max_episode_steps,
-    )
-    if not (recording.flags or marks or indexes or limit):
+    names, rows, limit = recording.names, recording.rows, hints.max_episode_steps
+    if not (recording.flags or marks or index or limit):
         return _unrelated(recording, hints)
-    terminated, truncated = (flagged(recording, name) for name in ENDS)
-    marked = {x: marked_rows(x, column(archive, x, archive.open(x), rows)) for x in marks}
-    lasts = np.unique(np.concatenate([NONE, *marked.values()]))
-    if len(marked.get("episode_terminals", NONE)):  # d3rlpy also sets `terminals` a row early
-        terminated, truncated = np.intersect1d(terminated, lasts), np.intersect1d(truncated, lasts)
+    terminated, truncated, lasts = _marked(recording, marks, limit)
     flag = names.get("terminated", "")
-    ends = Ends(NONE, flag or "".join(marks[:1]), is_lone=bool(marks and not flag))
-    ends.tells_apart = (flag, names.get("truncated")) in GYMNASIUMS
-    ends.tells_apart |= bool(flag) and "episode_terminals" in marks
-    if ends.is_lone:  # or as in Stable-Baselines3's `dones` and `timeouts`
-        terminated = np.setdiff1d(lasts, truncated)
-    elif flag:
-        lasts = lasts[lasts < rows - 1] if limit else lasts  # the file's end may be no episode's
-        truncated = np.union1d(truncated, np.setdiff1d(lasts, terminated))
-
-    ends.tells_apart |= len(np.setdiff1d(truncated, terminated)) > 0
-
-    is_needless = bool(marks or "truncated" in names or (flag and "next_obs" in names))
-    if index := _index(indexed_in, indexes, rows, is_needless):
+    tells_apart = (
+        (flag, names.get("truncated")) in GYMNASIUMS
+        or bool(flag and D3RLPYS in marks)
+        or len(np.setdiff1d(truncated, terminated)) > 0
+    )
+    ends = Ends(NONE, flag or "".join(marks[:1]), tells_apart, is_lone=bool(marks and not flag))
+    if index:
         indexed = np.unique(index.stops[index.stops > 0] - 1)
         if not index.is_flags:
             terminated, truncated, lasts = (
@@ -77,6 +57,21 @@ def by_marks(
     return ends
 
 
+def _marked(recording: Recording, marks: list[str], limit: int | None) -> tuple[Marks, ...]:
+    """The rows that seem terminated, those that seem truncated, and those that `marks` end."""
+    archive, rows = recording.archive, recording.rows
+    terminated, truncated = (flagged(recording, name) for name in ENDS)
+    marked = {x: marked_rows(x, column(archive, x, archive.open(x), rows)) for x in marks}
+    lasts = np.unique(np.concatenate([NONE, *marked.values()]))
+    if len(marked.get(D3RLPYS, NONE)):  # d3rlpy also sets `terminals` a row early
+        terminated, truncated = np.intersect1d(terminated, lasts), np.intersect1d(truncated, lasts)
+    if "terminated" not in recording.names:  # as in Stable-Baselines3's `dones` and `timeouts`
+        return np.setdiff1d(lasts, truncated), truncated, lasts
+    if limit:  # the file's end may be no episode's
+        lasts = lasts[lasts < rows - 1]
+    return terminated, np.union1d(truncated, np.setdiff1d(lasts, terminated)), lasts
+
+
 def _unrelated(recording: Recording, hints: Hints) -> Ends:
     """Pairs, for cloning."""
     if hints.ends == "truncated" or hints.obs_after_action:
@@ -86,13 +81,6 @@ def _unrelated(recording: Recording, hints: Hints) -> Ends:
         )
     pairs = episodes_between(0, recording.rows, terminated=True, unrelated=True)
     return Ends(pairs, "terminated", tells_apart=True)
-
-
-def _index(archive: Archive, names: list[str], rows: int, is_needless: bool) -> Index | None:
-    """Where the flags say all, one that does not fit is no fault: the rows may be shuffled."""
-    with suppress(FormatError) if is_needless else nullcontext():
-        return read_index(archive, names[0], rows) if names else None
-    return None
 
 
 def _unstuck(marks: Marks, lasts: Marks) -> Marks:

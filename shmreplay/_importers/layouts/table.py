@@ -12,9 +12,9 @@ from ..._containers.files import size_of
 from ..._errors import FormatError
 from ..episodes import Ends
 from ..hints import Hints
-from ..indexes import INDEXES
+from ..indexes import INDEXES, Index, read_index
 from ..layout import Layout
-from ..names import DONES, OTHER_LAYOUTS, USUAL, Names, lacking, match_names, taken
+from ..names import D3RLPYS, DONES, OTHER_LAYOUTS, USUAL, Names, lacking, match_names, taken
 from ..recording import Recording, leaves_of
 from ..tables import by_marks
 from . import mbrl
@@ -46,19 +46,35 @@ def of(archive: Group, path: Path, names: Names, hints: Hints, indexed_in: Group
         raise lacking(archive, missing, {k: x for k, x in names.items() if type(x) is str}, marks)
     used = [*marks, *indexes[:1]]
 
+    def index_of(rows: int) -> Index | None:
+        """Where flags say all, one that does not fit is no fault: the rows may be shuffled."""
+        try:
+            return read_index(indexed_in, indexes[0], rows) if indexes else None
+        except FormatError:
+            if marks or "truncated" in names or {"terminated", "next_obs"} <= names.keys():
+                return None
+            raise
+
     def find_ends(recording: Recording) -> Ends:
         obs, following = (leaves_of(recording.arrays.get(name)) for name in ("obs", "next_obs"))
         if {x.label for x in obs} & {x.label for x in following}:
             raise _same_observations(archive.label)
-        ends = by_marks(recording, marks, indexed_in, indexes[:1], hints)
+        ends = by_marks(recording, marks, index_of(recording.rows), hints)
         if (by_age := mbrl.by_age(recording, ends.episodes)) is not None:
             ends.episodes, layout.is_by_age = by_age, True
             used.append(mbrl.TRAJECTORIES)
         return ends
 
-    about = ([0], lambda _: nullcontext(archive), lambda _: names, find_ends)
     layout = Layout(
-        "a table", archive.label, size_of(path), *about, has_tables=True, bookkeeping=used
+        "a table",
+        archive.label,
+        size_of(path),
+        [0],
+        lambda _: nullcontext(archive),
+        lambda _: names,
+        find_ends,
+        has_tables=True,
+        bookkeeping=used,
     )
     return layout
 
@@ -79,9 +95,9 @@ def _match(archive: Archive, given: Mapping[str, str]) -> Names:
 
 def _marks_of_ends(archive: Archive, names: Names, given: Mapping[str, str]) -> list[str]:
     """Flags that do not say why. Without rewards `terminals` is one, and leaves `names`."""
-    marks = ["episode_terminals"]
+    marks = [D3RLPYS]
     is_d4rls = names.get("terminated") == "terminals" and "terminated" not in given
-    if is_d4rls and not (names.keys() & {"reward", "truncated"} or marks[0] in archive.names):
+    if is_d4rls and not (names.keys() & {"reward", "truncated"} or D3RLPYS in archive.names):
         marks.append(names.pop("terminated"))  # OGBench marks every end with it
     has_reasons = "terminated" in names and ("truncated" in names or "next_obs" in names)
     marks += () if has_reasons else DONES
