@@ -75,11 +75,13 @@ def _find(stack: ExitStack, path: Path, hints: Hints) -> Layout | SavedBuffer:
         from ._importers.layouts import lerobot
 
         return stack.enter_context(lerobot.opened(path, hints))
+    in_file: tuple[Callable[..., Layout | None], ...] = IN_FILE
     if path.is_dir() and not is_zarr(path):
-        listing = folder.listing(path)
-        path, *others = listing.files.values()
-        if others or listing.others or path.suffix.lower() not in folder.HDF5:
+        listing = folder.listing(path, hints)
+        (name, path), *others = listing.files.items()
+        if others or listing.others or path.suffix.lower() in folder.NPZ:
             return next(filter(None, (find(listing, hints) for find in IN_FOLDER)))
+        in_file = (partial(episode_files.alone, name=name), table.in_file)
     stack.enter_context(explaining_limits(repr(str(path))))
     if not path.is_dir():
         file = stack.enter_context(open(path, "rb", opener=files.open_fd))  # noqa: SIM115
@@ -88,7 +90,7 @@ def _find(stack: ExitStack, path: Path, hints: Hints) -> Layout | SavedBuffer:
     group = stack.enter_context(containers.opened(path))
     if isinstance(group, npz.Reader) and METADATA in group.names:
         return native.read(group)
-    finders = IN_FILE if table.has_observations(group, hints) else IN_GROUPS + IN_FILE
+    finders = in_file if table.has_observations(group, hints) else IN_GROUPS + in_file
     return next(filter(None, (find(group, path, hints) for find in finders)))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import math
 import re
 import sys
@@ -15,17 +16,18 @@ from .._os import processes
 BAR_WIDTH = 24
 # Messages about files suggest options of `load`.
 SPELLINGS: dict[str, Any] = {
-    r' fields=\{((?:"\w+": "[\w/.]+"(?:, )?)+)\}': lambda pairs: (
-        " --fields " + pairs[1].replace('": "', "=").replace('"', "").replace(",", "")
+    r' fields=(\{"\w+": "[^"]+"(?:, "\w+": "[^"]+")*\})': lambda found: " ".join(
+        [" --fields", *(processes.quote("=".join(x)) for x in json.loads(found[1]).items())]
     ),
     r' ends="(\w+)"': r" --ends \1",
     r" obs_after_action=False": " --no-obs-after-action",
     r" obs_after_action(=True)?": " --obs-after-action",
     r" max_episode_steps=": " --max-episode-steps ",
     r"leave out max_episode_steps": "leave out --max-episode-steps",
-    r"leave out image_size": "leave out --image-size",
+    r"(leave out|a smaller) image_size": r"\1 --image-size",
     r" image_size=\(H, W\)": " --image-size HxW",
     r" with (episodes|path)=": r" with --\1",
+    r" with like=": " in Python, with like=",
 }
 
 

@@ -176,6 +176,12 @@ def listed(names: list[Any]) -> str:
     return f"{names[:MAX_NAMES_SHOWN]} and {more:,} more" if more > 0 else str(names)
 
 
+def not_numbers(label: str, kind: object) -> FormatError:
+    return FormatError(
+        f"{label} holds {kind}, and only numbers are loaded; leave it out with like="
+    )
+
+
 def refuse_lfs_pointer(path: Path) -> None:
     """For a file that could not be parsed: a clone has these until their contents are fetched."""
     with suppress(OSError), path.open("rb") as file:

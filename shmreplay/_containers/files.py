@@ -46,7 +46,9 @@ def opened(path: Path) -> Iterator[Group]:
 
 
 def size_of(path: Path) -> int:
-    return sum(x.stat().st_size for x in (path, *path.rglob("*")) if x.is_file())
+    if not path.is_dir():
+        return path.stat().st_size
+    return sum(x.stat().st_size for x in path.rglob("*") if x.is_file())
 
 
 def refuse_by_name(label: str, names: Iterable[str]) -> None:

@@ -19,7 +19,7 @@ from .._errors import FormatError
 from .._util.extras import needing
 from .._util.interrupts import checkpoint
 from . import archive
-from .archive import MAX_EXPANSION, Node, as_text, parsing, plain_path
+from .archive import MAX_EXPANSION, Node, as_text, not_numbers, parsing, plain_path
 from .blocks import ReadAhead
 
 with needing("hdf5", "h5py"):
@@ -182,7 +182,7 @@ class Checked:
         if dtype.hasobject and len(shape) == 1 and h5py.check_vlen_dtype(dtype) == np.uint8:
             return ReadAhead(self._label, shape, dtype, self._read, 1)  # for `jpeg.decoded`
         if dtype.kind not in "biuf":
-            raise FormatError(f"{self._label} holds {dtype}, and only numbers are loaded")
+            raise not_numbers(self._label, dtype)
         row_bytes = math.prod(shape[1:]) * dtype.itemsize or 1
         step = self._chunks[0] if self._chunks else 1
         step = min(step * (SMALL_BYTES // (step * row_bytes) or 1), MAX_BLOCK_BYTES // row_bytes)

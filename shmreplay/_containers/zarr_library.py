@@ -11,6 +11,7 @@ import numpy as np
 
 from .._errors import FormatError
 from .._util.extras import needing
+from .archive import not_numbers
 
 with needing("robots", "zarr"):
     import numcodecs
@@ -76,7 +77,7 @@ def _vet(metadata: dict[str, Any], label: str) -> None:
     if metadata["zarr_format"] == 2 and isinstance(kind, str):
         kind = np.dtype(kind).name
     if not isinstance(kind, str) or kind not in NUMBERS:
-        raise FormatError(f"{label} holds {kind}, and only numbers are loaded")
+        raise not_numbers(label, kind)
     for codec in codecs_of(metadata):
         if codec not in CODECS:
             raise FormatError(

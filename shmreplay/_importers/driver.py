@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
@@ -10,12 +11,13 @@ from .._containers.archive import listed
 from .._containers.chunks import bar_if_slow
 from .._errors import FormatError
 from .._spec.field import Field, fields_of
+from .._spec.schema import MAX_ROW_BYTES
 from .._util.tree import Path, Tree, dotted, map_leaves
 from .hints import Hints
 from .layout import Layout
 from .names import taken
 from .pictures import pictures_in, scaled
-from .recording import Recording
+from .recording import Recording, leaves_of
 from .runs import Runs, is_joined
 from .spaces import Spaces
 from .spool import Spool
@@ -80,6 +82,13 @@ class Driver:
         self._pictures = pictures_in(first.arrays)
         if self._hints.image_size and not self._pictures:
             raise FormatError(f"no pictures are loaded from {first.label}, so leave out image_size")
+        if size := self._hints.image_size:
+            seen = leaves_of(self._scaled(first).arrays["obs"])
+            if 2 * sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in seen) > MAX_ROW_BYTES:
+                raise FormatError(
+                    f"pictures of {size[0]:,} x {size[1]:,} are too large for a row, which holds "
+                    f"at most {MAX_ROW_BYTES:,} bytes; give a smaller image_size"
+                )
         self.cameras = [dotted(path[1:]) for path in self._pictures if path[0] == "obs"]
         self._has_next_obs = "next_obs" in first.arrays
         self.needs_observations = self._has_next_obs and self._layout.has_tables

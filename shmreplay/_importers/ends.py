@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .._errors import FormatError
 from .episodes import Ends
 from .hints import Hints
-from .names import Names
+from .names import Names, as_option
 
 SUSPICIOUS = 3  # so many episodes that end at the longest length look like a time limit
 LIKE_A_LIMIT = re.compile("trunc|time|limit", re.IGNORECASE)
@@ -79,8 +79,8 @@ class Case:
         episodes = self.ends.episodes
         if self.ends.tells_apart or (episodes["truncated"] & ~episodes["terminated"]).any():
             ours = "terminated" if "terminated" in self.names else "truncated"
-            pair = f'{{"{ours}": "{self.names.get(ours, self.ends.flag)}"}}'
-            return f"{self.label} {seen}; to load it as flagged all the same, pass fields={pair}"
+            fields = as_option({**self.hints.fields, ours: self.names.get(ours, self.ends.flag)})
+            return f"{self.label} {seen}; to load it as flagged all the same, pass {fields}"
         return self._unclear(seen).doubt
 
     def _unclear(self, seen: str) -> Verdict:

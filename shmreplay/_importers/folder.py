@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from .._containers.archive import listed
-from .._containers.files import refuse_by_name
+from .._containers.files import opened, refuse_by_name, size_of
 from .._errors import FormatError
-from .names import OTHER_LAYOUTS
+from .hints import Hints
+from .names import OTHER_LAYOUTS, USUAL
 
-NPZ, HDF5 = (".npz",), (".h5", ".hdf5")
+NPZ, HDF5, ZARR = (".npz",), (".h5", ".hdf5"), (".zarr", ".zarr.zip")
 CHUNK_NAMES = "DreamerV3's chunks must keep their names, TIME-ID-SUCCESSOR-LENGTH.npz"
 
 
@@ -23,7 +25,7 @@ class Folder(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return sum(map(os.path.getsize, self.files.values()))
+        return sum(map(size_of, self.files.values()))
 
 
 def is_lerobots(root: Path) -> bool:
@@ -32,17 +34,17 @@ def is_lerobots(root: Path) -> bool:
     )
 
 
-def listing(root: Path) -> Folder:
-    """Of `.npz` files, HDF5 files and numbered folders, those that look most like the data."""
+def listing(root: Path, hints: Hints) -> Folder:
+    """Of `.npz`, HDF5, Zarr and numbered folders, the kind that looks most like the data."""
     label, entries = repr(str(root)), _entries(root)
-    kinds = [{x.name: [x] for x in _data_in(entries, suffixes)} for suffixes in (NPZ, HDF5)]
+    kinds = [{x.name: [x] for x in _data_in(entries, suffixes)} for suffixes in (NPZ, HDF5, ZARR)]
     folders = {x.name: _data_in(_entries(x), NPZ + HDF5) for x in entries if _is_numbered(x)}
     kinds.append({name: files for name, files in folders.items() if files})
     chosen = max(kinds, key=lambda kind: (sum(map(_has_number, kind)), bool(kind)))
     if not chosen:
         refuse_by_name(label, [x.name for x in entries])
         raise FormatError(
-            f"{label} is a folder with no .npz files or HDF5, among "
+            f"{label} is a folder with no .npz files, HDF5 or Zarr, among "
             f"{listed([x.name for x in entries])}; name one file, the folder that has a file for "
             "each episode or chunk, or the one that has LeRobot's meta/info.json, or load a Minari "
             f"data set by its id; {OTHER_LAYOUTS}"
@@ -52,9 +54,22 @@ def listing(root: Path) -> Folder:
             f"{str(crowded[0][0].parent)!r} has {listed([x.name for x in crowded[0]])}, but an "
             f"episode's folder must have one data file; name that folder, or {OTHER_LAYOUTS}"
         )
-    others = [name for kind in (*kinds, folders if chosen is kinds[2] else {}) for name in kind]
     files = {name: chosen[name][0] for name in sorted(chosen, key=_in_numeric_order)}
-    return Folder(label, files, [name for name in dict.fromkeys(others) if name not in chosen])
+    if any(map(_has_number, files)):
+        actions = {*USUAL["action"], hints.fields.get("action", "").partition("/")[0]}
+        files = {name: x for name, x in files.items() if _has_number(name) or _has(actions, x)}
+    others = [name for kind in (*kinds, folders if chosen is kinds[-1] else {}) for name in kind]
+    if chosen is kinds[2] and (root / "videos").is_dir():  # a real robot's, beside its Zarr
+        others.append("videos")
+    return Folder(label, files, [name for name in dict.fromkeys(others) if name not in files])
+
+
+def _has(actions: set[str], path: Path) -> bool:
+    """Unlike the statistics that people keep beside their episodes. Damage is reported later."""
+    if path.is_file():
+        with suppress(FormatError), opened(path) as file:
+            return not actions.isdisjoint(file.names)
+    return True
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -62,11 +77,17 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _data_in(entries: list[Path], suffixes: tuple[str, ...]) -> list[Path]:
-    return [x for x in entries if x.suffix.lower() in suffixes and not x.is_dir()]
+    named = [x for x in entries if x.name.lower().endswith(suffixes)]
+    return named if suffixes is ZARR else [x for x in named if not x.is_dir()]
+
+
+def without_suffix(name: str) -> str:
+    """Whose 5 is no episode's number. A folder's name keeps all of its dots."""
+    return Path(name).stem if name.lower().endswith(HDF5) else name
 
 
 def _has_number(name: str) -> bool:
-    return bool(re.search("[0-9]", Path(name).stem))
+    return bool(re.search("[0-9]", without_suffix(name)))
 
 
 def _is_numbered(path: Path) -> bool:

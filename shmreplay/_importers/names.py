@@ -43,6 +43,10 @@ def match_names(
     archive: Archive, known: Mapping[str, tuple[str, ...]], given: Mapping[str, Tree]
 ) -> Names:
     """Those `given`, and for each other of ours, the first of its `known` names that is free."""
+    if (obs := given.get("obs")) and "next_obs" in known and obs not in known["obs"]:
+        # The usual next observations go with the usual observations, if those are there too.
+        has_usual = any(name in archive.names for name in known["obs"])
+        known = {**known, "next_obs": (*(() if has_usual else known["next_obs"]), f"next_{obs}")}
     free, names = set(archive.names) - set(map(plain_path, taken(given))), dict(given)
     for ours, theirs in known.items():
         if found := [name for name in theirs if name in free]:
@@ -73,15 +77,24 @@ def is_column(array: Tree) -> TypeGuard[Rows]:
     return hasattr(array, "shape") and array.shape[1:] in [(), (1,)] and array.dtype.kind in "biuf"
 
 
+def as_option(fields: Mapping[str, str]) -> str:
+    """Ready to paste, so it must have those that the caller gave too."""
+    return f"fields={json.dumps(fields, ensure_ascii=False)}"
+
+
 def lacking(
-    archive: Archive, missing: list[str], names: Names, marks: Collection[str] = ()
+    archive: Archive,
+    missing: list[str],
+    names: Names,
+    given: Mapping[str, str],
+    marks: Collection[str] = (),
 ) -> FormatError:
     """It suggests `fields` only if enough other arrays are about as long as those found."""
     states = [name for name in ("env_states", "states") if name in archive.names]
     if missing == ["obs"] and states:
         return FormatError(
             f"{archive.label} has no observations; to use the simulator's states, pass "
-            f'fields={{"obs": "{states[0]}"}}'
+            + as_option({**given, "obs": states[0]})
         )
     used = [*taken(names), *marks]
     lengths = {name: length_of(archive, name) for name in [*used, *archive.other_than(used)[:100]]}
@@ -90,8 +103,8 @@ def lacking(
     spare = [x for x, n in lengths.items() if x not in used and n and abs(n - rows) <= 1]
     hint = ""
     if len(spare) >= len({*missing} - {"terminated"}) and spare:
-        fields = json.dumps(_guessed(spare, missing, names), ensure_ascii=False)
-        hint = f"if they have other names, say which, starting from fields={fields}; "
+        fields = as_option({**given, **_guessed(spare, missing, names)})
+        hint = f"if they have other names, say which, starting from {fields}; "
     return FormatError(
         f"{archive.label} has no array for {missing}, among {listed(archive.names)}; "
         f"{hint}{OTHER_LAYOUTS}"
@@ -105,4 +118,6 @@ def _guessed(spare: list[str], missing: list[str], names: Names) -> dict[str, st
         found = [x for x in spare if x not in fields.values() and re.search(pattern, x.lower())]
         if ours in missing or (found and ours not in (*names, "obs")):
             fields[ours] = [*found, "NAME"][0]
+    if fields.get("terminated") == "NAME" and "reward" not in (*fields, *names):
+        del fields["terminated"]  # which pairs for cloning do without
     return {ours: fields[ours] for ours in USUAL if ours in fields}

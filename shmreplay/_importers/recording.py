@@ -42,7 +42,7 @@ def open_recording(
     if actions and not is_table and all(x.shape[:1] == (0,) for x in actions):
         return None
     if missing := [name for name in ("obs", "action") if name not in arrays]:
-        raise lacking(archive, missing, names)
+        raise lacking(archive, missing, names, hints.fields)
 
     rows = [*actions[0].shape, 0][0]
     if has_final_obs is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import count
 
 import numpy as np
 
@@ -12,20 +13,24 @@ from .._containers.chunks import Rows, constant
 from .._errors import FormatError
 from .._spec.field import Field
 from .hints import Hints
-from .names import numbers_in
+from .names import as_option, numbers_in
 
 LIKE_A_REWARD = re.compile(r"rew|score|(^|[./])r$", re.IGNORECASE)
 
 
 def unknown(archive: Archive, suspects: Iterable[str], rows: int, hints: Hints) -> Rows:
     """NaN, since a learner believes 0. None of these unused arrays may have a number a row."""
-    for name in suspects:
-        array = numbers_in(archive, name)
-        if array and array.shape[:1] == (rows,) and array.dtype.kind != "b":
-            raise FormatError(
-                f"{archive.label} has no array for ['reward'], but {name!r} could be it. Say "
-                'which is, as in fields={"reward": "NAME"}, or if none is, keep this one as an '
-                f'extra, as in fields={{"extra": "{name}"}}'
-            )
+    columns = {name: numbers_in(archive, name) for name in suspects}
+    found = [
+        name for name, x in columns.items() if x and x.shape[:1] == (rows,) and x.dtype != bool
+    ]
+    if found:
+        free = (f"extra{n or ''}" for n in count() if f"extra{n or ''}" not in hints.fields)
+        extras = dict(zip(free, found, strict=False))
+        raise FormatError(
+            f"{archive.label} has no array for ['reward'], but {found[0]!r} could be it. Say which "
+            f"is, as in {as_option({**hints.fields, 'reward': 'NAME'})}, or if none is, keep "
+            f"each as an extra, as in {as_option({**hints.fields, **extras})}"
+        )
     each = hints.like.get("reward", Field()).shape
     return constant(archive.label, rows, np.full(each, np.nan, "f4"))

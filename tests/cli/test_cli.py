@@ -9,6 +9,8 @@ import pytest
 
 import shmreplay as sr
 from shmreplay._cli.arguments import count
+from shmreplay._cli.text import explain
+from shmreplay._os import processes
 
 from ..processes import PATIENCE
 from ..support import (
@@ -219,3 +221,11 @@ def test_an_ambiguous_file_is_explained_in_flags_that_then_work(tmp_path, name):
     assert "2 last rows" in done.stderr
     shmreplay("info", path, "--fields", "reward", status=2)
     shmreplay("info", name, "--fields", "reward=r", status=2)
+
+
+def test_advice_is_spelled_for_the_command_line():
+    advice = 'pass fields={"obs": "cam-é", "action": "a,b"}, or leave it out with like='
+    pairs = f"{processes.quote('obs=cam-é')} {processes.quote('action=a,b')}"
+    assert explain(sr.FormatError(advice)) == (
+        f"pass --fields {pairs}, or leave it out in Python, with like="
+    )

@@ -158,3 +158,88 @@ def test_short_episodes_are_opened_once_if_there_is_room_to_keep_them(tmp_path, 
     assert rows.next_obs.tolist() == [1, 2, 3] * 3
     counts = [sum(f"{number}.npz" in label for label in opened) for number in (1, 2, 3)]
     assert counts == {100: [1, 2, 2], 2**20: [1, 2, 1]}.get(room, [2, 2, 2])
+
+
+def test_statistics_beside_numbered_episodes_are_named_and_shift_no_number(tmp_path):
+    for number in (1, 2):
+        save_npz(tmp_path / f"episode_{number}_return_0.5.npz", episode(number))
+    save_npz(tmp_path / "stats.npz", {"mean": 0})
+    with pytest.warns(UserWarning, match=r"not used: \['stats.npz'\]"):
+        assert firsts(load(tmp_path, episodes=[1])) == [1]
+    save_npz(tmp_path / "stats.npz", episode(3))
+    assert firsts(load(tmp_path)) == [1, 2, 3]
+
+
+def test_a_folders_number_may_follow_a_dot(tmp_path):
+    for number in (2, 10):
+        save_npz(tmp_path / f"run.{number}/steps.npz", episode(number))
+    assert firsts(load(tmp_path, episodes=[10])) == [10]
+
+
+@pytest.mark.extras
+def test_a_folders_only_hdf5_file_is_an_episode_unless_it_marks_several(tmp_path):
+    path = save_hdf5(tmp_path / "run4.h5", episode(4))
+    assert firsts(load(tmp_path, episodes=[4])) == [4]
+    save_hdf5(path, episode(0, 5, obs=np.arange(5), episode_ends=[2, 5]))
+    assert [len(x) for x in load(tmp_path).episodes()] == [2, 3]
+
+
+@pytest.mark.extras
+def test_a_folder_may_hold_one_zarr_or_one_for_each_episode(tmp_path):
+    ids = np.arange(5)
+    data = {"obs": ids, "next_obs": ids + 1, "action": ids}
+    save_zarr(tmp_path / "one/v7.zarr", {"data": data, "meta": {"episode_ends": np.array([5])}})
+    rows = everything(load(tmp_path / "one"))
+    assert_same((rows.obs, rows.next_obs), (ids, ids + 1))
+    (tmp_path / "one/videos").mkdir()
+    with pytest.raises(sr.FormatError, match="v7.zarr.*name one file"):
+        load(tmp_path / "one")
+    for number in (10, 2):
+        save_zarr(tmp_path / f"each/{number}.zarr", episode(number))
+    assert firsts(load(tmp_path / "each")) == [2, 10]
+
+
+@pytest.mark.extras
+def test_text_in_an_observation_is_refused_with_a_way_out(tmp_path):
+    save_hdf5(tmp_path / "0.h5", episode(0, obs={"x": np.arange(4), "task": [b"go"] * 4}))
+    with pytest.raises(sr.FormatError, match="obs/task.*leave it out with like="):
+        load(tmp_path)
+    assert firsts(load(tmp_path, like={"obs": {"x": sr.Field()}})) == [0]
+
+
+def test_flags_and_rewards_with_a_final_row_are_no_observation(tmp_path):
+    ids = np.arange(4)
+    others = {"success": ids == 3, "is_first": ids == 0, "rews": ids}
+    save_npz(tmp_path / "0.npz", {"joints": ids, "actions": ids[:3]} | others)
+    with pytest.warns(UserWarning, match=r"not used: \['is_first', 'rews'\]"):
+        rows = everything(load(tmp_path))
+    assert_same((rows.obs, rows.success), ({"joints": ids[:3]}, ids[1:] == 3))
+
+
+@pytest.mark.filterwarnings(r"ignore:.*not used. \['goal'\]")
+def test_an_array_that_is_one_longer_by_chance_is_not_the_observation(tmp_path):
+    seen, others = np.arange(6).reshape(3, 2), {"actions": np.arange(3), "goal": np.arange(4)}
+    save_npz(tmp_path / "0.npz", others | {"image": seen})
+    assert_same(everything(load(tmp_path)).obs, seen)
+    save_npz(tmp_path / "0.npz", others | {"state": seen})
+    with pytest.raises(sr.FormatError, match='fields={"obs": "state"}'):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "names", [("state", "next_state"), ("state", "next_obs"), ("obs", "next_observations")]
+)
+def test_next_observations_are_found_for_the_one_that_fields_names(tmp_path, names):
+    ids = np.arange(1, 4)
+    arrays = {"action": ids, "reward": ids, "done": ids == 3}
+    save_npz(tmp_path / "0.npz", arrays | dict(zip(names, (ids, ids + 1), strict=True)))
+    assert_same(everything(load(tmp_path, fields={"obs": names[0]})).next_obs, ids + 1)
+
+
+@pytest.mark.parametrize("name", ["discount", "discounts"])
+def test_a_last_discount_of_zero_is_a_true_end(tmp_path, name):
+    for number in (0, 1):
+        arrays = {"rewards": np.ones(3), name: [1, 1, number]}
+        save_npz(tmp_path / f"{number}.npz", episode(number, **arrays))
+    buffer = load(tmp_path, fields={} if name == "discount" else {"discount": name})
+    assert [(x.terminated[-1], x.truncated[-1]) for x in buffer.episodes()] == [(1, 0), (0, 1)]

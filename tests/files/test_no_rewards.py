@@ -1,5 +1,8 @@
 """Tables without rewards."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 
@@ -76,3 +79,20 @@ def test_pairs_have_no_ends_to_speak_of(path, options):
 def test_episodes_with_no_rewards_keep_every_row(path):
     np.savez(path, **PAIRS, episode_ends=[4, 8, 12])
     assert [(len(x), x.terminated[-1]) for x in load_warned(path).episodes()] == [(4, True)] * 3
+
+
+def test_the_fields_in_an_error_work_as_they_are_pasted(path):
+    np.savez(path, s=OBS, a=OBS, time=OBS[:, 0], phase=OBS[:, 0])
+    fields = {"obs": "s"}
+    for problem in ("action", "could be it"):
+        with pytest.raises(sr.FormatError, match=problem) as caught:
+            load(path, fields=fields)
+        fields = json.loads(re.findall("fields=({.*?})", str(caught.value))[-1])
+    assert fields == {"obs": "s", "action": "a", "extra": "time", "extra1": "phase"}
+    assert len(load_warned(path, fields=fields)) == 12
+
+
+def test_an_image_size_that_is_too_large_is_blamed(path):
+    np.savez(path, observations=np.zeros((12, 6, 6, 4), "u1"), actions=OBS)
+    with pytest.raises(sr.FormatError, match="16,000 x 16,000 are too large.*smaller image_size"):
+        load(path, image_size=(16000, 16000))

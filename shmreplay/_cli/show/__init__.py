@@ -96,6 +96,8 @@ def _choose(episodes: Episodes, which: str | int, doomed: float) -> int:
                 f"to {count - 1}"
             )
         return which % count
+    if which != "last" and np.isnan(episodes.returns).all():
+        raise ValueError(f"every return is NaN, so no episode is the {which}; give a number")
     known = np.flatnonzero(~np.isnan(episodes.returns) & (np.arange(count) >= doomed * count))
     if which == "last" or not len(known):
         return count - 1

@@ -23,7 +23,8 @@ def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
     data = file.group("data")
     # As in the file, or as within `data`.
     given = {ours: theirs.removeprefix("data/") for ours, theirs in hints.fields.items()}
-    names = match_names(data, NAMES, given)
+    has_next = not set(data.names).isdisjoint(USUAL["next_obs"])  # which is no key of `obs`
+    names = match_names(data, USUAL if has_next else NAMES, given)
     # UMI has no actions, so one of its observations must serve as those too.
     others = {k: x for k, x in names.items() if k != "action" or re.search(LOOKS[k], x.lower())}
     used = {*taken(others), *NO_OBSERVATIONS, *hints.extras_among(data.names)}

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
+from ..._containers.archive import Archive
 from ..._errors import FormatError
 from ..folder import NPZ, Folder
 from ..hints import Hints
 from ..layout import Layout
-from ..names import length_of, taken
+from ..names import Names, length_of, match_names, taken
 from ..recording import leaves_of
 from . import episode_files
 
@@ -52,23 +53,13 @@ def _is_its(paths: list[Path], hints: Hints) -> bool:
     for path in paths:
         with suppress(FormatError), episode_files.opened(path) as file:  # it may be left out
             names = episode_files.match(file, NAMES, hints)
-            found = taken({x: names[x] for x in ("obs", "action", "reward") if x in names})
-            has_next = "next_obs" in hints.fields or {*file.names} & {
-                *episode_files.NAMES["next_obs"]
-            }
-            if has_next or not names.keys() >= {"obs", "action", "reward"}:
+            if not _has_its_arrays(file, names, hints):
                 return False
-            if len({length_of(file, name) for name in found}) > 1:
-                return False
-            if (
-                names.keys() & {"terminated", "discount"} - hints.fields.keys()
-                or "discount" in names
-            ):
+            if "discount" in names or ("terminated" in names and "terminated" not in hints.fields):
                 return True
             if hints.obs_after_action is not None or names["action"] != "action":
                 return bool(hints.obs_after_action)
-            firsts = leaves_of((file.open(names["action"]), file.open(names["reward"])))
-            if any(np.nan_to_num(x.read(0, min(x.shape[0], 1))).any() for x in firsts):
+            if not _has_placeholders(file, names):
                 break
     else:
         return True
@@ -77,3 +68,16 @@ def _is_its(paths: list[Path], hints: Hints) -> bool:
         "it is there. If each observation was recorded after the action in its row, pass "
         "obs_after_action=True, and if before, obs_after_action=False"
     )
+
+
+def _has_its_arrays(file: Archive, names: Names, hints: Hints) -> bool:
+    """Observations, actions and rewards of one length, and no next observations."""
+    if "next_obs" in match_names(file, episode_files.NAMES, hints.fields):
+        return False
+    steps = {ours: x for ours, x in names.items() if ours in ("obs", "action", "reward")}
+    return len(steps) == 3 and len({length_of(file, name) for name in taken(steps)}) == 1
+
+
+def _has_placeholders(file: Archive, names: Names) -> bool:
+    arrays = leaves_of((file.open(names["action"]), file.open(names["reward"])))
+    return not any(np.nan_to_num(x.read(0, min(x.shape[0], 1))).any() for x in arrays)

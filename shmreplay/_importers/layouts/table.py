@@ -43,7 +43,8 @@ def of(archive: Group, path: Path, names: Names, hints: Hints, indexed_in: Group
             f"with shmreplay.integrations.minari or as minari:ID; {OTHER_LAYOUTS}"
         )
     if missing:
-        raise lacking(archive, missing, {k: x for k, x in names.items() if type(x) is str}, marks)
+        found = {ours: theirs for ours, theirs in names.items() if isinstance(theirs, str)}
+        raise lacking(archive, missing, found, hints.fields, marks)
     used = [*marks, *indexes[:1]]
 
     def index_of(rows: int) -> Index | None:
@@ -80,12 +81,7 @@ def of(archive: Group, path: Path, names: Names, hints: Hints, indexed_in: Group
 
 
 def _match(archive: Archive, given: Mapping[str, str]) -> Names:
-    known = dict(USUAL)
-    if (obs := given.get("obs")) and obs not in USUAL["obs"]:
-        # The usual next observations go with the usual observations, if those are there too.
-        has_usual = any(name in archive.names for name in USUAL["obs"])
-        known["next_obs"] = (*(() if has_usual else USUAL["next_obs"]), f"next_{obs}")
-    names = match_names(archive, known, given)
+    names = match_names(archive, USUAL, given)
     if isinstance(archive, npz.Reader) and names.get("obs") not in archive.names:
         archive.refuse_pickled_dict()
     if "obs" not in names and given.get("next_obs") in USUAL["obs"]:
