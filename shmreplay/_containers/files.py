@@ -27,21 +27,18 @@ def opened(path: Path) -> Iterator[Group]:
     label = repr(str(path))
     if not path.is_dir():
         with open(path, "rb", opener=files.open_fd) as file:
-            magic = file.read(2) or b""
-            if magic != b"PK":
+            if (magic := file.read(2) or b"") != b"PK":
                 _check_is_hdf5(file, magic, path)
-            else:
-                with npz.Reader(file, label) as archive:
-                    if not any(x.endswith(METADATA) for x in archive.members):
-                        refuse_by_name(label, [x for x in archive.members if "data.pkl" in x])
-                        yield archive
-                        return
-        if magic != b"PK":
-            from . import hdf5
+                from . import hdf5
 
-            with hdf5.opened(path, label) as group:
-                yield group
-            return
+                with hdf5.opened(path, label) as group:
+                    yield group
+                return
+            with npz.Reader(file, label) as archive:
+                if not any(x.endswith(METADATA) for x in archive.members):  # or it is zipped Zarr
+                    refuse_by_name(label, [x for x in archive.members if "data.pkl" in x])
+                    yield archive
+                    return
     from . import zarr
 
     with zarr.opened(path, label) as root:
@@ -49,7 +46,9 @@ def opened(path: Path) -> Iterator[Group]:
 
 
 def size_of(path: Path) -> int:
-    return sum(x.stat().st_size for x in (path, *path.rglob("*")) if x.is_file())
+    if not path.is_dir():
+        return path.stat().st_size
+    return sum(x.stat().st_size for x in path.rglob("*") if x.is_file())
 
 
 def refuse_by_name(label: str, names: Iterable[str]) -> None:
