@@ -135,6 +135,11 @@ static bool sort_is_due(const Buffer *b) {
     return changes && changes >= (h->rebalance_every ? h->rebalance_every : h->counts->size / 10);
 }
 
+static void clear(Buffer *b, const Ring *gone) {
+    (void)gone;
+    *heap_of(b)->counts = (Counts){0};
+}
+
 static void rebuild(Buffer *b) {
     Heap *h = heap_of(b);
     h->counts->size = 0;
@@ -196,8 +201,8 @@ static void bind(Buffer *b, char *memory) {
 Index *new_heap(int64_t capacity, IndexOptions options, size_t *size) {
     Heap *h = malloc(sizeof *h);
     if (!h) return NULL;
-    h->index = (Index){bind, insert,  remove_slot, change,     rebuild, check, sort_is_due,
-                       sort, largest, total_mass,  least_mass, mass,    locate};
+    h->index = (Index){bind,        insert, remove_slot, change,     clear,      rebuild, check,
+                       sort_is_due, sort,   largest,     total_mass, least_mass, mass,    locate};
     rank_law_init(&h->law, options.alpha);
     h->rebalance_every = options.rebalance_every;
     *size = sizeof(Counts);

@@ -19,6 +19,7 @@ typedef struct Index {
     void (*remove)(Buffer *b, int64_t slot);
     /* This one also stores them, in order, with `store_priority`. */
     void (*change)(Buffer *b, const int64_t *slots, const float *priorities, int count);
+    void (*clear)(Buffer *b, const Ring *gone); /* in a time that follows those rows */
     void (*rebuild)(Buffer *b);
     const char *(*check)(const Buffer *b);
 

@@ -52,6 +52,11 @@ static void change(Buffer *b, const int64_t *slots, const float *priorities, int
     }
 }
 
+static void clear(Buffer *b, const Ring *gone) {
+    (void)gone;
+    tree_clear(&ranks_of(b)->tree);
+}
+
 static void rebuild(Buffer *b) {
     tree_clear(&ranks_of(b)->tree);
     for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++))
@@ -140,8 +145,8 @@ static void bind(Buffer *b, char *memory) { tree_bind(&ranks_of(b)->tree, memory
 Index *new_ranks(int64_t capacity, IndexOptions options, size_t *size) {
     Ranks *r = malloc(sizeof *r);
     if (!r) return NULL;
-    r->index = (Index){bind, insert,  remove_slot, change,     rebuild, check, NULL,
-                       NULL, largest, total_mass,  least_mass, mass,    locate};
+    r->index = (Index){bind, insert, remove_slot, change,     clear,      rebuild, check,
+                       NULL, NULL,   largest,     total_mass, least_mass, mass,    locate};
     rank_law_init(&r->law, options.alpha);
     *size = tree_plan(&r->tree, capacity);
     return &r->index;

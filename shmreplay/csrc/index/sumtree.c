@@ -99,6 +99,19 @@ static void remove_slot(Buffer *b, int64_t slot) {
     recompute_ancestors(tree_of(b), &slot, 1);
 }
 
+/* Above a node that is zero, an earlier slot has cleared the rest, or this one added nothing. */
+static void clear(Buffer *b, const Ring *gone) {
+    Tree *t = tree_of(b);
+    b->state->lightest = 0;
+    for (int64_t key = gone->tail; key < gone->head; pulse(b, key++)) {
+        int64_t node = slot_of(gone, key);
+        for (int level = 0; level < t->n_levels; level++, node /= FANOUT) {
+            if (t->sums[level][node] == 0 && t->maxima[level][node] == 0) break;
+            t->sums[level][node] = t->maxima[level][node] = 0;
+        }
+    }
+}
+
 static void rebuild(Buffer *b) {
     Tree *t = tree_of(b);
     b->state->lightest = 0;
@@ -173,8 +186,8 @@ static void bind(Buffer *b, char *memory) {
 Index *new_sum_tree(int64_t capacity, IndexOptions options, size_t *size) {
     Tree *t = calloc(1, sizeof *t);
     if (!t) return NULL;
-    t->index = (Index){bind, insert,  remove_slot, change,     rebuild, check, NULL,
-                       NULL, largest, total_mass,  least_mass, mass,    locate};
+    t->index = (Index){bind, insert, remove_slot, change,     clear,      rebuild, check,
+                       NULL, NULL,   largest,     total_mass, least_mass, mass,    locate};
     t->alpha = options.alpha;
     t->epsilon = options.epsilon;
     *size = 0;
