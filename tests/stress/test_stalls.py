@@ -44,6 +44,30 @@ def test_the_few_windows_that_fit_across_episodes_are_equally_likely(make, newes
     assert_distributed(windows.start_key, np.isin(range(230), fitting))
 
 
+CLEARED = {
+    "plain": {},
+    "heap": {"priority": sr.Rank()},
+    "exact ranks": {"priority": sr.Rank(exact=True)},
+    "sum tree": {"priority": sr.Proportional(epsilon=0, stride=2)},
+    "queue": {"queue": sr.Queue(3, None)},
+    "frames": {"frames": sr.SharedFrames(spare=0.1)},
+    "growing frames": {"frames": sr.SharedFrames()},
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*[fF]rames")
+@pytest.mark.parametrize("options", CLEARED.values(), ids=CLEARED)
+def test_clearing_takes_a_time_that_follows_the_rows(make, either_home, options):
+    buffer = make(100_000, **options)
+    for count in (50, 130_000, 0, 50):
+        priorities = {"priority": np.arange(count) % 3} if "priority" in options else {}
+        add_steps(buffer, count, **priorities)
+        beats = heartbeats(buffer, sr.ReplayBuffer.clear)
+        assert beats == 1 if count <= 50 else 1 < beats < 100
+        buffer.check()
+        assert (len(buffer), buffer._store.counts().frame_bytes) == (0, 0)
+
+
 def a_write_is_waiting(buffer):
     return buffer._store.memory[buffer._store.header.size + 216 :][:8].any()
 

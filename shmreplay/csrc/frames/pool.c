@@ -70,6 +70,19 @@ static bool count_references(Buffer *b, const Ring *ring, uint32_t amount) {
     return in_range;
 }
 
+/* The lowest pages are given out first, so a search for those in use ends soon. Asking the rows
+ * instead would load each one's record from a file. */
+void frames_clear(Buffer *b) {
+    int64_t place = b->pool_size;
+    for (int64_t id = 0; id < b->pool_size && place > b->state->free_frames; pulse(b, id++)) {
+        if (!b->frame_refs[id]) continue;
+        b->frame_refs[id] = 0;
+        b->free_list[--place] = (uint32_t)id;
+        CRASH_POINT("frames:clearing");
+    }
+    b->state->free_frames = b->pool_size;
+}
+
 void frames_rebuild(Buffer *b, const Ring *ring) {
     for (int64_t id = 0; id < b->pool_size; pulse(b, id++)) b->frame_refs[id] = 0;
     CRASH_POINT("frames:rebuilding");

@@ -44,5 +44,6 @@ void frames_recount(Buffer *b, const Ring *ring, int64_t end);
 /* Whether evicting only rows before `key` can leave this many pages free. */
 bool frames_can_free(Buffer *b, const Ring *ring, int64_t wanted, int64_t key);
 
+void frames_clear(Buffer *b); /* once no row is live */
 void frames_rebuild(Buffer *b, const Ring *ring);
 const char *frames_check(Buffer *b, const Ring *ring, bool reads_pages);

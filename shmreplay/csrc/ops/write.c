@@ -217,6 +217,7 @@ Status clear_rows(Call *call) {
     host_release(call);
     Status status = lock_for_writing(call, touches_all, NULL);
     if (status) return status;
+    const Ring gone = ring_now(b);
     limit_restart(b);
     limit_note_room(b, true);
     if (b->queue) b->queue->dropped += b->queue->waiting;
@@ -226,7 +227,7 @@ Status clear_rows(Call *call) {
     b->state->origin = b->state->head;
     b->paging.ready_until = 0;
     CRASH_POINT("clear:rewound");
-    recover(b);
+    forget_rows(b, &gone);
     unlock(call);
     return OK;
 }

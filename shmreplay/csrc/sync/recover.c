@@ -51,10 +51,15 @@ static void rebuild_links(Buffer *b, const Ring *ring) {
     }
 }
 
+/* A reader that sees any link unmade must also see this. */
+static void announce_rebuild(Buffer *b) {
+    b->state->rebuilds++;
+    atomic_thread_fence(memory_order_release);
+}
+
 void recover(Buffer *b) {
     Ring ring = ring_now(b);
-    b->state->rebuilds++; /* a reader that sees any link unmade must also see this */
-    atomic_thread_fence(memory_order_release);
+    announce_rebuild(b);
     journal_replay(b, &ring);
     CRASH_POINT("recover:replayed");
     rebuild_links(b, &ring);
@@ -64,6 +69,21 @@ void recover(Buffer *b) {
     if (b->index) b->index->rebuild(b);
     CRASH_POINT("recover:indexed");
     if (b->pool_size) frames_rebuild(b, &ring);
+}
+
+/* A slot's next row replaces its marks in the queue, and free episodes may be in any order. */
+void forget_rows(Buffer *b, const Ring *gone) {
+    State *s = b->state;
+    announce_rebuild(b);
+    for (int64_t key = gone->tail; key < gone->head; pulse(b, key++))
+        link_of(b, gone, key)->key = NO_KEY;
+    CRASH_POINT("clear:unlinked");
+    s->unrelated = s->prioritized = s->live_episodes = 0;
+    if (b->queue) b->queue->waiting = 0, b->queue->is_jammed = false;
+    CRASH_POINT("clear:uncounted");
+    if (b->index) b->index->clear(b, gone);
+    CRASH_POINT("clear:unindexed");
+    if (b->pool_size) frames_clear(b);
 }
 
 static const char *check_row(const Buffer *b, const Ring *ring, int64_t key, bool flags) {

@@ -13,5 +13,8 @@ const char *renew(Buffer *b);
 /* Rebuild everything derived. Needs the lock. A death inside leaves the truth as it was. */
 void recover(Buffer *b);
 
+/* The same once every row is gone, in a time that follows their number and not the capacity. */
+void forget_rows(Buffer *b, const Ring *gone);
+
 /* The first invariant that does not hold, or NULL. Needs the lock. */
 const char *find_damage(Buffer *b);
