@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import pytest
@@ -16,8 +16,9 @@ from shmreplay._os import files
 from shmreplay._store.header import MAGIC, PREFIX
 
 from ..processes import PATIENCE, run, running
-from ..support import add_steps, heartbeats, lock_state, wait_until
-from ..systems import long_on_windows, resume, segment_path, suspend
+from ..support import add_steps, heartbeats, lock_state, run_script, wait_until
+from ..systems import long_on_windows, needs_linux, resume, segment_path, suspend
+from . import builds
 from .deaths import stopped_at
 from .stamps import shared_array
 
@@ -45,6 +46,60 @@ def test_a_stopped_waiter_holds_nobody_up(make, crash_points):
             wait_until(lambda: lock_state(buffer)["starving"])
             suspend(waiter.pid)
         assert [add(buffer) for _ in range(100)] == list(range(1, 101))
+
+
+def wait_in_vain(buffer, finished):
+    while not finished.is_set():
+        with suppress(sr.LockTimeout):
+            buffer.stats()
+
+
+@pytest.mark.system
+def test_other_threads_run_while_a_waiter_spins(make, crash_points):
+    """A waiter sets `wanted` as it spins, and `starving` once it has stopped."""
+    buffer, finished = make(lock_timeout=0), threading.Event()
+    state = lock_state(buffer)
+
+    def is_seen_spinning():
+        state["wanted"] = state["starving"] = False
+        time.sleep(0.0005)
+        return all(state["wanted"] > state["starving"] for _ in range(20))
+
+    with stopped_at("lock:taken", buffer.stats), ThreadPoolExecutor(1) as pool:
+        pool.submit(wait_in_vain, buffer, finished)
+        try:
+            wait_until(is_seen_spinning)
+        finally:
+            finished.set()
+
+
+STEPPED_CLOCK = """
+#include <dlfcn.h>
+#include <time.h>
+int clock_gettime(clockid_t clock, struct timespec *time) {
+    int (*real)(clockid_t, struct timespec *) = dlsym(RTLD_NEXT, "clock_gettime");
+    int result = real(clock, time);
+    if (clock == CLOCK_REALTIME) time->tv_sec += 3600;
+    return result;
+}
+"""
+
+
+@needs_linux("LD_PRELOAD")
+def test_a_step_of_the_clock_does_not_lengthen_a_wait(make, crash_points, tmp_path):
+    """The waiter reads a time that is an hour ahead, as if the clock were then put back."""
+    (source := tmp_path / "clock.c").write_text(STEPPED_CLOCK)
+    library = tmp_path / "clock.so"
+    builds.run_compiler("-shared", "-fvisibility=default", source, "-ldl", "-o", library)
+    buffer, preloaded = make(), f"{os.environ.get('LD_PRELOAD', '')} {library}"
+    code = f"""
+        try:
+            sr.ReplayBuffer.attach({buffer.name!r}, lock_timeout=0.05).stats()
+        except sr.LockTimeout:
+            print(round((time.time() - {time.time()}) / 3600))
+    """
+    with stopped_at("lock:taken", buffer.stats):
+        assert run_script(code, env=os.environ | {"LD_PRELOAD": preloaded}) == "1"
 
 
 def hold_pause(buffer, holding):

@@ -12,7 +12,6 @@
 #define ABANDONED 1 /* by a thread that ended; nobody signs with this */
 #define LEAST_TOKEN ((uint64_t)1 << 61)
 #define MARK 0x4F574E4552574F52
-#define NAP (100 * MICROSECOND)
 
 typedef struct Owned {
     _Atomic uint64_t owner;
@@ -68,10 +67,7 @@ Taking mutex_try(Mutex *mutex) {
 
 /* Windows cannot wake another process through a word, and macOS only since 14.4. */
 Taking mutex_take_within(Mutex *mutex, int64_t nanoseconds) {
-    for (int64_t deadline = os_now() + nanoseconds;; os_sleep(NAP)) {
-        Taking result = mutex_try(mutex);
-        if (result != BUSY || os_now() >= deadline) return result;
-    }
+    return mutex_poll_within(mutex, nanoseconds);
 }
 
 /* A taker that dies in the repair leaves its own dead token, so there is nothing to mark. */

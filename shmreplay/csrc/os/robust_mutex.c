@@ -47,12 +47,16 @@ static Taking taking(int error) {
 
 Taking mutex_try(Mutex *mutex) { return taking(pthread_mutex_trylock(native(mutex))); }
 
+/* musl lacks this, as does glibc before 2.30. It is weak, so that a wheel that was built on an old
+ * glibc finds it on a new one. pthread_mutex_timedlock would follow the wall clock. */
+__attribute__((weak)) int pthread_mutex_clocklock(pthread_mutex_t *, clockid_t,
+                                                  const struct timespec *);
+
 Taking mutex_take_within(Mutex *mutex, int64_t nanoseconds) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    nanoseconds += deadline.tv_nsec;
-    deadline = (struct timespec){deadline.tv_sec + nanoseconds / SECOND, nanoseconds % SECOND};
-    return taking(pthread_mutex_timedlock(native(mutex), &deadline));
+    if (!pthread_mutex_clocklock) return mutex_poll_within(mutex, nanoseconds);
+    int64_t end = os_now() + nanoseconds;
+    struct timespec deadline = {end / SECOND, end % SECOND};
+    return taking(pthread_mutex_clocklock(native(mutex), CLOCK_MONOTONIC, &deadline));
 }
 
 void mutex_mark_repaired(Mutex *mutex) { pthread_mutex_consistent(native(mutex)); }

@@ -5,8 +5,9 @@
 
 #define SHORTEST_DELAY (MICROSECOND / 4)
 #define LONGEST_DELAY (32 * MICROSECOND)
-#define USUAL_HOLD (50 * MICROSECOND) /* after this, the holder may be waiting for our core */
-#define SPIN_TIME MILLISECOND         /* long, since the lock stands idle while a sleeper wakes */
+#define USUAL_HOLD (50 * MICROSECOND)  /* after this, the holder may be waiting for our core */
+#define SHORT_WAIT (250 * MICROSECOND) /* the GIL is kept, since regaining it can take 5 ms */
+#define SPIN_TIME MILLISECOND          /* long, since the lock stands idle while a sleeper wakes */
 #define LOCK_SLICE (2 * MILLISECOND)
 #define LONGEST_SLICE (50 * MILLISECOND)
 #define SHORTEST_NAP (50 * MICROSECOND)
@@ -20,9 +21,11 @@ static Taking try_lock(State *s) { return someone_starves(s) ? BUSY : mutex_try(
 
 /* Poll quickly while one holder keeps the lock, so as to take it as soon as it is free. Poll more
  * slowly each time another waiter wins, since every poll takes the cache line from the holder. */
-static Taking spin(State *s) {
+static Taking spin(Call *call) {
+    State *s = call->buffer->state;
     int64_t start = os_now(), now = start, delay = SHORTEST_DELAY;
     for (uint32_t seen = s->turns; now - start < SPIN_TIME;) {
+        if (now - start > SHORT_WAIT) host_release(call);
         if (now - start > USUAL_HOLD) {
             atomic_store_explicit(&s->wanted, true, memory_order_relaxed);
             os_yield();
@@ -68,7 +71,7 @@ Status lock(Call *call) {
     Buffer *b = call->buffer;
     State *s = b->state;
     Taking result = try_lock(s);
-    if (result == BUSY) result = spin(s);
+    if (result == BUSY) result = spin(call);
     if (result == BUSY) {
         Status status = wait_for_lock(call, &result);
         if (status) return status;
