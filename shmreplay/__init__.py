@@ -1,14 +1,11 @@
 """A replay buffer for reinforcement learning that lives in shared memory."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from . import _legacy
-from ._advantages import gae
 from ._batch import TransitionBatch
 from ._buffer import ReplayBuffer, Stats
-from ._collect.api import FillResult, fill
-from ._collect.collector import Collector
-from ._collect.policy import Act
-from ._collect.reports import EpisodeReport
-from ._collect.weights import SharedWeights
 from ._errors import (
     BufferClosed,
     BufferExists,
@@ -24,13 +21,7 @@ from ._errors import (
     StaleKeyError,
     WorkerError,
 )
-from ._mix import Mix
-from ._read.dataset import Dataset
-from ._read.epochs import BootstrapIterator, TransitionIterator
-from ._read.goals import relabel
-from ._read.moments import Summary
 from ._read.source import Source
-from ._read.summary import summarize
 from ._read.views import BatchView
 from ._spec.field import Field
 from ._spec.options import (
@@ -42,6 +33,7 @@ from ._spec.options import (
     RateLimit,
     SharedFrames,
 )
+from ._util.public import public
 from ._write import VectorWriter, Writer
 
 __version__ = "0.3.0"
@@ -56,7 +48,50 @@ __all__ = [
     "fill", "gae", "relabel", "summarize",
 ]  # fmt: skip
 
-# So that help, tracebacks and new pickles do not depend on where a definition lies.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+# Adding and sampling need none of these, so each is imported when it is first named.
+_ON_DEMAND = {
+    "Act": "._collect.policy",
+    "BootstrapIterator": "._read.epochs",
+    "Collector": "._collect.collector",
+    "Dataset": "._read.dataset",
+    "EpisodeReport": "._collect.reports",
+    "FillResult": "._collect.api",
+    "Mix": "._mix",
+    "SharedWeights": "._collect.weights",
+    "Summary": "._read.moments",
+    "TransitionIterator": "._read.epochs",
+    "fill": "._collect.api",
+    "gae": "._advantages",
+    "relabel": "._read.goals",
+    "summarize": "._read.summary",
+}
+
+if TYPE_CHECKING:
+    from ._advantages import gae
+    from ._collect.api import FillResult, fill
+    from ._collect.collector import Collector
+    from ._collect.policy import Act
+    from ._collect.reports import EpisodeReport
+    from ._collect.weights import SharedWeights
+    from ._mix import Mix
+    from ._read.dataset import Dataset
+    from ._read.epochs import BootstrapIterator, TransitionIterator
+    from ._read.goals import relabel
+    from ._read.moments import Summary
+    from ._read.summary import summarize
+else:  # or type checkers would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(_ON_DEMAND[name], __name__), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})
+
+
+for _name in __all__ - _ON_DEMAND.keys():  # the others do this for themselves
+    public(globals()[_name])
 _legacy.map_old_modules()

@@ -11,8 +11,10 @@ from ._batch import TransitionBatch, origin_of
 from ._returns import breaks, check_own_rewards
 from ._util.arrays import library_of
 from ._util.checks import as_array, real
+from ._util.public import public
 
 
+@public
 def gae(
     windows: TransitionBatch, values: Any, next_values: Any, gamma: float = 0.99, lam: float = 0.95
 ) -> Any:

@@ -16,14 +16,12 @@ from numpy.typing import ArrayLike, NDArray
 from . import _core
 from ._batch import TransitionBatch
 from ._errors import ShmReplayError
-from ._read.dataset import Dataset, dataset_of
 from ._read.episodes import all_episodes, as_episode
 from ._read.options import (
     RowOptions,
     spelt_out,
 )
 from ._read.reader import Reader
-from ._read.snapshot import snapshot_of
 from ._read.source import Queued
 from ._read.views import view_slots
 from ._spec.metadata import as_metadata
@@ -38,6 +36,8 @@ from ._write.writer import StreamPerThread, Writer
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from ._read.dataset import Dataset
 
 Self = TypeVar("Self", bound="ReplayBuffer")
 
@@ -423,7 +423,7 @@ class ReplayBuffer(Queued):
         An episode is complete when it ended with a flag and its first step is still stored.
         Raises `NotEnoughData` if there is none, after waiting up to `timeout` seconds.
         """
-        return as_episode(self.sample_episodes(1, fields=fields, timeout=timeout))
+        return as_episode(self.sample_episodes(1, fields=fields, timeout=timeout)[0])
 
     def episodes(self, *, fields: Iterable[str] | None = None) -> Iterator[TransitionBatch]:
         """The episodes that are complete now, oldest first, each as `(T, ...)`.
@@ -469,6 +469,8 @@ class ReplayBuffer(Queued):
         rows that lack an earlier or a next step that the options need. Once a row has been
         overwritten, reading it is a `StaleKeyError`, and so is a draw that might have chosen it.
         """
+        from ._read.dataset import dataset_of
+
         return dataset_of(self._reader, keys, options)
 
     def snapshot(self) -> Dataset:
@@ -476,6 +478,9 @@ class ReplayBuffer(Queued):
 
         Writers go on meanwhile, as they do during `save`.
         """
+        from ._read.dataset import dataset_of
+        from ._read.snapshot import snapshot_of
+
         return dataset_of(snapshot_of(self._reader), None, {})
 
 

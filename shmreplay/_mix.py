@@ -26,6 +26,7 @@ from ._spec.schema import Schema
 from ._spec.spec import Spec
 from ._store import SHARD_KEYS, Store
 from ._util.checks import real, whole
+from ._util.public import public
 from ._util.tree import dotted, walk
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ FIRST_KEY = _core.MAX_KEY  # above every key of a buffer, so that none takes our
 N_RANGES = FIRST_KEY // SHARD_KEYS  # of keys above that, of which each buffer is given one
 
 
+@public
 class Mix(Source):
     """Draws that take `B * share` rows from each buffer, in random order, and add `source`.
 

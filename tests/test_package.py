@@ -14,7 +14,8 @@ import pytest
 import shmreplay as sr
 from shmreplay._read import options
 
-from .support import ROOT
+from .support import ROOT, run_script
+from .systems import skip_if_it_cannot_grow
 
 C_LAYERS = ["binding", "ops", "sync", "frames", "index", "segment", "random", "os"]
 
@@ -88,6 +89,9 @@ def read(dataset: sr.Dataset, mix: sr.Mix, shards: ShardedBuffer, source: sr.Sou
     sr.ReplayBuffer.attach("").dataset(newest=1)
     for source in (dataset, mix, shards, sr.ReplayBuffer.attach("")):
         source.sample(1, offsets={"action": range(4)})
+def collect(collector: sr.Collector) -> str:
+    sr.Colector
+    return collector.result()
 """
     config = tmp_path / "mypy.ini"  # the large libraries would take most of the time
     config.write_text("[mypy]\n[mypy-ray.*,torch.*,jax.*,gymnasium.*]\nfollow_imports = skip")
@@ -95,4 +99,43 @@ def read(dataset: sr.Dataset, mix: sr.Mix, shards: ShardedBuffer, source: sr.Sou
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MYPYPATH", str(ROOT))
         report = mypy.run([*flags, "-c", code])[0]
-    assert set(re.findall(r":(\d+): error", report)) == {"5", "6", "9", "10", "11", "12", "13"}
+    lines = set(map(int, re.findall(r":(\d+): error", report)))
+    assert lines == {5, 6, 9, 10, 11, 12, 13, 17, 18}
+
+
+def test_every_public_name_is_there_however_it_is_first_reached():
+    code = """
+        import pickle
+        from shmreplay._collect.reports import EpisodeReport
+        assert EpisodeReport.__module__ == "shmreplay" and set(sr.__all__) <= set(dir(sr))
+        assert pickle.loads(b"cshmreplay\\nFillResult\\n.") is sr.FillResult
+        assert pickle.loads(b"cshmreplay._dataset\\nDataset\\n.") is sr.Dataset
+        assert not hasattr(sr, "Colector")
+        from shmreplay import *
+        print({globals()[name].__module__ for name in sr.__all__})
+    """
+    assert run_script(code) == "{'shmreplay'}"
+
+
+def test_the_package_leaves_out_what_adding_and_sampling_do_not_need():
+    late = {"cloudpickle", "shmreplay._collect", "shmreplay._read.dataset"}
+    assert run_script(f"print({late} & sys.modules.keys())") == "set()"
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_adding_and_sampling_import_nothing(make, in_file):
+    """An import could find its lock held by a thread that a fork has left behind."""
+    frames = sr.Field((256, 256), "u1")
+    buffer = make(2000, frames, frames=sr.SharedFrames(), priority=sr.Rank(), in_file=in_file)
+    skip_if_it_cannot_grow(buffer)
+    code = f"""
+        buffer = sr.ReplayBuffer.attach({"path" if in_file else "name"}={buffer.name!r})
+        modules, size = set(sys.modules), buffer.nbytes
+        while buffer.nbytes == size:
+            obs = np.random.randint(256, size=(2, 256, 256), dtype="u1")
+            buffer.add(obs[0], 0, obs[1], 0, True)
+        buffer.update_priorities(buffer.sample(2, n_step=2, gamma=0.9).key, [1, 2])
+        buffer.sample_windows(2, 2), buffer.sample_episode()
+        print(sys.modules.keys() - modules)
+    """
+    assert run_script(code) == "set()"

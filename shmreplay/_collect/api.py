@@ -16,6 +16,7 @@ from .._os import host
 from .._store import Store
 from .._util.checks import as_names, whole
 from .._util.interrupts import checkpoint, deferred
+from .._util.public import public
 from .._write import MAX_ENVS
 from .background import Background
 from .policy import PolicyFactory, VectorPolicyFactory, check_factory
@@ -27,6 +28,7 @@ MAX_WORKERS = 4096
 POLL_SECONDS = 0.05
 
 
+@public
 @dataclass(frozen=True)
 class FillResult:
     """What `fill` or a `Collector` has done."""
@@ -39,6 +41,7 @@ class FillResult:
     reached: bool  # whether the buffer has the size asked for; for a Collector, its capacity
 
 
+@public
 def fill(
     buffer: ReplayBuffer,
     env: Any,

@@ -13,12 +13,14 @@ from .._buffer import ReplayBuffer
 from .._errors import BufferClosed, OutOfSharedMemory, WorkerError
 from .._util.checks import whole
 from .._util.interrupts import checkpoint, deferred
+from .._util.public import public
 from .api import MAX_WORKERS, POLL_SECONDS, FillResult, checked_store, new_crew, result_of
 from .background import Background
 from .policy import PolicyFactory, VectorPolicyFactory
 from .reports import EpisodeReport, Reports
 
 
+@public
 class Collector:
     """The workers of `fill`, in the background: for a `with` block, or from `start` to `stop`.
 

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from .._errors import SchemaError
+from .._util.public import public
 
 
+@public
 class Act:
     """What a policy returns to store extras with its action: `Act(action, log_prob=...)`.
 

@@ -15,11 +15,13 @@ from .._buffer import ReplayBuffer, store_of
 from .._errors import StaleKeyError
 from .._spec.field import Field
 from .._util.checks import unboxed
+from .._util.public import public
 
 MAX_REPORTS = 10_000
 INFO_BYTES = 1000  # of JSON
 
 
+@public
 @dataclass(frozen=True)
 class EpisodeReport:
     """An episode that ended with a flag, from `Collector.episodes()`."""

@@ -15,6 +15,7 @@ from .._spec.field import Field
 from .._spec.schema import MAX_ROW_BYTES
 from .._util.arrays import library_of, to_tensor
 from .._util.checks import as_array
+from .._util.public import public
 from .._util.tree import Path, Tree, dotted
 from .nests import Nest, branches_of, put_together, take_apart
 
@@ -71,6 +72,7 @@ class _Part:
             )
 
 
+@public
 class SharedWeights:
     """A network's weights in shared memory. A fetch is never a mix of versions, whoever is killed.
 

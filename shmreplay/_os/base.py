@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
@@ -66,6 +67,13 @@ class Host(ABC):
 
     def reserve_memory(self, fd: int, start: int, part: Memory) -> None:  # noqa: B027
         """Take the memory for the part of a segment at `start`, unless creating it did."""
+
+    def create_private(self, size: int) -> Memory:
+        """Nameless memory that only forks share. It is taken as it is written."""
+        return np.frombuffer(mmap.mmap(-1, size), np.uint8)
+
+    def expect_writes(self, private: Memory, part: range) -> None:  # noqa: B027
+        """Take the pages that begin in this part now, if that is quicker than one at a time."""
 
     def advice_on_names(self) -> str:
         """Any reason of this machine's why a name that exists would not be found."""

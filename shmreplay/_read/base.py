@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,11 +18,13 @@ from .._store import Store
 from .._util.checks import as_keys
 from .._util.tree import Tree, map_leaves
 from .._util.warn import warn
-from .moments import Tally
 from .options import UNPLANNED, Defaults, Request, Terms, amended
 from .plan import Arrays, Asked, Plan
 from .rows import plan_rows
 from .windows import fillers_for, plan_windows
+
+if TYPE_CHECKING:
+    from .moments import Tally
 
 MAX_PLANS = 256
 AT_ONCE = Terms()

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from .._batch import TransitionBatch, register_collation
 from .._errors import StaleKeyError
 from .._util.checks import one_of, real
+from .._util.public import public
 from .base import Keys
 from .options import Request, Unit, request_for, rows_with
 from .reader import Reader
@@ -22,6 +23,7 @@ from .source import Source, reader_of
 from .subset import SubsetReader, overwritten
 
 
+@public
 class Dataset(Source):
     """Rows in a fixed order, from `buffer.dataset()` or `buffer.snapshot()`.
 

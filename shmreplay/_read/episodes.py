@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,25 +11,44 @@ from numpy.typing import NDArray
 from .._batch import TransitionBatch
 from .._errors import StaleKeyError
 from .._util.interrupts import checkpoint
-from .base import Keys
+from .base import AT_ONCE, Keys
 from .options import Request, amended, request_for, rows_with
-from .reader import Reader
+from .reader import Reader, Run
+
+RUN_ROWS = 2**14  # among which to look for ends, between moves of the pin
 
 
 def all_episodes(reader: Reader, fields: Iterable[str] | None) -> Iterator[TransitionBatch]:
     """They are chosen now, and copied one at a time."""
     request = reader.plan(request_for("get_windows", {"fields": fields})).request  # checked now
     reader.check_episodes()
-    rows = reader.everything(rows_with((), "completes", "episode", "step"))
-    ends = rows[rows["_completes"]]
+    starts, lengths = reader.pinned(RUN_ROWS, lambda _, runs: _complete_among(reader, runs))
 
     def copies() -> Iterator[TransitionBatch]:
-        for end in np.argsort(ends["_episode"]):
-            window = amended(request, length=int(ends["_step"][end]) + 1)
-            with suppress(StaleKeyError):
-                yield as_episode(reader.read(window, ends["_episode"][end, None]))
+        for at in np.argsort(starts):
+            plan = reader.plan(amended(request, length=int(lengths[at])))
+            try:
+                arrays = reader.carry_out(plan, starts[at, ...], AT_ONCE, ())
+            except StaleKeyError:
+                continue
+            yield as_episode(plan.assemble(arrays))
 
     return copies()
+
+
+def _complete_among(reader: Reader, runs: Iterable[Run]) -> tuple[Keys, NDArray[np.int64]]:
+    """The starts and lengths. Only the rows that have no next step are read.
+
+    Those are found without the lock, since a writer or a repair can only make more seem so.
+    """
+    request = rows_with((), "completes", "episode", "step")
+    to_next = reader.store.arrays().by_slot("next")
+    starts, last_steps = [], []
+    for keys, slots in runs:
+        lasts = reader.read(request, np.flatnonzero(to_next[slots] <= 0) + np.int64(keys.start))
+        starts.append(lasts["_episode"][lasts["_completes"]])
+        last_steps.append(lasts["_step"][lasts["_completes"]])
+    return np.concatenate(starts), np.concatenate(last_steps).astype(np.int64) + 1
 
 
 class Episodes(NamedTuple):
@@ -93,7 +111,7 @@ def keys_of_episode(reader: Reader, episodes: Episodes, number: int) -> Keys:
 
 
 def as_episode(window: TransitionBatch) -> TransitionBatch:
+    """Of one window with no padding, and no axis before its steps."""
     del window.start_key, window.mask
-    window.weight = np.ones(window.key.shape, np.float32)
-    episode: TransitionBatch = window[0]
-    return episode
+    window.weight = np.ones(len(window.key), np.float32)
+    return window

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from .._batch import TransitionBatch
 from .._util.checks import whole
+from .._util.public import public
 from .dataset import Dataset
 
 
+@public
 class TransitionIterator:
     """Epochs of `(B, ...)` batches that give every row of `data` once.
 
@@ -48,6 +50,7 @@ class TransitionIterator:
         return self._rng.permutation(order) if self._shuffle else order
 
 
+@public
 class BootstrapIterator(TransitionIterator):
     """Epochs of `(E, B, ...)` batches, in which each member goes through its own rows.
 

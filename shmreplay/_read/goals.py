@@ -15,9 +15,11 @@ from .._spec.convert import convert
 from .._spec.field import Field
 from .._util.arrays import concatenate, holds_text, like
 from .._util.checks import real
+from .._util.public import public
 from .._util.tree import Path, Tree, dotted, map_leaves, walk
 
 
+@public
 def relabel(
     batch: TransitionBatch,
     compute_reward: Callable[[Any, Any, Any], Any],

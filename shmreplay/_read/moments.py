@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._util.checks import is_text
+from .._util.public import public
 from .._util.tree import Path
 
 BLOCK = 2**16  # values at a time, so that their float64 copy stays in the cache
@@ -17,6 +18,7 @@ BLOCK = 2**16  # values at a time, so that their float64 copy stays in the cache
 Floats = NDArray[np.float64]
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class Summary:
     """One array's statistics over the rows, by attribute or by name. `std` is the population's.

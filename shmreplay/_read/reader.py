@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +16,13 @@ from .._store import Counts, Store
 from .._util.tree import Path, Tree, walk
 from .base import AT_ONCE, BaseReader, Items, Keys
 from .joins import check_joins
-from .moments import Tally, tally
 from .options import Request, Terms, rows_with
 from .plan import NO_PRIORITIES, Arrays, Plan
 from .takes import Takes
 from .waiting import REASONS, Wait, check_hope, explain
+
+if TYPE_CHECKING:
+    from .moments import Tally
 
 CHUNK_BYTES = 2**18  # of a long copy, between moves of its pin
 SCAN_BYTES = 2**21  # or of one without a pin
@@ -30,6 +32,7 @@ QUEUE_IS_FULL = "Writers are waiting too, as the queue is full; call take() firs
 
 T = TypeVar("T")
 Among = tuple[Keys, Keys]  # the only starts of a draw, and the edges of their groups: see read.h
+Run = tuple[range, slice]  # keys, and their slots
 Part = tuple[Keys, int, int]  # each item's owner, the one whose items to read, and its keys' offset
 
 
@@ -137,23 +140,33 @@ class Reader(BaseReader):
         if self.spec.options.priority is None:
             raise ValueError(NO_PRIORITIES)
 
-    def stream(self, request: Request, take: Callable[[range, Iterator[TransitionBatch]], T]) -> T:
-        """Give `take` the keys that are live now, and their rows in chunks, oldest first.
+    def pinned(self, step: int, take: Callable[[range, Iterator[Run]], T]) -> T:
+        """Give `take` the keys that are live now, and their runs of up to `step`, oldest first.
 
-        A pin keeps each row until it has been copied. There is always at least one chunk.
+        A pin keeps each run's rows until the next is asked for. There is always at least one.
         """
-        step = self._rows_in(CHUNK_BYTES, request)
 
-        def chunks() -> Iterator[TransitionBatch]:
-            for start in range(tail, max(head, tail + 1), step):
-                chunk = self.read(
-                    request, np.arange(start, min(start + step, head), dtype=np.int64)
-                )
-                pin.move_to(start + step)
-                yield chunk
+        def runs(start: int, counts: Counts) -> Iterator[Run]:
+            while True:
+                slot = (start - counts.origin) % self.spec.capacity
+                size = min(step, counts.head - start, self.spec.capacity - slot)
+                yield range(start, start + size), slice(slot, slot + size)
+                pin.move_to(start := start + size)
+                if start == counts.head:
+                    return
 
-        with (pin := _core.Pin(self.core, None, False)) as (tail, head, *_):
-            return take(range(tail, head), chunks())
+        with (pin := _core.Pin(self.core, None, False)) as numbers:
+            counts = Counts(*numbers)
+            return take(range(counts.tail, counts.head), runs(counts.tail, counts))
+
+    def stream(self, request: Request, take: Callable[[range, Iterator[TransitionBatch]], T]) -> T:
+        """As `pinned`, with each run's rows as a batch."""
+
+        def chunks(runs: Iterator[Run]) -> Iterator[TransitionBatch]:
+            for keys, _ in runs:
+                yield self.read(request, np.arange(keys.start, keys.stop, dtype=np.int64))
+
+        return self.pinned(self.rows_a_chunk(request), lambda keys, runs: take(keys, chunks(runs)))
 
     def scan(self, request: Request) -> Iterator[TransitionBatch]:
         """As many rows as are live now, in chunks, oldest first. Nothing is pinned.
@@ -179,6 +192,9 @@ class Reader(BaseReader):
         step = self._scan_step(request)
         return (self.read(request, keys[at : at + step]) for at in range(0, len(keys), step))
 
+    def rows_a_chunk(self, request: Request) -> int:
+        return self._rows_in(CHUNK_BYTES, request)
+
     def _scan_step(self, request: Request) -> int:
         """Several even of large rows, since a tally pays for each chunk as for a few rows."""
         several = min(8, self._rows_in(8 * SCAN_BYTES, request))
@@ -189,6 +205,8 @@ class Reader(BaseReader):
         return size // sum(math.prod(x.shape[1:]) * x.itemsize for x in no_rows) + 1
 
     def tally(self, fields: tuple[str, ...], pooled: bool) -> Tally:
+        from .moments import tally
+
         return tally(stored_in(self.scan(rows_with(fields))), pooled)
 
     def everything(self, request: Request) -> TransitionBatch:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._batch import TransitionBatch
+from .._os.base import HUGE_PAGE
 from .._spec.encoding import decode_spec, encode_spec
 from .._spec.field import Field
 from .._spec.options import Options, Proportional
@@ -19,10 +20,12 @@ from .._store import Store
 from .._util.tree import map_leaves, walk
 from .base import Keys
 from .options import rows_with
-from .reader import Reader
+from .reader import Reader, Run
 
 _TRUTH = rows_with(None, "episode", "step", "to_prev", "priority")
-_LINKS = {"key": "key", "episode": "_episode", "step": "_step", "prev": "_to_prev"}
+_LINKS = {"episode": "_episode", "step": "_step", "prev": "_to_prev"}
+
+T = TypeVar("T")
 
 
 class SnapshotReader(Reader):
@@ -33,29 +36,67 @@ class SnapshotReader(Reader):
 def snapshot_of(reader: Reader) -> SnapshotReader:
     priority = reader.spec.options.priority  # they are kept, but nothing is drawn by them
     options = Options(priority and Proportional(stride=priority.stride))
-    spec = replace(reader.spec, capacity=1, options=options)
-    return reader.stream(_TRUTH, partial(_copy, spec, reader.store.seed))
+    like, seed = replace(reader.spec, capacity=1, options=options), reader.store.seed
+    if reader.spec.options.frames:  # only a read expands them
+        return reader.stream(_TRUTH, partial(_filled, like, seed, _store_batches))
+    step = reader.rows_a_chunk(_TRUTH)
+    return reader.pinned(step, partial(_filled, like, seed, partial(_copy_slots, reader.store)))
 
 
-def _copy(
-    like: Spec, seed: int | None, keys: range, chunks: Iterable[TransitionBatch]
+def _filled(
+    like: Spec, seed: int | None, fill: Callable[[Store, T], None], keys: range, rows: T
 ) -> SnapshotReader:
-    spec = replace(like, capacity=max(len(keys), 1))
-
     def populate(store: Store) -> None:
-        arrays, done = store.arrays(), 0
-        slots = {leaf.path: arrays.leaf(at) for at, leaf in enumerate(spec.schema.leaves)}
-        slots |= {(name,): arrays.by_slot(part) for part, name in _LINKS.items()}
-        if spec.options.priority:
-            slots["_priority",] = arrays.by_slot("priority")
-        for chunk in chunks:
-            for path, values in walk(vars(chunk)):
-                if path in slots:
-                    slots[path][done : done + len(values)] = values
-            done += len(chunk.key)
+        fill(store, rows)
+        store.expect_writes(store.mapping)
         store.start(keys.start, keys.stop)
 
-    return SnapshotReader(Store.private(spec, populate, seed))
+    return SnapshotReader(Store.private(replace(like, capacity=max(len(keys), 1)), populate, seed))
+
+
+def _next_slots(store: Store) -> Callable[[int], slice]:
+    """Takes their memory as it goes, since writers would wait while it took all of it."""
+    records, links = store.arrays().records(), store.arrays().by_slot("key")
+    done = ready = 0
+
+    def take(count: int) -> slice:
+        nonlocal done, ready
+        if (done := done + count) > ready:
+            end = done + HUGE_PAGE // records.shape[1]
+            store.expect_writes(records[ready:end])
+            store.expect_writes(links[ready:end])
+            ready = end
+        return slice(done - count, done)
+
+    return take
+
+
+def _parts_beside_records(spec: Spec) -> dict[str, str]:
+    """Each one's name in a segment, and in a batch."""
+    return _LINKS | ({"priority": "_priority"} if spec.options.priority else {})
+
+
+def _copy_slots(source: Store, store: Store, runs: Iterable[Run]) -> None:
+    """Without shared frames, the records of the two are laid out alike."""
+    theirs, ours, next_slots = source.arrays(), store.arrays(), _next_slots(store)
+    pairs = [(theirs.by_slot(x), ours.by_slot(x)) for x in _parts_beside_records(store.spec)]
+    pairs.append((theirs.records(), ours.records()))
+    for keys, slots in runs:
+        source.check_open()
+        own_slots = next_slots(len(keys))
+        for their, our in pairs:
+            our[own_slots] = their[slots]
+
+
+def _store_batches(store: Store, batches: Iterable[TransitionBatch]) -> None:
+    arrays, next_slots = store.arrays(), _next_slots(store)
+    views = {leaf.path: arrays.leaf(at) for at, leaf in enumerate(store.spec.schema.leaves)}
+    views |= {(name,): arrays.by_slot(x) for x, name in _parts_beside_records(store.spec).items()}
+    for batch in batches:
+        slots = next_slots(len(batch.key))
+        for path, values in walk(vars(batch)):
+            if path in views:
+                views[path][slots] = values
 
 
 def _unpickle(spec: dict[str, Any], fields: dict[str, Any]) -> SnapshotReader:
@@ -64,7 +105,7 @@ def _unpickle(spec: dict[str, Any], fields: dict[str, Any]) -> SnapshotReader:
 
 def _of_rows(spec: Spec, rows: TransitionBatch) -> SnapshotReader:
     first = int(rows.key[0]) if len(rows.key) else 0
-    return _copy(spec, None, range(first, first + len(rows.key)), [rows])
+    return _filled(spec, None, _store_batches, range(first, first + len(rows.key)), [rows])
 
 
 def of_unlinked_rows(rows: TransitionBatch, episodes: Keys) -> SnapshotReader:

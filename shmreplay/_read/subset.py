@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections.abc import Hashable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +15,13 @@ from .._errors import NotEnoughData, StaleKeyError
 from .._store import Store
 from .._util.tree import Tree
 from .base import BaseReader, Items, Keys
-from .moments import Tally, tally
 from .options import Defaults, Terms, Unit, rows_with
 from .plan import Arrays, Asked, Plan
 from .reader import Among, Part, Reader, count_of, stored_in
 from .waiting import check_hope
+
+if TYPE_CHECKING:
+    from .moments import Tally
 
 NO_GROUPS = np.zeros(0, np.int64)
 UNIFORM = "a dataset is drawn from uniformly; only a buffer draws by priority"
@@ -56,6 +58,8 @@ class SubsetReader(BaseReader):
         return self.whole.priorities(keys)
 
     def tally(self, fields: tuple[str, ...], pooled: bool) -> Tally:
+        from .moments import tally
+
         try:
             return tally(stored_in(self.whole.chunks_of(rows_with(fields), self.keys)), pooled)
         except StaleKeyError:

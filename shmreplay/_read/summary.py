@@ -8,11 +8,13 @@ from collections.abc import Iterable, Sequence
 from .._errors import SchemaError
 from .._spec.schema import Leaf
 from .._util.checks import as_names, is_text
+from .._util.public import public
 from .._util.tree import walk
 from .moments import NONE, Summary, Tally
 from .source import Source, reader_of
 
 
+@public
 def summarize(source: Source, fields: Iterable[str] | None = None) -> dict[str, Summary]:
     """The `min`, `max`, `mean`, `std` and `not_finite` of each array, by its dotted name.
 

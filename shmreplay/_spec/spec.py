@@ -21,6 +21,8 @@ from .schema import PRIORITY, Schema
 
 @dataclass(eq=False)
 class Spec:
+    """A buffer's size, fields and options."""
+
     capacity: int
     schema: Schema
     options: Options

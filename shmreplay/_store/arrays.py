@@ -62,6 +62,11 @@ class Arrays:
             return self._view(place, self.n_pages, field.dtype, part.field.shape)
         return self._view(place, spec.capacity, field.dtype, field.shape)
 
+    def records(self) -> NDArray[np.uint8]:
+        """Every slot's record, as bytes."""
+        place = self._places["record"]
+        return self._view(place, self.spec.capacity, np.uint8, (place[1],))
+
     def pages(self) -> NDArray[np.uint8]:
         """What is reserved of the pool, as bytes."""
         pool = self.spec.pool

@@ -6,7 +6,6 @@ import json
 import os
 import struct
 import zlib
-from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _core
@@ -32,18 +31,21 @@ DIFFERENCES = {
 }
 
 
-@dataclass
 class Header:
-    spec: Spec
-    body_size: int  # of all that follows it
-    places: Places
-    identity: str  # tells apart buffers that have had the same name
-    persist: bool
-    in_file: bool
-    version: int = _core.LAYOUT_VERSION
-    platform: dict[str, Any] = field(default_factory=lambda: host.lock_scope())
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        body_size: int,  # of all that follows it
+        places: Places,
+        identity: str,  # tells apart buffers that have had the same name
+        persist: bool,
+        in_file: bool,
+        version: int = _core.LAYOUT_VERSION,
+        platform: dict[str, Any] | None = None,
+    ) -> None:
+        self.spec, self.body_size, self.places, self.identity = spec, body_size, places, identity
+        self.persist, self.in_file, self.version = persist, in_file, version
+        self.platform = host.lock_scope() if platform is None else platform
         content = {"spec": encode_spec(self.spec), "size": self.body_size, "places": self.places}
         content |= {"identity": self.identity, "platform": self.platform}
         self.text = json.dumps(content).encode()

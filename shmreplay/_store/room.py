@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,7 +37,9 @@ def check_disk(size: int, folder: str) -> None:
 
 
 def _lacks(size: int, folder: str | Path) -> bool:
-    disk = shutil.disk_usage(folder)
+    import psutil
+
+    disk = psutil.disk_usage(str(folder))
     return bool(disk.total) and size > disk.free  # no size means no limit
 
 
@@ -87,9 +88,11 @@ def explaining_limits(what: str) -> Iterator[None]:
 
 
 def _no_room_in_folder(size: int) -> OutOfSharedMemory:
-    folder = host.folder
+    import psutil
+
+    folder = str(host.folder)
     return OutOfSharedMemory(
-        f"the buffer needs {size:,} bytes, but {folder} has {shutil.disk_usage(folder).free:,} "
+        f"the buffer needs {size:,} bytes, but {folder} has {psutil.disk_usage(folder).free:,} "
         f"free; lower the capacity, keep it in a file with path=, run `shmreplay clean`, or "
         f"enlarge {folder} (Docker: --shm-size={size // 2**30 + 1}g)"
     )

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import mmap
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
 from .._errors import (
@@ -29,7 +29,6 @@ from .arrays import Arrays
 from .growth import Growth, pages_if_it_cannot_grow
 from .header import Header
 from .home import Home, Memory
-from .in_file import InFile
 from .in_memory import InMemory
 from .room import check_memory, explaining_limits
 
@@ -71,6 +70,8 @@ def home_at(name: str | None, path: str | os.PathLike[str] | None, force: bool =
     if name is not None and path is not None:
         raise ValueError("a buffer has a name in shared memory or a path, not both; leave one out")
     if path is not None:
+        from .in_file import InFile
+
         return InFile(path, force=force)
     if force:
         raise ValueError("force is for a buffer in a file; pass path= with it")
@@ -91,6 +92,9 @@ class Store:
         lock_timeout: float,
     ) -> None:
         from multiprocessing.reduction import ForkingPickler
+
+        if spec.pool.grows:
+            import psutil  # noqa: F401  # or the write that first checks for room would
 
         ForkingPickler.register(Store, Store.as_handle)
         self.home, self.name, self.spec, in_file = home, home.name, spec, home.path is not None
@@ -156,9 +160,14 @@ class Store:
         check_memory(store.header.reserved_with(pages or spec.pool.pages))
         if pages:  # twice that, since only those that are written take memory
             store.header.pages = pages_if_it_cannot_grow(spec.pool, 2 * pages)
-        store._mapping = np.frombuffer(mmap.mmap(-1, store.header.nbytes), np.uint8)
+        store._mapping = host.create_private(store.header.nbytes)
         store._populate(populate)
         return store
+
+    def expect_writes(self, view: NDArray[Any]) -> None:
+        """For a private buffer, before all the memory that this view spans is written."""
+        start = view.ctypes.data - self.mapping.ctypes.data
+        host.expect_writes(self.mapping, range(start, start + len(view) * view.strides[0]))
 
     def _populate(self, populate: Callable[[Store], None]) -> None:
         self._set_pages(self.header.pages)
@@ -322,7 +331,7 @@ def _reattach(name: str, identity: str, lock_timeout: float) -> Store:
         "others unpickle it, or keep the rows with buffer.save(path) and ReplayBuffer.load(path)"
     )
     try:
-        home = InFile(name) if os.path.isabs(name) else InMemory(name)
+        home = home_at(None, name) if os.path.isabs(name) else InMemory(name)
         store = Store.attach(home, lock_timeout=lock_timeout)
     except BufferNotFound:
         raise BufferNotFound(f"no buffer is named {name!r} any more. {advice}") from None

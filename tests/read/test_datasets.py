@@ -53,3 +53,14 @@ def test_a_split_by_episode_keeps_episodes_whole(make, kind):
     train_episodes, val_episodes = set(train[:].obs // 100), set(val[:].obs // 100)
     assert (len(train_episodes), len(val_episodes), len(train) + len(val)) == (6, 3, 53)
     assert not train_episodes & val_episodes
+
+
+@pytest.mark.parametrize("frames", [None, sr.SharedFrames()])
+def test_a_snapshot_of_many_pages_of_a_wrapped_ring_has_its_rows_and_links(make, frames):
+    buffer = make(700, sr.Field(2000), priority=sr.Rank(), frames=frames)
+    obs, steps = np.random.default_rng(0).random((1001, 2000), "f4"), np.arange(1000)
+    buffer.extend(obs[:-1], steps, obs[1:], steps, steps % 7 == 6, consecutive=True, priority=steps)
+    buffer.update([500], reward=[-1])
+    kept, keys, options = buffer.snapshot(), buffer.keys(), {"n_step": 3, "gamma": 0.5}
+    assert_same(kept.get(keys, **options), buffer.get(keys, **options))
+    assert_same(kept.priorities(keys), buffer.priorities(keys))

@@ -12,6 +12,7 @@ from ..support import (
     assert_same,
     everything,
     heartbeats,
+    interleave,
 )
 
 
@@ -228,3 +229,12 @@ def test_an_error_names_the_one_cause_that_applies(make):
     ]:
         with pytest.raises((sr.ShmReplayError, ValueError), match=message):
             call()
+
+
+def test_episodes_are_found_across_runs_and_the_rings_end(make, monkeypatch):
+    monkeypatch.setattr("shmreplay._read.episodes.RUN_ROWS", 7)
+    buffer = make(100)
+    streams = interleave(buffer, [60, 50, 43], episode_length=5)
+    whole = [keys[at : at + 5] for keys in streams for at in range(0, len(keys) - 4, 5)]
+    expected = sorted(keys.tolist() for keys in whole if keys[0] >= 53)
+    assert [episode.key.tolist() for episode in buffer.episodes()] == expected

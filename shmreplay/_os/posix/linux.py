@@ -79,6 +79,15 @@ class Linux(Host):
                 use_huge_pages = _core.use_huge_pages(part[first - start : last - start])
             self.reserve(fd, first, end - first)
 
+    def create_private(self, size: int) -> Memory:
+        return _core.map_file(-1, size, Mapping)
+
+    def expect_writes(self, private: Memory, part: range) -> None:
+        first = part.start + -part.start % HUGE_PAGE
+        for start in range(first, min(part.stop, len(private) - HUGE_PAGE + 1), HUGE_PAGE):
+            private.item(start)  # for the one small page that a huge one is made from
+            _core.use_huge_pages(private[start : start + HUGE_PAGE])
+
     def map(self, fd: int, size: int, most: int = 0) -> Memory:
         ahead = max(most - size, 0)
         while ahead:

@@ -8,14 +8,16 @@
 #define MADV_COLLAPSE 25 /* Linux 6.1; older kernels refuse it */
 #endif
 
-/* Maps at a multiple of the huge page size, without which huge pages cannot be used. */
+/* Maps at a multiple of the huge page size, without which huge pages cannot be used. With an `fd`
+ * of -1, it is new memory that only forks share. */
 void *os_map(int fd, size_t size) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     size = (size + page - 1) / page * page;
     char *room = mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (room == MAP_FAILED) return NULL;
     size_t gap = -(uintptr_t)room % HUGE_PAGE;
-    char *memory = mmap(room + gap, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0);
+    int flags = MAP_SHARED | MAP_FIXED | (fd == -1 ? MAP_ANONYMOUS : 0);
+    char *memory = mmap(room + gap, size, PROT_READ | PROT_WRITE, flags, fd, 0);
     if (memory == MAP_FAILED) {
         munmap(room, size + HUGE_PAGE);
         return NULL;
