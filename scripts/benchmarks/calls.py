@@ -1,8 +1,6 @@
 """What one call costs, in one process."""
 
 import compileall
-import subprocess
-import sys
 from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
@@ -17,6 +15,7 @@ from timing import (
     rounds_elsewhere,
     rounds_of,
     seconds_for,
+    seconds_to_import,
 )
 from workloads import (
     BATCH,
@@ -194,12 +193,10 @@ def other():
     label = "a re-sort of a million ranks: median; longest of 20"
     table.append([label, f"{np.median(stalls):.0f} ms; {max(stalls):.0f} ms"])
 
-    def importing(package):
-        code = f"from time import perf_counter as t; s = t(); import {package}; print(t() - s)"
-        return lambda: float(subprocess.check_output([sys.executable, "-c", code]))
-
     compileall.compile_dir(sr.__path__[0], quiet=1)  # as pip has done for NumPy
-    seconds = interleave({name: importing(name) for name in ("shmreplay", "numpy")}, rounds=15)
+    seconds = interleave(
+        {name: partial(seconds_to_import, name) for name in ("shmreplay", "numpy")}, rounds=15
+    )
     table.append(
         ["`import shmreplay` over `import numpy`", f"{seconds['shmreplay'] / seconds['numpy']:.2f}"]
     )

@@ -3,6 +3,7 @@
 Each side runs this file in a process of its own, so what it times must work in both versions.
 """
 
+import compileall
 import itertools
 import os
 import subprocess
@@ -15,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from pages import ROOT
 from results import Cost, Results, figure
-from timing import interleave, micros, rounds_of
+from timing import interleave, micros, rounds_of, seconds_for, seconds_to_import
 from workloads import BATCH, full_buffer, learner_step, td_errors, vector_rows
 
 import shmreplay as sr
@@ -27,8 +28,12 @@ WORKS = (
     "add",  # last, since it replaces the episodes that the others read
 )
 TARGET = 1.03
+# These were slow in DEFAULT_COMMIT. Against any other, they have TARGET too.
+LONG_WORKS = {"snapshot() of 1 GB": 0.28, "episodes()": 0.4, "every episode, 20 steps each": 0.4}
+IMPORT, IMPORT_TARGET = "import shmreplay", 1.45  # times as long as NumPy's
 
 
+@cache
 def works():
     rows = vector_rows()
     plain, prioritized = full_buffer(rows), full_buffer(rows, priority=sr.Proportional())
@@ -44,6 +49,31 @@ def works():
         "rank sample + update": learner_step(full_buffer(rows, priority=sr.Rank())),
         "add": partial(plain.add, *rows.one()),
     }
+
+
+def long_works():
+    """Each is made only when it is timed, as it needs much memory."""
+    rows = vector_rows()
+
+    def short_episodes():
+        buffer = full_buffer(rows._replace(terminated=np.arange(len(rows.obs)) % 20 == 19))
+        return lambda: sum(map(len, buffer.episodes()))
+
+    return {
+        "snapshot() of 1 GB": lambda: full_buffer(rows, 5).snapshot,
+        "episodes()": lambda: full_buffer(rows).episodes,
+        "every episode, 20 steps each": short_episodes,
+    }
+
+
+@cache
+def timer_of(work):
+    if work in WORKS:
+        return rounds_of(works()[work], 0.1)
+    if work in LONG_WORKS:
+        return partial(seconds_for, long_works()[work]())
+    compileall.compile_dir(sr.__path__[0], quiet=1)  # as pip has done for NumPy
+    return partial(seconds_to_import, work.removeprefix("import "))
 
 
 def serve(one_round):
@@ -83,15 +113,23 @@ def built(commit):
 def releases(commit):
     table, ratios = [["µs a call", "working tree", commit, "times as long"]], []
     with built(commit) as package, timer_in(package) as earlier, timer_in(ROOT) as present:
-        for work in WORKS:
+
+        def compare(work, rounds):
             turns = {"now": partial(present, work), "then": partial(earlier, work)}
-            now, then = interleave(turns, rounds=21).values()
+            now, then = interleave(turns, rounds).values()
             table.append([work, micros(now), micros(then), figure(now / then)])
-            ratios.append(Cost(work, commit, now / then, TARGET))
+            return now / then
+
+        ratios += [Cost(work, commit, compare(work, 21), TARGET) for work in WORKS]
+        for work, target in LONG_WORKS.items():
+            target = target if commit == DEFAULT_COMMIT else TARGET
+            ratios.append(Cost(work, commit, compare(work, 7), target))
+        compare(IMPORT, 15)
+        turns = {work: partial(present, work) for work in (IMPORT, "import numpy")}
+        ours, numpys = interleave(turns, rounds=21).values()
+        ratios.append(Cost(IMPORT, "import numpy", ours / numpys, IMPORT_TARGET))
     return Results(table, ratios)
 
 
 if __name__ == "__main__":
-    calls = works()
-    rounds = cache(lambda work: rounds_of(calls[work], 0.1))
-    serve(lambda work: rounds(work)())
+    serve(lambda work: timer_of(work)())

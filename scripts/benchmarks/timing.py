@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import statistics
+import subprocess
+import sys
 import time
 import timeit
 from contextlib import contextmanager
@@ -35,6 +37,14 @@ def seconds_for(function, *args, **options):
     start = time.perf_counter()
     function(*args, **options)
     return time.perf_counter() - start
+
+
+def seconds_to_import(package):
+    """In a new process, which must not find the package in the current folder instead."""
+    code = f"from time import perf_counter as t; s = t(); import {package}; print(t() - s)"
+    return float(
+        subprocess.check_output([sys.executable, "-c", code], cwd=os.path.dirname(__file__))
+    )
 
 
 def micros(seconds):
