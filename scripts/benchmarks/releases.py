@@ -66,12 +66,18 @@ def long_works():
     }
 
 
+def second_of_two(call):
+    """A virtual machine may give idle memory back to its host, and the first call pays for that."""
+    call()
+    return seconds_for(call)
+
+
 @cache
 def timer_of(work):
     if work in WORKS:
         return rounds_of(works()[work], 0.1)
     if work in LONG_WORKS:
-        return partial(seconds_for, long_works()[work]())
+        return partial(second_of_two, long_works()[work]())
     compileall.compile_dir(sr.__path__[0], quiet=1)  # as pip has done for NumPy
     return partial(seconds_to_import, work.removeprefix("import "))
 
@@ -123,7 +129,7 @@ def releases(commit):
         ratios += [Cost(work, commit, compare(work, 21), TARGET) for work in WORKS]
         for work, target in LONG_WORKS.items():
             target = target if commit == DEFAULT_COMMIT else TARGET
-            ratios.append(Cost(work, commit, compare(work, 7), target))
+            ratios.append(Cost(work, commit, compare(work, 5), target))
         compare(IMPORT, 15)
         turns = {work: partial(present, work) for work in (IMPORT, "import numpy")}
         ours, numpys = interleave(turns, rounds=21).values()
