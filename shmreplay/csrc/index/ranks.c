@@ -50,6 +50,12 @@ static void change(Buffer *b, const int64_t *slots, const float *priorities, int
     }
 }
 
+static void clear(Buffer *b, const Ring *gone) {
+    (void)gone;
+    CountedTree *tree = &ranks_of(b)->tree;
+    tree_build(tree, tree_scratch(tree), 0);
+}
+
 /* The rows are sorted in the tree's own memory. */
 static void rebuild(Buffer *b) {
     CountedTree *tree = &ranks_of(b)->tree;
@@ -151,8 +157,8 @@ static void bind(Buffer *b, char *memory) { tree_bind(&ranks_of(b)->tree, memory
 Index *new_ranks(int64_t capacity, IndexOptions options, size_t *size) {
     Ranks *r = malloc(sizeof *r);
     if (!r) return NULL;
-    r->index = (Index){bind, insert,  remove_slot, change,     rebuild, check, NULL,
-                       NULL, largest, total_mass,  least_mass, mass,    locate};
+    r->index = (Index){bind, insert, remove_slot, change,     clear,      rebuild, check,
+                       NULL, NULL,   largest,     total_mass, least_mass, mass,    locate};
     rank_law_init(&r->law, options.alpha);
     *size = tree_plan(&r->tree, capacity);
     return &r->index;
