@@ -11,7 +11,6 @@
 
 #define NO_POSITION UINT32_MAX
 #define LOOKAHEAD 64 /* rows to prefetch ahead, in a sort */
-#define SCOUTS 32    /* changes whose ways through the heap are prefetched together */
 
 typedef struct {
     int64_t size;
@@ -23,14 +22,12 @@ typedef struct {
     Index index;
     RankLaw law;
     int64_t rebalance_every;
-    size_t entries_at, sort_space_at, positions_at;
+    size_t entries_at, order_at, positions_at;
     Counts *counts;
-    Entry *entries, *sort_space;
+    Entry *entries;
     uint32_t *positions; /* by slot */
-
-    /* Between sorts, these are in the sort space. */
-    uint32_t *order; /* the slots after the last sort, with the oldest of equal rows first */
-    uint32_t *marks; /* a bit for each slot that may have changed since */
+    Entry *order; /* as of the last sort, with the oldest of equal rows first */
+    uint32_t *marks; /* at its end: a bit for each slot that may have changed since */
 } Heap;
 
 static Heap *heap_of(const Buffer *b) { return (Heap *)b->index; }
@@ -78,39 +75,13 @@ static void remove_slot(Buffer *b, int64_t slot) {
     mark(h, slot);
 }
 
-/* Follow some entries through the heap as it is, a level at a time and with no branches, so that
- * the cache misses of their ways overlap. */
-static void scout(const Heap *h, const int64_t *slots, const float *priorities, int count) {
-    const Entry *heap = h->entries;
-    const int64_t last = h->counts->size - 1;
-    for (int i = 0; i < count; i++) {
-        int64_t position = h->positions[slots[i]];
-        __builtin_prefetch(heap + position, 1);
-        __builtin_prefetch(heap + position / 2, 1);
-        __builtin_prefetch(heap + position / 4, 1);
-        __builtin_prefetch(heap + position / 8, 1);
-        __builtin_prefetch(heap + (2 * position + 1 < last ? 2 * position + 1 : 0), 1);
-        __builtin_prefetch(heap + (4 * position + 4 < last ? 4 * position + 4 : 0), 1);
-    }
-    for (int i = 0; i < count; i++) {
-        int64_t position = h->positions[slots[i]];
-        for (int level = 0; level < 4; level++) {
-            position = position ? (position - 1) / 2 : 0;
-            uint32_t moves = -(uint32_t)(heap[position].priority < priorities[i]);
-            __builtin_prefetch(&h->positions[heap[position].slot & moves], 1);
-        }
-    }
-}
-
 static void change(Buffer *b, const int64_t *slots, const float *priorities, int count) {
     Heap *h = heap_of(b);
     for (int i = 0; i < count; i++) __builtin_prefetch(&h->positions[slots[i]], 1);
     for (int i = 0; i < count; i++) store_priority(b, slots[i], priorities[i]), mark(h, slots[i]);
-    for (int i = 0; i < count; i++) {
-        if (i % SCOUTS == 0)
-            scout(h, slots + i, priorities + i, count - i < SCOUTS ? count - i : SCOUTS);
+    for (int i = 0; i < count; i++) __builtin_prefetch(&h->entries[h->positions[slots[i]]]);
+    for (int i = 0; i < count; i++)
         settle(h, h->positions[slots[i]], (Entry){priorities[i], (uint32_t)slots[i]});
-    }
     h->counts->changes += count;
 }
 
@@ -150,21 +121,16 @@ static uint64_t standing(const Ring *ring, Entry entry) {
 
 /* The changed rows are sorted, at the heap's end, which the merge never overtakes. */
 static void merge(const Buffer *b, const Ring ring, const Entry *changed) {
-    const Heap *h = heap_of(b);
-    const Entry *end = h->entries + h->counts->size;
-    const float *priorities = b->priorities;
-    const uint32_t *order = h->order;
-    Entry *out = h->entries;
+    const Heap h = *heap_of(b);
+    const Entry *end = h.entries + h.counts->size;
+    Entry *out = h.entries;
     uint64_t next = changed < end ? standing(&ring, *changed) : UINT64_MAX;
-    for (int64_t i = 0, ordered = h->counts->ordered; i < ordered; pulse(b, i++)) {
-        if (i + LOOKAHEAD < ordered) {
-            __builtin_prefetch(&priorities[order[i + LOOKAHEAD]]);
-            __builtin_prefetch(&h->marks[order[i + LOOKAHEAD] / 32]);
-        }
-        if (is_marked(h, order[i])) continue;
-        Entry kept = {priorities[order[i]], order[i]};
-        while (next < standing(&ring, kept)) {
-            *out++ = (Entry){changed->priority, changed->slot};
+    for (int64_t i = 0, ordered = h.counts->ordered; i < ordered; pulse(b, i++)) {
+        if (i + LOOKAHEAD < ordered) __builtin_prefetch(&h.marks[h.order[i + LOOKAHEAD].slot / 32]);
+        Entry kept = h.order[i];
+        if (is_marked(&h, kept.slot)) continue;
+        for (; next < standing(&ring, kept); out++) {
+            *out = (Entry){changed->priority, changed->slot};
             next = ++changed < end ? standing(&ring, *changed) : UINT64_MAX;
         }
         *out++ = kept;
@@ -172,55 +138,57 @@ static void merge(const Buffer *b, const Ring ring, const Entry *changed) {
     CRASH_POINT("heap:merged");
 }
 
-/* Keep the order, and shuffle its ties, or the oldest would always take the best ranks. A row with
- * no equal trades places with itself, since a branch would be mispredicted. */
-static void shuffle_ties(const Buffer *b, Entry *restrict entries, uint32_t *restrict order) {
-    const State *s = b->state;
-    uint64_t random = b->salt + mix_bits((uint64_t)s->head) + (uint64_t)s->sampled;
-    uint32_t tied = 0, before = 0;
-    for (int64_t i = 0, size = heap_of(b)->counts->size; i < size; pulse(b, i++)) {
-        uint32_t slot = order[i] = entries[i].slot, own = order_of(entries[i].priority);
-        tied = (tied & -(uint32_t)(own == before)) + 1;
-        before = own;
-        Entry *other = &entries[i - random_below(&random, tied)];
-        entries[i].slot = other->slot;
-        other->slot = slot;
+/* Each row trades places with a random one of its equals so far, or the oldest would always take
+ * the best ranks. That is often itself, which costs less than a branch would. */
+static void place_in_order(const Buffer *b) {
+    const Heap *h = heap_of(b);
+    Entry *restrict entries = h->entries;
+    uint32_t *restrict positions = h->positions, tied = 0, last = 0;
+    uint64_t random = b->salt + mix_bits((uint64_t)b->state->head) + (uint64_t)b->state->sampled;
+    for (int64_t i = 0, size = h->counts->size; i < size; pulse(b, i++)) {
+        if (i + LOOKAHEAD < size) __builtin_prefetch(&positions[entries[i + LOOKAHEAD].slot], 1);
+        Entry entry = entries[i];
+        tied = (tied & -(uint32_t)(order_of(entry.priority) == last)) + 1;
+        last = order_of(entry.priority);
+        int64_t other = i - random_below(&random, tied);
+        positions[entries[i].slot = entries[other].slot] = (uint32_t)i;
+        positions[entries[other].slot = entry.slot] = (uint32_t)other;
     }
 }
 
-static void place_sorted(Buffer *b, const Ring *ring) {
+/* The marks take the place of the last few rows of a full buffer's order, so those are marked. */
+static void restart_marks(Buffer *b, const Ring *ring) {
     Heap *h = heap_of(b);
-    const int64_t size = h->counts->size;
-    const Entry *entries = h->entries;
-    uint32_t *positions = h->positions;
-    shuffle_ties(b, h->entries, h->order);
-    for (int64_t i = 0; i < size; pulse(b, i++)) {
-        if (i + LOOKAHEAD < size) __builtin_prefetch(&positions[entries[i + LOOKAHEAD].slot], 1);
-        positions[entries[i].slot] = (uint32_t)i;
-    }
+    Counts *counts = h->counts;
+    int64_t room = (Entry *)h->marks - h->order;
+    counts->ordered = counts->size < room ? counts->size : room;
     for (int newer = 0; newer < 2; newer++) {
         const Slots run = live_slots(ring, newer);
         for (int64_t word = run.from / 32; word * 32 < run.to; word++) h->marks[word] = 0;
     }
+    for (int64_t i = counts->ordered; i < counts->size; i++) mark(h, h->entries[i].slot);
     /* An older version may share an older layout, and it sets no marks. */
-    h->counts->ordered = b->state->layout ? size : 0;
-    h->counts->changes = 0;
+    if (!b->state->layout) counts->ordered = 0;
 }
 
-/* Either way, the result depends only on the priorities and the buffer's counts. */
+/* However many rows it takes, the result depends only on the priorities and the buffer's counts. */
 static void sort(Buffer *b) {
     Heap *h = heap_of(b);
+    Counts *counts = h->counts;
     const Ring ring = ring_now(b);
-    int64_t size = h->counts->size, changed = h->counts->ordered ? list_rows(b, &ring, true) : size;
-    if (2 * changed < size) {
-        sort_entries(b, h->entries, h->entries + size - changed, changed);
-        merge(b, ring, h->entries + size - changed);
+    int64_t changed = counts->ordered ? list_rows(b, &ring, true) : counts->size;
+    if (2 * changed < counts->size) {
+        sort_entries(b, h->entries, h->entries + counts->size - changed, changed);
+        merge(b, ring, h->entries + counts->size - changed);
+        memcpy(h->order, h->entries, (size_t)counts->size * sizeof(Entry));
     } else {
-        h->counts->size = size = list_rows(b, &ring, false);
-        sort_entries(b, h->entries, h->sort_space, size);
-        memcpy(h->entries, h->sort_space, (size_t)size * sizeof(Entry));
+        counts->size = list_rows(b, &ring, false);
+        sort_entries(b, h->entries, h->order, counts->size);
+        memcpy(h->entries, h->order, (size_t)counts->size * sizeof(Entry));
     }
-    place_sorted(b, &ring);
+    restart_marks(b, &ring);
+    place_in_order(b);
+    counts->changes = 0;
 }
 
 static bool sort_is_due(const Buffer *b) {
@@ -249,11 +217,11 @@ static const char *check_order(const Buffer *b) {
     int64_t unmarked = 0;
     Entry last = {0};
     for (int64_t i = 0; i < h->counts->ordered; pulse(b, i++)) {
-        uint32_t slot = h->order[i];
+        uint32_t slot = h->order[i].slot;
         if (slot >= b->capacity) return "the heap's last order has a slot outside the ring";
         if (is_marked(h, slot)) continue;
-        Entry entry = {b->priorities[slot], slot};
-        if (!is_prioritized(b, slot) ||
+        Entry entry = h->order[i];
+        if (!is_prioritized(b, slot) || entry.priority != b->priorities[slot] ||
             (unmarked++ && standing(&ring, last) >= standing(&ring, entry)))
             return "a row has changed since the heap's last sort, and is not marked";
         last = entry;
@@ -305,9 +273,8 @@ static void bind(Buffer *b, char *memory) {
     Heap *h = heap_of(b);
     h->counts = (Counts *)memory;
     h->entries = (Entry *)(memory + h->entries_at);
-    h->sort_space = (Entry *)(memory + h->sort_space_at);
-    h->order = (uint32_t *)h->sort_space;
-    h->marks = h->order + b->capacity;
+    h->order = (Entry *)(memory + h->order_at);
+    h->marks = (uint32_t *)(h->order + b->capacity - (b->capacity + 63) / 64);
     h->positions = (uint32_t *)(memory + h->positions_at);
 }
 
@@ -320,7 +287,7 @@ Index *new_heap(int64_t capacity, IndexOptions options, size_t *size) {
     h->rebalance_every = options.rebalance_every;
     *size = sizeof(Counts);
     h->entries_at = layout_take(size, (size_t)capacity, sizeof(Entry));
-    h->sort_space_at = layout_take(size, (size_t)capacity, sizeof(Entry));
+    h->order_at = layout_take(size, (size_t)capacity, sizeof(Entry));
     h->positions_at = layout_take(size, (size_t)capacity, sizeof(uint32_t));
     return &h->index;
 }
