@@ -10,6 +10,8 @@
 #include "random.h"
 
 #define NO_POSITION UINT32_MAX
+#define CHANGES_AHEAD 8
+#define MERGED_AT_ONCE 512
 #define LOOKAHEAD 64 /* rows to prefetch ahead, in a sort */
 
 typedef struct {
@@ -26,8 +28,8 @@ typedef struct {
     Counts *counts;
     Entry *entries;
     uint32_t *positions; /* by slot */
-    Entry *order; /* as of the last sort, with the oldest of equal rows first */
-    uint32_t *marks; /* at its end: a bit for each slot that may have changed since */
+    Entry *order;        /* as of the last sort, with the oldest of equal rows first */
+    uint32_t *marks;     /* at its end: a bit for each slot that may have changed since */
 } Heap;
 
 static Heap *heap_of(const Buffer *b) { return (Heap *)b->index; }
@@ -75,13 +77,28 @@ static void remove_slot(Buffer *b, int64_t slot) {
     mark(h, slot);
 }
 
+/* Where an entry is likely to move to. */
+static void prefetch_around(const Heap *h, int64_t at) {
+    const int64_t near[] = {at, at / 2, at / 4, 2 * at + 1, 4 * at + 4};
+    for (size_t i = 0; i < sizeof near / sizeof *near; i++)
+        __builtin_prefetch(&h->entries[near[i] < h->counts->size ? near[i] : 0], 1);
+}
+
+/* Nearly all of its time is cache misses, so it asks for each row's memory in two steps ahead. */
 static void change(Buffer *b, const int64_t *slots, const float *priorities, int count) {
     Heap *h = heap_of(b);
-    for (int i = 0; i < count; i++) __builtin_prefetch(&h->positions[slots[i]], 1);
-    for (int i = 0; i < count; i++) store_priority(b, slots[i], priorities[i]), mark(h, slots[i]);
-    for (int i = 0; i < count; i++) __builtin_prefetch(&h->entries[h->positions[slots[i]]]);
-    for (int i = 0; i < count; i++)
+    for (int i = -2 * CHANGES_AHEAD; i < count; i++) {
+        int near = i + CHANGES_AHEAD, far = near + CHANGES_AHEAD;
+        if (far < count) {
+            __builtin_prefetch(&h->positions[slots[far]], 1);
+            __builtin_prefetch(&b->priorities[slots[far]], 1);
+            __builtin_prefetch(&h->marks[slots[far] / 32], 1);
+        }
+        if (near >= 0 && near < count) prefetch_around(h, h->positions[slots[near]]);
+        if (i < 0) continue;
+        store_priority(b, slots[i], priorities[i]), mark(h, slots[i]);
         settle(h, h->positions[slots[i]], (Entry){priorities[i], (uint32_t)slots[i]});
+    }
     h->counts->changes += count;
 }
 
@@ -119,22 +136,30 @@ static uint64_t standing(const Ring *ring, Entry entry) {
            (entry.slot - (uint32_t)(ring->tail - ring->base));
 }
 
+/* Of the last order's rows from `first` on. It has no branch, which would be mispredicted. */
+static int unchanged_rows(const Heap *h, int64_t first, Entry *restrict rows) {
+    int64_t end =
+        first + MERGED_AT_ONCE < h->counts->ordered ? first + MERGED_AT_ONCE : h->counts->ordered;
+    int count = 0;
+    for (const Entry *row = h->order + first; row < h->order + end; row++) {
+        rows[count] = *row;
+        count += !is_marked(h, row->slot);
+    }
+    return count;
+}
+
 /* The changed rows are sorted, at the heap's end, which the merge never overtakes. */
 static void merge(const Buffer *b, const Ring ring, const Entry *changed) {
-    const Heap h = *heap_of(b);
-    const Entry *end = h.entries + h.counts->size;
-    Entry *out = h.entries;
+    const Heap *h = heap_of(b);
+    const Entry *end = h->entries + h->counts->size;
+    Entry *out = h->entries, kept[MERGED_AT_ONCE];
     uint64_t next = changed < end ? standing(&ring, *changed) : UINT64_MAX;
-    for (int64_t i = 0, ordered = h.counts->ordered; i < ordered; pulse(b, i++)) {
-        if (i + LOOKAHEAD < ordered) __builtin_prefetch(&h.marks[h.order[i + LOOKAHEAD].slot / 32]);
-        Entry kept = h.order[i];
-        if (is_marked(&h, kept.slot)) continue;
-        for (; next < standing(&ring, kept); out++) {
-            *out = (Entry){changed->priority, changed->slot};
-            next = ++changed < end ? standing(&ring, *changed) : UINT64_MAX;
-        }
-        *out++ = kept;
-    }
+    for (int64_t first = 0; first < h->counts->ordered; first += MERGED_AT_ONCE, heartbeat(b))
+        for (int i = 0, count = unchanged_rows(h, first, kept); i < count; *out++ = kept[i++])
+            for (; next < standing(&ring, kept[i]); out++) {
+                *out = (Entry){changed->priority, changed->slot};
+                next = ++changed < end ? standing(&ring, *changed) : UINT64_MAX;
+            }
     CRASH_POINT("heap:merged");
 }
 
@@ -142,12 +167,14 @@ static void merge(const Buffer *b, const Ring ring, const Entry *changed) {
  * the best ranks. That is often itself, which costs less than a branch would. */
 static void place_in_order(const Buffer *b) {
     const Heap *h = heap_of(b);
-    Entry *restrict entries = h->entries;
+    Entry *restrict entries = h->entries, *restrict order = h->order;
+    const int64_t ordered = h->counts->ordered;
     uint32_t *restrict positions = h->positions, tied = 0, last = 0;
     uint64_t random = b->salt + mix_bits((uint64_t)b->state->head) + (uint64_t)b->state->sampled;
     for (int64_t i = 0, size = h->counts->size; i < size; pulse(b, i++)) {
         if (i + LOOKAHEAD < size) __builtin_prefetch(&positions[entries[i + LOOKAHEAD].slot], 1);
         Entry entry = entries[i];
+        if (i < ordered) order[i] = entry;
         tied = (tied & -(uint32_t)(order_of(entry.priority) == last)) + 1;
         last = order_of(entry.priority);
         int64_t other = i - random_below(&random, tied);
@@ -180,7 +207,6 @@ static void sort(Buffer *b) {
     if (2 * changed < counts->size) {
         sort_entries(b, h->entries, h->entries + counts->size - changed, changed);
         merge(b, ring, h->entries + counts->size - changed);
-        memcpy(h->order, h->entries, (size_t)counts->size * sizeof(Entry));
     } else {
         counts->size = list_rows(b, &ring, false);
         sort_entries(b, h->entries, h->order, counts->size);

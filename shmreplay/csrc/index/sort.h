@@ -6,7 +6,7 @@
 #include "segment/layout.h"
 
 typedef struct {
-    float priority;
+    _Alignas(8) float priority; /* so that both move as one word */
     uint32_t slot;
 } Entry;
 
