@@ -1,10 +1,12 @@
 """Priorities and large batches against an earlier commit, in turns. See `releases`."""
 
 import os
+import signal
 import statistics
 import tempfile
+import time
 from contextlib import nullcontext
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 
 import releases
 from large import STACKS, WIDE_BATCH, busy_cores, wide_buffer
@@ -26,25 +28,36 @@ def steps(priority, summary):
     return lambda: summary([seconds_for(step) for _ in range(2 * STEPS_A_SORT)])
 
 
-@cache
-def folder():
-    return tempfile.TemporaryDirectory()
+def exact_ranks():
+    return full_buffer(vector_rows(), priority=sr.Rank(exact=True))
 
 
-def reopening(keep, reopen):
-    path = os.path.join(folder().name, f"{keep.__name__}.npz")
-    keep(path)
-    return lambda: seconds_for(lambda: reopen(path).close())
+def loads():
+    folder = tempfile.TemporaryDirectory()
+    with exact_ranks() as buffer:
+        buffer.save(os.path.join(folder.name, "rows.npz"))
+
+    def load():
+        sr.ReplayBuffer.load(os.path.join(folder.name, "rows.npz")).close()
+
+    return lambda: load() or seconds_for(load)  # the second finds memory that the host has lent
 
 
-def checkpoint(path):
-    with full_buffer(vector_rows(), priority=sr.Rank(exact=True)) as buffer:
-        buffer.save(path)
+def repairs():
+    buffer = exact_ranks()
 
+    def after_a_death():
+        before = buffer.stats().recoveries
+        if not (child := os.fork()):
+            while True:
+                buffer.check()  # which holds the lock
+        time.sleep(0.02)
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        seconds = seconds_for(buffer.stats)
+        return seconds if buffer.stats().recoveries > before else after_a_death()
 
-def buffer_file(path):
-    """Its first user repairs it, as after a death, and checks it too."""
-    full_buffer(vector_rows(), priority=sr.Rank(exact=True), path=path).close()
+    return after_a_death
 
 
 def draws(make, batch_size):
@@ -60,11 +73,8 @@ WORKS = {
     "longest rank step": (partial(steps, sr.Rank(), max), 0.35),
     "proportional step": (partial(steps, sr.Proportional(), statistics.fmean), 0.9),
     "exact rank step": (partial(steps, sr.Rank(exact=True), statistics.fmean), 1),
-    "load exact ranks": (partial(reopening, checkpoint, sr.ReplayBuffer.load), 0.5),
-    "repair exact ranks": (
-        partial(reopening, buffer_file, lambda path: sr.ReplayBuffer.attach(path=path)),
-        0.5,
-    ),
+    "load exact ranks": (loads, 0.5),
+    "repair exact ranks": (repairs, 0.5),
 }
 for name, make in {
     f"{WIDE_BATCH:,} rows of 3.7 kB": partial(draws, wide_buffer, WIDE_BATCH),

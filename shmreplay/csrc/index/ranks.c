@@ -73,16 +73,25 @@ static void rebuild(Buffer *b) {
     tree_build(tree, sorted, count);
 }
 
-static bool is_a_rows_key(const void *buffer, uint64_t key) {
-    const Buffer *b = buffer;
+typedef struct {
+    const Buffer *b;
+    Ring ring;
+} Rows;
+
+/* Without a stride it reads no link, which would be a cache miss for each key. */
+static bool is_a_rows_key(const void *context, uint64_t key) {
+    const Rows *rows = context;
+    const Buffer *b = rows->b;
+    int64_t slot = slot_in(key);
     heartbeat(b);
-    return slot_in(key) < b->capacity && is_prioritized(b, slot_in(key)) &&
-           key == stored_key(b, slot_in(key));
+    return slot < b->capacity && is_live(&rows->ring, key_at(&rows->ring, slot)) &&
+           has_priority(b, &b->links[slot]) && key == stored_key(b, slot);
 }
 
 static const char *check(const Buffer *b) {
     const CountedTree *tree = &ranks_of(b)->tree;
-    bool sound = tree_size(tree) == b->state->prioritized && tree_is_sound(tree, is_a_rows_key, b);
+    bool sound = tree_size(tree) == b->state->prioritized &&
+                 tree_is_sound(tree, is_a_rows_key, &(Rows){b, ring_now(b)});
     return sound ? NULL : "the tree of ranks does not match the rows' priorities";
 }
 
