@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._returns import UNKNOWN, Links, discounted_returns, distances_from
-from ._util.arrays import for_jax, holds_text, library_of, take, to_tensor
+from ._util.arrays import for_jax, holds_text, library_of, pad_axis, take, to_tensor
 from ._util.checks import as_array, real, whole
-from ._util.tree import Tree, dotted, map_leaves, walk
+from ._util.tree import Path, Tree, dotted, map_leaves, map_paths, walk
 
 _KEYS = ("key", "start_key", "future_key")
 
@@ -75,6 +75,7 @@ class TransitionBatch:
     future_steps: Any = None
     source: Any = None
     is_pad: Any = None
+    lengths: Any = None
 
     def __init__(
         self,
@@ -133,13 +134,21 @@ class TransitionBatch:
             window = index[: self.start_key.ndim]
         elif getattr(index, "shape", None) == self.mask.shape and as_array(index).dtype == bool:
             window = np.nonzero(as_array(index))[:-1]
-        fields = {
-            name: map_leaves(partial(take, index=window if name in per_window else index), field)
-            for name, field in vars(self).items()
-        }
-        if _copies(index):  # all fields are views or none is, or `out=` would change only some
-            fields |= {
-                name: map_leaves(_copy, fields[name]) for name in fields if name in per_window
+
+        def taken(name: str, array: Any) -> Any:
+            if name not in per_window:
+                return take(array, index)
+            # All fields are views or none is, or `out=` would change only some.
+            return _copy(take(array, window)) if _copies(index) else take(array, window)
+
+        fields, lengths = dict(vars(self)), lengths_in(self)
+        if lengths:
+            del fields["lengths"]
+        fields = {name: map_leaves(partial(taken, name), x) for name, x in fields.items()}
+        if lengths:
+            owners = {dotted(path): str(path[0]) for path, _ in walk(fields)}
+            fields["lengths"] = {
+                name: taken(owners.get(name, ""), x) for name, x in lengths.items()
             }
         return batch_of(fields, origin_of(self))
 
@@ -158,7 +167,8 @@ class TransitionBatch:
     def stack(batches: Iterable[TransitionBatch]) -> TransitionBatch:
         """Join along a new first axis. `ValueError` unless fields and shapes match.
 
-        Here and in `concatenate`, tensors and JAX arrays stay as they are, on their device.
+        Here and in `concatenate`, fields that vary in length are padded to fit, and tensors and
+        JAX arrays stay as they are, on their device.
         """
         return _join("stack", list(batches))
 
@@ -222,7 +232,8 @@ class TransitionBatch:
         Each step has as they are the fields of whole windows, such as `start_key` and `weight`.
         """
         per_window = origin_of(self).per_window
-        steps = {name: field for name, field in vars(self).items() if name not in per_window}
+        apart = (*per_window, *["lengths"] * bool(lengths_in(self)))
+        steps = {name: field for name, field in vars(self).items() if name not in apart}
         shapes = {tuple(array.shape[:2]) for _, array in walk(steps)}
         if len(shapes) != 1 or len(shape := shapes.pop()) != 2:
             raise ValueError("by_time needs (B, T, ...) fields, as sample_windows gives")
@@ -261,6 +272,18 @@ class TransitionBatch:
 def map_batch(function: Callable[[Any], Any], batch: TransitionBatch) -> TransitionBatch:
     """The same rows, with `function` applied to every array."""
     return batch._map(function)
+
+
+def lengths_in(batch: TransitionBatch) -> dict[str, Any]:
+    """Without fields that vary, an extra may have that name."""
+    lengths = vars(batch).get("lengths")
+    if not isinstance(lengths, dict):
+        return {}
+    return (
+        lengths
+        if all(isinstance(x, str) and x.partition(".")[0] in vars(batch) for x in lengths)
+        else {}
+    )
 
 
 def origin_of(batch: TransitionBatch) -> Origin:
@@ -315,10 +338,28 @@ def _join(how: str, batches: list[TransitionBatch]) -> TransitionBatch:
     paths = [{path for path, _ in walk(vars(batch))} for batch in batches]
     if odd := set.union(*paths) - set.intersection(*paths):
         raise ValueError(f"only some of these batches have {sorted(map(dotted, odd))}")
-    joined = map_leaves(partial(_join_arrays, how), *(batch.asdict() for batch in batches))
+    joined = map_leaves(partial(_join_arrays, how), *_of_one_width(batches))
     links = {id(table): table for batch in batches for table in origin_of(batch).links}
     origin = origin_of(batches[0])._replace(links=tuple(links.values()))
     return batch_of({**vars(batches[0]), **joined}, origin)
+
+
+def _of_one_width(batches: list[TransitionBatch]) -> list[dict[str, Tree]]:
+    """Their fields, with those that vary in length padded to the widest."""
+    axes = {name: np.ndim(x) for name, x in lengths_in(batches[0]).items()}
+    each = [batch.asdict() for batch in batches]
+    if not axes:
+        return each
+    widths: dict[str, int] = {}
+    for path, array in (leaf for fields in each for leaf in walk(fields)):
+        if (name := dotted(path)) in axes:
+            widths[name] = max(widths.get(name, 0), array.shape[axes[name]])
+
+    def widened(path: Path, array: Any) -> Any:
+        name = dotted(path)
+        return pad_axis(array, axes[name], widths[name]) if name in axes else array
+
+    return [map_paths(widened, fields) for fields in each]
 
 
 def _join_arrays(how: str, *arrays: Any) -> Any:

@@ -67,11 +67,12 @@ class ReplayBuffer(Queued):
     Args:
         capacity: The number of rows.
         observation_space, action_space: A `Box`, `Discrete`, `MultiDiscrete`, `MultiBinary`,
-            `Text`, `Dict`, `Tuple` or `Field`, or a dict or tuple of these.
+            `Text`, `Sequence`, `Graph`, `Dict`, `Tuple` or `Field`, or a dict or tuple of these.
         extras: More fields, as names and spaces.
         reward: A float32 `Field`, such as `Field(3)`, for several agents or objectives.
+        max_length: For fields of varying length: one limit, or one for each dotted name.
         priority: `Rank()` or `Proportional()`, to draw by priority.
-        frames: `SharedFrames()`, to store each frame once, and perhaps to compress it.
+        frames: `SharedFrames()`, to store each frame once, perhaps compressed or as JPEG.
         limit: A `RateLimit`, to keep writers and the learner in step.
         queue: A `Queue`, so that `take` gives each step once.
         on_full: "overwrite" drops the oldest row; "reject" raises `BufferFull`.
@@ -100,6 +101,7 @@ class ReplayBuffer(Queued):
         *,
         extras: Mapping[str, Any] | None = None,
         reward: Any = None,
+        max_length: int | Mapping[str, int] | None = None,
         priority: Rank | Proportional | None = None,
         frames: SharedFrames | None = None,
         limit: RateLimit | None = None,
@@ -112,7 +114,7 @@ class ReplayBuffer(Queued):
         seed: int | None = None,
         lock_timeout: float = 30.0,
     ) -> None:
-        schema = Schema(observation_space, action_space, extras, reward)
+        schema = Schema(observation_space, action_space, extras, reward, max_length)
         options = Options(priority, frames, limit, on_full, queue=queue)
         spec = Spec(capacity, schema, options, entropy(seed)[1], as_metadata(metadata))
         where = {"name": name, "path": path, "persist": persist}

@@ -13,6 +13,7 @@ MAX_LEAVES: int
 MAX_DIMS: int
 MAX_STACK: int
 ENTRY_BITS: int
+ENTRY_UNIT: int
 SECTION_HEADER: int
 SILENT_SECONDS: int
 
@@ -46,7 +47,7 @@ class Core:
         salt: int,
         seed: int,
         lock_timeout: float,
-        frames: tuple[int, int, int, bool, bool, tuple[tuple[int, int, int], ...]],
+        frames: tuple[int, int, int, int, bool, tuple[tuple[int, int, int], ...]],
         priority: tuple[str, float, float, int, int] | None,
         limit: tuple[float, float],
         in_file: bool,
@@ -84,6 +85,10 @@ class Core:
         self, frames: NDArray[np.uint8], page: NDArray[np.uint8] = ..., entries: int = 0, /
     ) -> tuple[NDArray[np.uint8], NDArray[np.uint32]]: ...
     def count_entries(self, pages: NDArray[np.uint8], /) -> NDArray[np.int16]: ...
+    def entry_ends(
+        self, pages: NDArray[np.uint8], ids: NDArray[np.int64], /
+    ) -> NDArray[np.int64]: ...
+    def spare(self, shape: tuple[int, ...], /) -> NDArray[np.uint8]: ...
     def unpack(self, pages: NDArray[np.uint8], ids: NDArray[np.int64], /) -> NDArray[np.uint8]: ...
     def suits(self, plan: Plan, keys: NDArray[np.int64], /) -> NDArray[np.bool_]: ...
     def unchanged(self, keys: NDArray[np.int64], edits: int, /) -> NDArray[np.bool_]: ...

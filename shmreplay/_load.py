@@ -191,7 +191,9 @@ def _naming_ways_out(file: Contents) -> Iterator[None]:
     if not (isinstance(file, Imported) and file.episodes):
         yield
         return
-    ways = "smaller pictures with image_size=(H, W), or " * bool(file.cameras)
+    ways = "its cameras as JPEG with frames=SharedFrames(jpeg=90), "
+    ways += "smaller pictures with image_size=(H, W), or "
+    ways *= bool(file.cameras)
     advice = f"{file.label} has {file.count:,} rows; load {ways}fewer of them with episodes="
     try:
         yield
@@ -213,6 +215,11 @@ def _warn_of_losses(file: Contents) -> None:
 
 
 def _check_frames(label: str, old: Options, new: Options) -> None:
+    if old.frames and new.frames and old.frames.jpeg != new.frames.jpeg:
+        raise ValueError(
+            f"{label} was saved with jpeg={old.frames.jpeg}, which cannot change; keep it, or "
+            "add its episodes to a new buffer"
+        )
     if len({x.frames and (x.frames.stack, x.frames.only, x.frames.axis) for x in (old, new)}) > 1:
         raise ValueError(
             f"{label} was saved with frames={old.frames}, of which only spare can change, or "

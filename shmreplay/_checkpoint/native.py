@@ -82,7 +82,7 @@ def _write(
     forms |= {name: ((frames.count, *x.shape[1:]), x.dtype) for name, x in frames.pools.items()}
 
     # Beside compressed frames, the rest of a row is no longer small.
-    deflated = [name for name in forms if compress or (spec.pool.compresses and name != PAGES)]
+    deflated = [name for name in forms if compress or (spec.pool.is_packed and name != PAGES)]
     frame_bytes = frames.count * frames.bytes_each // max(counts.size, 1)
     step = rows_per_chunk(sum(x.row_bytes for x in rows.values()) + frame_bytes)
     with writing(file, forms, deflated, spool_folder) as archive:
@@ -108,11 +108,12 @@ class _Frames:
         pages = max(map(len, self.pools.values()), default=0)
         self.bytes_each, self._bits = sum(x[0].nbytes for x in self.pools.values()), pool.id_bits
         self._numbers, self._written = np.zeros(pages, np.uint32), 0
-        self._last_ids = np.zeros(pages * pool.compresses, np.uint32)
+        self._last_ids = np.zeros(pages * pool.is_packed, np.uint32)
+        self._has_lengths = pool.has_lengths
         self._no_frames = np.zeros((0, pool.frame_size), np.uint8)
         for _, (chunk,) in in_step([ids]) if ids else ():
             self._numbers[chunk >> self._bits] = self.UNSEEN
-            if pool.compresses:
+            if pool.is_packed:
                 np.maximum.at(self._last_ids, chunk.ravel() >> self._bits, chunk.ravel())
         self.count = int(np.count_nonzero(self._numbers))
 
@@ -130,6 +131,12 @@ class _Frames:
 
     def _trimmed(self, pages: NDArray[np.uint32]) -> NDArray[np.uint8]:
         """Past the last entry that the rows name are a writer's newer frames, or evicted ones."""
+        if self._has_lengths:
+            ends = self._core.entry_ends(self.pools[PAGES], self._last_ids[pages].astype(np.int64))
+            copies = self.pools[PAGES][pages]
+            for copy, end in zip(copies, ends.tolist(), strict=True):
+                copy[end:] = 0
+            return copies
         entries = self._last_ids[pages] % 2**self._bits + 1
         return np.concatenate(
             [
@@ -159,7 +166,7 @@ def read(archive: npz.Reader) -> SavedBuffer:
             next_key=metadata["next_key"],
             episodes=metadata["episodes"],
             open=archive.member,
-            is_packed=spec.pool.compresses,
+            is_packed=spec.pool.is_packed,
             queue=QueuePlace(**metadata["queue"]) if spec.options.queue else QueuePlace(),
             unused=sorted(set(archive.members) - {VERSION, METADATA, PRIORITY, UNROLL}),
         )

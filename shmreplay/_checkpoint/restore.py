@@ -90,7 +90,7 @@ class SavedBuffer:
         return array
 
     def columns(self) -> Iterator[tuple[Path, NDArray[Any]]]:
-        """Each array, in chunks. It is for a buffer without shared frames."""
+        """Each array, in chunks. It is for a buffer without shared frames, or fields that vary."""
         for name, (_, path, leaf) in zip(
             leaf_names(self.spec), self.spec.schema.leaves, strict=True
         ):
@@ -119,10 +119,10 @@ class SavedBuffer:
 
     def pages_in(self, pool: Pool) -> int:
         """About the most that its frames would take."""
-        if self.is_packed and not pool.compresses:
+        if self.is_packed and not pool.is_packed:
             return self.with_plain_frames().pages_in(pool)
         pages = int(np.count_nonzero(self._uses_of(self._open_frames()[0]).last_row >= 0))
-        return pages if self.is_packed == pool.compresses else pages // 2 + FEWEST_PAGES
+        return pages if self.is_packed == pool.is_packed else pages // 2 + FEWEST_PAGES
 
     def with_plain_frames(self) -> SavedBuffer:
         (pages,), ids = self._open_frames(), self._open_ids()
@@ -138,7 +138,7 @@ class SavedBuffer:
         return replace(self, open=open_plain, is_packed=False, is_seekable=False, verify=verify)
 
     def populate(self, store: Store, leave_out: tuple[str, ...] = ()) -> None:
-        if self.is_packed and store.spec.pool.pages and not store.spec.pool.compresses:
+        if self.is_packed and store.spec.pool.pages and not store.spec.pool.is_packed:
             (plain := self.with_plain_frames()).populate(store, leave_out)
             self.unused = plain.unused
             return
@@ -156,7 +156,7 @@ class SavedBuffer:
         skipped = max(self.count - store.spec.capacity, 0)
         with bar_if_slow("load", sum(x.nbytes for x in (*arrays.values(), *frames))) as bar:
             if frames:
-                is_as_wanted = self.is_packed == store.spec.pool.compresses
+                is_as_wanted = self.is_packed == store.spec.pool.is_packed
                 bring = self._copy_frames if is_as_wanted else self._pack_frames
                 skipped, new_ids = bring(frames, store, skipped, bar)
 
@@ -221,7 +221,7 @@ class SavedBuffer:
         first = np.full(count * with_first, width * self.count, np.int64)
         last_row = np.full(count, -1, np.int32)
         for start, (ids,) in in_step([self._open_ids()]):
-            named = ids.ravel() >> _core.ENTRY_BITS * self.is_packed
+            named = ids.ravel() >> self.spec.pool.id_bits * self.is_packed
             if named.max() >= count:
                 raise damaged
             rows = np.arange(start, start + len(ids), dtype=np.int32)

@@ -73,7 +73,7 @@ def read(file: BinaryIO, path: str) -> SavedBuffer:
             *about,
             arrays.__getitem__,
             queue=queue,
-            is_packed=spec.pool.compresses,
+            is_packed=spec.pool.is_packed,
             is_seekable=True,
             verify=verify,
         )

@@ -54,7 +54,7 @@ def frame_names(spec: Spec) -> list[str]:
 
 def frame_arrays(arrays: Arrays) -> dict[str, NDArray[Any]]:
     """Those that have a value for each page of the pool."""
-    if arrays.spec.pool.compresses:
+    if arrays.spec.pool.is_packed:
         return {PAGES: arrays.pages()}
     views = (arrays.leaf(part.position) for part in arrays.spec.pool.parts)
     return dict(zip(frame_names(arrays.spec), views, strict=True))

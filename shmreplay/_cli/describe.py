@@ -64,7 +64,9 @@ def describe_file(place: str, hints: Hints, values: bool) -> dict[str, Any]:
         return about
     if store.spec.schema is file.spec.schema:  # its outline is the whole of it
         moments = _tally_of(store)
-    elif isinstance(file, SavedBuffer) and file.spec.pool.pages:  # its rows must be rebuilt
+    elif isinstance(file, SavedBuffer) and (
+        file.spec.pool.pages or file.spec.schema.varying
+    ):  # its rows must be rebuilt
         moments = _tally_of(privately(source_at(place, hints)))
     else:
         with deferred(), source_at(place, hints) as again:

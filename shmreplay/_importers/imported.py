@@ -71,7 +71,7 @@ class Imported:
 
     def pages_in(self, pool: Pool) -> int:
         """About the most that its frames would take."""
-        return (self.count + pool.stack * self.episodes) // (1 + pool.compresses) + FEWEST_PAGES
+        return (self.count + pool.stack * self.episodes) // (1 + pool.is_packed) + FEWEST_PAGES
 
     def populate(self, store: Store) -> None:
         self._store(store, self._driver.runs(), self._leaves)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .._containers.chunks import Computed, Rows
 from .._errors import FormatError
-from .._util.tree import Path, Tree, map_leaves, walk
+from .._util.tree import Path, Tree, map_paths, walk
 
 SMALLEST_SIDE = 8  # of a map whose channel is first; a smaller one is taken for a matrix
 
@@ -40,8 +40,7 @@ def _are_bytes(values: NDArray[Any]) -> bool:
 
 def scaled(arrays: Tree, pictures: dict[Path, int], size: tuple[int, int]) -> Tree:
     """With those among `arrays` at that height and width."""
-    leaves = (_scaled(x, pictures[at], size) if at in pictures else x for at, x in walk(arrays))
-    return map_leaves(lambda _: next(leaves), arrays)
+    return map_paths(lambda at, x: _scaled(x, pictures[at], size) if at in pictures else x, arrays)
 
 
 def _scaled(array: Rows, axis: int, size: tuple[int, int]) -> Rows:

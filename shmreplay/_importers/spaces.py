@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .._containers.chunks import Rows, pieces
 from .._errors import FormatError
 from .._spec.field import Field
-from .._util.tree import Path, Tree, dotted, map_leaves, walk
+from .._util.tree import Path, Tree, dotted, map_leaves, map_paths, walk
 from .recording import Recording
 
 KINDS = {"b": "bools", "i": "integers", "u": "unsigned integers", "f": "floats"}
@@ -62,8 +62,7 @@ class Spaces:
             spread = self._spreads.get(path)
             return Field(field.shape, "float32") if spread and spread.fits_float32() else field
 
-        leaves = iter([stored(*leaf) for leaf in walk(self._widest)])
-        fields: dict[str, Tree] = map_leaves(lambda _: next(leaves), self._widest)
+        fields: dict[str, Tree] = map_paths(stored, self._widest)
         return {name: tree for name, tree in fields.items() if name != "next_obs"}
 
     def _look_at_doubles(self, arrays: dict[str, Tree]) -> None:

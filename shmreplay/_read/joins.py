@@ -18,8 +18,9 @@ from numpy.typing import NDArray
 
 from .._batch import TransitionBatch
 from .._errors import StaleKeyError
+from .._spec.field import most_bytes
 from .._util.tree import walk
-from .base import BaseReader, Keys
+from .base import AT_ONCE, BaseReader, Keys
 from .options import rows_with
 
 GLANCE = 2**12  # rows among which to look for cuts
@@ -85,7 +86,7 @@ def _check_stretch(reader: BaseReader, first: int, end: int) -> bool:
 def _are_continued(reader: BaseReader, cuts: Keys, sequels: Keys, starts: Keys, keys: Keys) -> bool:
     """`sequels` are the next rows of the cuts' own streams. One that goes on was cut on purpose."""
     fields = walk(reader.spec.schema.fields["obs"])
-    size = sum(math.prod(field.shape) * field.dtype.itemsize for _, field in fields)
+    size = sum(most_bytes(field) for _, field in fields)
     if min(len(cuts), len(starts)) < PROOFS:
         return False
     starts = starts[: MAX_OBS_BYTES // (size + 1) + 2 * PROOFS]
@@ -122,9 +123,11 @@ def _beats_chance(ahead: NDArray[np.float64], behind: NDArray[np.float64]) -> bo
 
 
 def _hashes(reader: BaseReader, field: str, keys: Keys) -> list[int]:
-    hashes: list[int] = []
+    plan, hashes = reader.plan(rows_with((field,))), list[int]()
     for at in range(0, len(keys), CHUNK):
-        leaves = walk(reader.read(rows_with((field,)), keys[at : at + CHUNK])[field])
-        rows = np.hstack([x.reshape(len(x), -1).view(np.uint8) for _, x in leaves])
-        hashes += map(hash, map(bytes, rows))
+        arrays = reader.carry_out(plan, keys[at : at + CHUNK], AT_ONCE, ())
+        leaves = (arrays[place] for _, place in walk(plan.places[field]))
+        # Those that vary in length are bytes already.
+        values = (x if x.dtype == object else map(bytes, x.reshape(len(x), -1)) for x in leaves)
+        hashes += map(hash, zip(*values, strict=True))
     return hashes

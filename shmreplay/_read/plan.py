@@ -17,8 +17,11 @@ from numpy.typing import NDArray
 from .. import _core
 from .._batch import Origin, TransitionBatch, batch_of, set_origin
 from .._returns import Links
+from .._spec.field import Field
+from .._spec.jpeg import Jpeg
+from .._spec.lengths import padded
 from .._spec.spec import Spec
-from .._util.tree import Path, Tree, map_leaves, walk
+from .._util.tree import Path, Tree, dotted, map_leaves, walk
 from .options import DEFAULTS, Request
 
 NO_PRIORITIES = "this buffer has no priorities; create it with Rank() or Proportional()"
@@ -61,6 +64,8 @@ class Plan:
         self.per_window = Origin().per_window
         self.places: dict[str, Tree] = {}  # where each field's arrays are among the outputs
         self._outputs: list[tuple[Any, ...]] = []  # see csrc/binding/plan.c
+        self.varying: dict[int, Field] = {}  # outputs that a reader gives as bytes, one for a value
+        self.cameras: dict[int, Jpeg] = {}  # and those that the core does
         self._arrangements: dict[Plan, Any] = {}
         self.keeps_links = False  # for `returns`, if the keys alone do not show them
 
@@ -106,10 +111,18 @@ class Plan:
         **sources: str,
     ) -> None:
         """Add stored fields, given by their leaves. `sources` has those that take another one."""
+        schema, cameras = self.spec.schema, self.spec.pool.cameras
         for name, leaves in fields.items():
             self._place(
                 prefix + name, leaves, sources.get(name, source), spreads, prefix == "future_"
             )
+            for (_, leaf), (_, at) in zip(
+                walk(leaves), walk(self.places[prefix + name]), strict=True
+            ):
+                if leaf in schema.varying:
+                    self.varying[at] = schema.leaves[leaf].field
+                elif leaf in cameras:
+                    self.cameras[at] = cameras[leaf]
 
     @cached_property
     def _all_outputs(self) -> list[tuple[Any, ...]]:
@@ -140,6 +153,8 @@ class Plan:
     def arrays_of(self, out: TransitionBatch) -> tuple[Any, ...]:
         if not isinstance(out, TransitionBatch):
             raise TypeError(f"out must be an earlier batch, not a {type(out).__name__}")
+        if self.varying:
+            raise ValueError("fields of varying length change a batch's shape, so leave out out=")
         fields = out.asdict()
         if self._is_flat and fields.keys() == self.places.keys():
             return tuple(map(fields.get, self.places))
@@ -160,7 +175,10 @@ class Plan:
         return _picker(dict.fromkeys(self.spec.schema.fields) | self.places)
 
     def assemble(self, arrays: Arrays, out: TransitionBatch | None = None) -> TransitionBatch:
-        batch = batch_of(self._fields_of(arrays)) if out is None else out
+        if self.varying:
+            batch = self._padded(arrays)
+        else:
+            batch = batch_of(self._fields_of(arrays)) if out is None else out
         if self.keeps_links or "mask" in self.places:
             # Copies of the batch keep its links, so a later `out=` must not reach them.
             links = Links(batch.key.copy(), arrays[-1] if self.keeps_links else None)
@@ -168,6 +186,12 @@ class Plan:
         elif out is not None:
             set_origin(batch, Origin())
         return batch
+
+    def _padded(self, arrays: Arrays) -> TransitionBatch:
+        whole, lengths = list(arrays), {}
+        for at, field in self.varying.items():
+            whole[at], lengths[dotted(self.paths[at])] = padded(field, arrays[at])
+        return batch_of(self._fields_of(tuple(whole)) | {"lengths": lengths})
 
 
 def fill(out: Arrays, arrays: Arrays) -> None:

@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._batch import TransitionBatch
+from .._batch import TransitionBatch, lengths_in
 from .._errors import StaleKeyError, WorkerError
+from .._spec.field import most_bytes
 from .._store import Counts, Store
-from .._util.tree import Path, Tree, walk
+from .._util.tree import Path, Tree, dotted, walk
 from .base import AT_ONCE, BaseReader, Items, Keys
+from .cameras import read_cameras
 from .joins import check_joins
 from .options import Request, Terms, rows_with
 from .plan import NO_PRIORITIES, Arrays, Plan
@@ -42,7 +44,12 @@ def count_of(shape: tuple[int, ...], part: Part | None) -> int:
 
 def stored_in(chunks: Iterable[TransitionBatch]) -> Iterator[tuple[Path, NDArray[Any]]]:
     for chunk in chunks:
-        yield from walk(vars(chunk) | {"key": None, "weight": None})
+        lengths = lengths_in(chunk)
+        derived = dict.fromkeys(("key", "weight", *["lengths"] * bool(lengths)))
+        for path, array in walk(vars(chunk) | derived):
+            if (own := lengths.get(dotted(path))) is not None:  # its elements count as rows
+                array = array[np.arange(array.shape[1]) < own[:, None]]
+            yield path, array
 
 
 class Reader(BaseReader):
@@ -87,6 +94,8 @@ class Reader(BaseReader):
             try:
                 if plan.takes:
                     return self.takes.attempt(plan, items[0], out)
+                if plan.cameras:
+                    return read_cameras(self.core, plan, items, beta, min_size, out, among, part)
                 return self.core.read(plan.compiled, items, beta, min_size, out, among, part)
             except REASONS as reason:
                 if not wait and plan.is_draw:
@@ -201,8 +210,9 @@ class Reader(BaseReader):
         return min(max(self._rows_in(SCAN_BYTES, request), several), SCAN_ROWS)
 
     def _rows_in(self, size: int, request: Request) -> int:
-        no_rows = self.carry_out(self.plan(request), np.zeros(0, np.int64), AT_ONCE, ())
-        return size // sum(math.prod(x.shape[1:]) * x.itemsize for x in no_rows) + 1
+        no_rows = self.carry_out(plan := self.plan(request), np.zeros(0, np.int64), AT_ONCE, ())
+        row_bytes = sum(math.prod(x.shape[1:]) * x.itemsize for x in no_rows)
+        return size // (row_bytes + sum(map(most_bytes, plan.varying.values()))) + 1
 
     def tally(self, fields: tuple[str, ...], pooled: bool) -> Tally:
         from .moments import tally
@@ -239,4 +249,4 @@ class OwnTakes(Takes):
         return counts.queued, counts.is_jammed
 
     def fetch(self, plan: Plan, count: int, out: Arrays) -> None:
-        self.hold(plan, self._core.read(plan.compiled, (count,), 0.0, 1, out))
+        self.hold(plan, read_cameras(self._core, plan, (count,), 0.0, 1, out))

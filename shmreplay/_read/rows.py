@@ -37,6 +37,8 @@ def _check(asked: Asked) -> None:
 
 
 def _check_in_place(spec: Spec, asked: Asked) -> None:
+    if spec.schema.varying:
+        raise ValueError("copy=False cannot be used with fields of varying length; leave it out")
     if spec.options.frames:
         raise ValueError("copy=False cannot be used with SharedFrames, whose rows must be rebuilt")
     if (

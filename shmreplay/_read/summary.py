@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from .._errors import SchemaError
+from .._spec.field import element_of
 from .._spec.schema import Leaf
 from .._util.checks import as_names, is_text
 from .._util.public import public
@@ -42,7 +43,7 @@ def summarize(source: Source, fields: Iterable[str] | None = None) -> dict[str, 
 
 def summaries(leaves: Sequence[Leaf], tally: Tally, pooled: bool) -> dict[str, Summary]:
     return {
-        name: tally.get(path, NONE).summary(() if pooled else field.shape)
+        name: tally.get(path, NONE).summary(() if pooled else element_of(field).shape)
         for name, path, field in named_apart(leaves)
         if not is_text(field.dtype)
     }

@@ -18,9 +18,10 @@ from .steps import select_fields
 
 
 def view_slots(store: Store, fields: tuple[str, ...] | None = None) -> TransitionBatch:
-    """Read-only views of every slot, used or not. What is in shared frames has none."""
+    """Read-only views of every slot, used or not. Shared frames and fields that vary have none."""
     arrays, spec = store.arrays(), store.spec
-    chosen = prune(select_fields(spec, fields), lambda leaf: leaf not in spec.pool.leaves)
+    hidden = {*spec.pool.leaves, *spec.schema.varying}
+    chosen = prune(select_fields(spec, fields), lambda leaf: leaf not in hidden)
     views = dict.fromkeys(spec.schema.fields) | map_leaves(arrays.leaf, chosen or {})
     links = Links(arrays.by_slot("key"), arrays.by_slot("next"))
     return batch_of({**views, "key": links.keys}, Origin((links,)))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._errors import SchemaError
 from .._spec.convert import convert
-from .._spec.field import Field
+from .._spec.field import Field, varies
 from .._spec.schema import Schema
 from .._spec.spec import Spec
 from .._util.tree import Tree, map_leaves
@@ -122,6 +122,10 @@ def _filler(schema: Schema, name: str, value: Any) -> Tree:
     leaves = itertools.repeat(value) if is_number else iter(schema.flatten_field(name, value))
 
     def check(field: Field) -> NDArray[Any]:
+        if varies(field):
+            raise SchemaError(
+                f"{name!r} varies in length, and has none in padding; leave it out of pad_values"
+            )
         leaf = next(leaves)
         return convert(name, Field(field.shape if np.ndim(leaf) else (), field.dtype), leaf)
 

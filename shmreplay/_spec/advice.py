@@ -30,19 +30,20 @@ def advise(
     schema: Schema, pool: Pool, row: list[bytes], capacity: int, size: int, streams: int
 ) -> str:
     """The cheapest set-up that works, judged by the row that found no room after `size` others."""
-    steps, pages_a_row = _steps_of(schema, pool, row), pool.pages / max(size, 1)
+    steps = _steps_of(schema, pool, row) if pool.stack > 1 else []
+    pages_a_row = pool.pages / max(size, 1)
     still = [
         step
-        for step, (_, _, axis) in zip(steps, pool.parts, strict=True)
-        if pool.stack > 1 and not step.slides(axis, step.obs.shape[axis] // pool.stack)
+        for step, (_, _, axis) in zip(steps, pool.parts, strict=False)
+        if not step.slides(axis, step.obs.shape[axis] // pool.stack)
     ]
     advice = [_for_still(still, steps, pool.stack)] if still else []
-    if pool.compresses or (pool.sized_by == "memory" and not still):
+    if pool.is_packed or (pool.sized_by == "memory" and not still):
         each = pages_a_row * pool.page_size
         # Each stream's oldest page is partly evicted, and its newest partly empty.
         memory = math.ceil(pages_a_row * capacity * 1.1 + 2 * streams) * pool.page_size
         fix = f"a row has taken {each:,.0f} bytes; pass memory={memory:_} for {capacity:,} rows"
-        if pool.compresses and each >= 0.9 * pool.frame_size and not still:
+        if not pool.has_lengths and pool.is_packed and each >= 0.9 * pool.frame_size and not still:
             fix += ", or leave out compress, which saves little here"
         advice.insert(0, fix)
     elif not still:

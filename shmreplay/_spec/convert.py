@@ -10,12 +10,17 @@ from numpy.typing import NDArray
 
 from .._errors import SchemaError
 from .._util.checks import as_array, is_text, unboxed
-from .field import Field, bounds_of
+from .field import Field, bounds_of, element_of, max_length_of, varies
 from .text import as_text
 
 
 def convert(name: str, field: Field, value: Any, lead: tuple[int, ...] = ()) -> NDArray[Any]:
-    """`value` as a new C-contiguous array of `lead + field.shape`, or a `SchemaError`."""
+    """`value` as a new C-contiguous array of `lead + field.shape`, or a `SchemaError`.
+
+    Where the field varies in length, `lead` is the shape of an array of such arrays.
+    """
+    if varies(field):
+        return _of_any_length(name, field, value, lead)
     shape = lead + field.shape
     array = _as_values(name, field, value)
     if not field.shape and array.shape == (*lead, 1):
@@ -36,6 +41,29 @@ def convert(name: str, field: Field, value: Any, lead: tuple[int, ...] = ()) -> 
         raise SchemaError(f"{name!r} expects {field.dtype}, but got a larger integer") from None
     except FloatingPointError:
         raise _too_large(name, field, array) from None
+
+
+def _of_any_length(name: str, field: Field, value: Any, lead: tuple[int, ...]) -> NDArray[Any]:
+    if lead:
+        is_listed = isinstance(value, (list, tuple)) or len(getattr(value, "shape", ()))
+        if not is_listed or len(value) != lead[0]:
+            got = f"{len(value):,}" if is_listed else f"a {type(value).__name__}"
+            raise SchemaError(f"{name!r} expects a list of {lead[0]:,} arrays, but got {got}")
+        rows = np.empty(lead, object)
+        for at, row in enumerate(value):
+            rows[at] = _of_any_length(name, field, row, lead[1:])
+        return rows
+    array, each = _as_values(name, field, value), field.shape[1:]
+    if not array.ndim or (array.shape[1:] != each and array.shape != (0,)):
+        raise SchemaError(f"{name!r} expects shape {field.shape}, but got {array.shape}")
+    if len(array) > (limit := max_length_of(field) or 0):
+        raise SchemaError(
+            f"{name!r} has length {len(array):,}, and its max_length is {limit:,}; shorten it, or "
+            "create the buffer with a larger max_length"
+        )
+    if array.dtype == field.dtype and not bounds_of(field):
+        return np.array(array, order="C").reshape(len(array), *each)
+    return convert(name, element_of(field), array, array.shape[:1])
 
 
 def _too_large(name: str, field: Field, array: NDArray[Any]) -> SchemaError:

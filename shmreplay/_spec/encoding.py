@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from .._errors import FormatError
+from .._util.checks import whole
 from .._util.tree import Tree
-from .field import Field, bounded, bounds_of, dtype_name
+from .field import Field, bounded, bounds_of, dtype_name, limited, max_length_of, varies
 from .options import KINDS, Options
 from .schema import Schema
 from .spec import Spec
@@ -70,7 +71,8 @@ def _build(kind: Any, arguments: dict[str, Any]) -> Any:
 
 def _encode_fields(tree: Tree) -> dict[str, Any]:
     if isinstance(tree, Field):
-        return {"shape": tree.shape, "dtype": dtype_name(tree.dtype), "bounds": bounds_of(tree)}
+        field = {"shape": tree.shape, "dtype": dtype_name(tree.dtype), "bounds": bounds_of(tree)}
+        return field | {"max_length": max_length_of(tree)} if varies(tree) else field
     if isinstance(tree, tuple):
         return {"tuple": [_encode_fields(branch) for branch in tree]}
     return {"dict": [[key, _encode_fields(branch)] for key, branch in tree.items()]}
@@ -81,7 +83,8 @@ def _decode_fields(node: dict[str, Any]) -> Tree:
         return tuple(_decode_fields(branch) for branch in node["tuple"])
     if "dict" in node:
         return {key: _decode_fields(branch) for key, branch in node["dict"]}
-    return bounded(tuple(node["shape"]), str(node["dtype"]), node["bounds"])
+    field = bounded(tuple(node["shape"]), str(node["dtype"]), node["bounds"])
+    return limited(field, whole("max_length", node["max_length"])) if varies(field) else field
 
 
 @contextmanager

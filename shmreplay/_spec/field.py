@@ -1,5 +1,7 @@
 """`Field`, and turning spaces into trees of them."""
 
+import copy
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +13,7 @@ from numpy.typing import DTypeLike
 from .. import _core
 from .._errors import SchemaError
 from .._util.checks import is_text, whole
-from .._util.tree import Path, Tree, dotted
+from .._util.tree import Path, Tree, dotted, map_leaves
 
 MAX_DEPTH = 32
 
@@ -21,14 +23,18 @@ class Field:
     """The shape and dtype of one value in a row.
 
     `dtype` is bool, an integer, a float of up to 64 bits, or text of a fixed width: "U64" for 64
-    characters, or "S64" for 64 bytes. Anything else is a `SchemaError`.
+    characters, or "S64" for 64 bytes. Anything else is a `SchemaError`. A first axis of `None`
+    is any length, up to the buffer's `max_length`.
     """
 
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]  # integers, but for a first `None`
     dtype: np.dtype[Any]
     _bounds: tuple[Any, Any] | None = field(default=None, compare=False, repr=False)
+    _max_length: int | None = field(default=None, compare=False, repr=False)
 
-    def __init__(self, shape: int | Sequence[int] = (), dtype: DTypeLike = "float32") -> None:
+    def __init__(
+        self, shape: int | Sequence[int | None] | None = (), dtype: DTypeLike = "float32"
+    ) -> None:
         sizes = shape if isinstance(shape, Sequence) else (shape,)
         if len(sizes) > _core.MAX_DIMS:
             raise SchemaError(f"a field has at most {_core.MAX_DIMS} axes, not {len(sizes)}")
@@ -40,7 +46,11 @@ class Field:
                 "a field holds bools, integers or floats up to 64 bits, or text of a given width, "
                 f'such as "U64", not {native}'
             )
-        object.__setattr__(self, "shape", tuple(whole("a field's size", n, 0) for n in sizes))
+        first: tuple[Any, ...] = (None,) if sizes and sizes[0] is None else ()
+        if any(n is None for n in sizes[1:]):
+            raise SchemaError(f"only a field's first axis may vary, but this is {tuple(sizes)}")
+        rest = tuple(whole("a field's size", n, len(first)) for n in sizes[len(first) :])
+        object.__setattr__(self, "shape", first + rest)
         object.__setattr__(self, "dtype", np.dtype(dtype_name(native)))
 
     def __repr__(self) -> str:
@@ -62,11 +72,38 @@ def bounds_of(field: Field) -> tuple[Any, Any] | None:
     return field._bounds
 
 
-def bounded(shape: Sequence[int], dtype: DTypeLike, bounds: Sequence[Any] | None) -> Field:
+def varies(field: Field) -> bool:
+    return field.shape[:1] == (None,)
+
+
+def max_length_of(field: Field) -> int | None:
+    return field._max_length
+
+
+def limited(field: Field, max_length: int | None) -> Field:
+    result = copy.copy(field)
+    object.__setattr__(result, "_max_length", max_length)
+    return result
+
+
+def element_of(field: Field) -> Field:
+    """Of one that varies. Any other is its own."""
+    return bounded(field.shape[1:], field.dtype, field._bounds) if varies(field) else field
+
+
+def most_bytes(field: Field) -> int:
+    length = (field._max_length or 0) if varies(field) else 1
+    return length * math.prod(element_of(field).shape) * field.dtype.itemsize
+
+
+def bounded(shape: Sequence[int | None], dtype: DTypeLike, bounds: Sequence[Any] | None) -> Field:
     result = Field(shape, dtype)
     if bounds is not None:
         low, high = (np.array(limit, result.dtype) for limit in bounds)
-        if result.dtype.kind not in "iu" or not {low.shape, high.shape} <= {(), result.shape}:
+        if result.dtype.kind not in "iu" or not {low.shape, high.shape} <= {
+            (),
+            result.shape[varies(result) :],
+        }:
             raise SchemaError(f"{result} cannot have the bounds of a discrete space")
         limits = (x.item(0) if x.size and x.min() == x.max() else x.tolist() for x in (low, high))
         object.__setattr__(result, "_bounds", tuple(limits))
@@ -91,6 +128,12 @@ def fields_of(space: Any, path: Path) -> Tree:
             return bounded(space.shape, space.dtype, (0, 1))
         if isinstance(space, spaces.Text):
             return Field((), f"U{space.max_length}")
+        if isinstance(space, spaces.Sequence):
+            return _sequence_of(space.feature_space, path)
+        if isinstance(space, spaces.Graph):
+            parts = {"nodes": space.node_space, "edges": space.edge_space}
+            graph = {k: _sequence_of(x, (*path, k)) for k, x in parts.items() if x is not None}
+            return graph | {"edge_links": Field((None, 2), "int32")}
         if isinstance(space, (spaces.Dict, spaces.Tuple)):
             space = space.spaces
     if isinstance(space, (Mapping, tuple)) and not space:
@@ -102,6 +145,15 @@ def fields_of(space: Any, path: Path) -> Tree:
             raise SchemaError(f"{dotted(path)!r} has the key {odd[0]!r}; use strings or integers")
         return {key: fields_of(part, (*path, key)) for key, part in space.items()}
     raise SchemaError(f"{dotted(path)!r} {_why_not_stored(space)}")
+
+
+def _sequence_of(space: Any, path: Path) -> Tree:
+    def longer(element: Field) -> Field:
+        if varies(element):
+            raise SchemaError(f"{dotted(path)!r} varies in length within each element; pad those")
+        return bounded((None, *element.shape), element.dtype, bounds_of(element))
+
+    return map_leaves(longer, fields_of(space, path))
 
 
 def _why_not_stored(space: Any) -> str:
@@ -118,5 +170,5 @@ def _why_not_stored(space: Any) -> str:
         )
     return (
         f"is a {type(space).__name__}, which cannot be stored; use a Box, Discrete, "
-        "MultiDiscrete, MultiBinary, Text or Field, or a dict or tuple of them"
+        "MultiDiscrete, MultiBinary, Text, Sequence, Graph or Field, or a dict or tuple of them"
     )

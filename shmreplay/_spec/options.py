@@ -70,12 +70,13 @@ class Proportional:
 
 @dataclass(frozen=True)
 class SharedFrames:
-    """Store each frame once, however many observations it is part of. Lossless.
+    """Store each frame once, however many observations it is part of. Lossless, but for `jpeg`.
 
     With `stack=None` an observation is one frame. With `stack=k` its first axis is k frames that
     slide. With an `axis`, the frames are joined along that one, whose length is a multiple of
     `stack`. `only` names the keys of the observation that are frames; the others are stored
-    plainly. `compress` stores only what changes from frame to frame.
+    plainly. `compress` stores only what changes from frame to frame. `jpeg` is a quality, from 1 to
+    100, at which to keep uint8 pictures of one or three channels.
 
     The pool of frames takes memory as rows need it. `memory` fixes it at that many bytes instead,
     and `spare` at `capacity * (1 + spare)` frames, or a fifth of their size with `compress`. If a
@@ -89,6 +90,7 @@ class SharedFrames:
     axis: int | None = None
     compress: bool = False
     memory: float | None = None
+    jpeg: int | None = None
 
     def __post_init__(self) -> None:
         if self.stack is not None:
@@ -104,6 +106,14 @@ class SharedFrames:
             if self.stack is None:
                 raise ValueError("axis is where a stack's frames are joined; pass stack with it")
         _set(self, compress=bool(self.compress))
+        if self.jpeg is not None:
+            _set(self, jpeg=whole("jpeg", self.jpeg, 1, 100))
+            if self.compress:
+                raise ValueError("jpeg replaces compress; leave one out")
+            if self.stack is not None:
+                raise ValueError(
+                    "jpeg cannot be used with stack; store single frames, and draw with n_frames"
+                )
         if self.memory is not None:
             _set(self, memory=int(real("memory", self.memory, 1, 2**46)))
             if self.spare not in (None, USUAL_SPARE):

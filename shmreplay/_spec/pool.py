@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._errors import SchemaError
 from .._util.checks import whole
-from .field import Field
+from .field import Field, most_bytes, varies
+from .jpeg import Jpeg, channel_axis
 from .options import USUAL_SPARE, SharedFrames
 from .schema import Leaf, Schema
 
-# The next two are part of the format of compressed frames.
+# The next three are part of the formats of packed frames.
+SMALLEST_WITH_LENGTHS = 4096
 SMALLEST_PAGE = 256
 NARROWEST_ROW = 16
 FEWEST_PAGES = 64  # of a usual pool, so that a small buffer has room for some episodes' starts
@@ -41,16 +43,29 @@ class Part(NamedTuple):
 
 
 class Pool:
-    """A page is one frame or, with compression, a run of them. Without frames there are none."""
+    """A page is one frame or, if it `is_packed`, a run of them. Without frames there are none."""
 
     def __init__(self, capacity: int, schema: Schema, frames: SharedFrames | None) -> None:
         self.stack = (frames and frames.stack) or 1
-        self.compresses = bool(frames and frames.compress)
-        self.sized_by = "memory" if frames and (frames.memory or frames.compress) else "spare"
-        self.id_bits = _core.ENTRY_BITS * self.compresses  # of a frame's id, below its page
-        self.leaves = _shared_leaves(schema, frames) if frames else []  # of obs, then of next_obs
-        of_obs = self.leaves[: len(self.leaves) // 2]
-        self.parts = [_part(at, schema.leaves[at], frames) for at in of_obs if frames]
+        self.leaves = _shared_leaves(schema, frames)  # of obs, then of next_obs
+        half = len(self.leaves) // 2
+        of_obs = {at: schema.leaves[at] for at in self.leaves[:half]}
+        cameras = _cameras(of_obs, frames)
+        twins = dict(zip(of_obs, self.leaves[half:], strict=True))
+        self.cameras = cameras | {twins[at]: codec for at, codec in cameras.items()}
+        # The most bytes of each that has a length.
+        lengths = {at: most_bytes(x.field) for at, x in of_obs.items() if varies(x.field)}
+        _check_lengths([of_obs[at].name for at in lengths], frames)
+        lengths |= {at: codec.most_bytes for at, codec in cameras.items()}
+        self.has_lengths, frames = bool(lengths), frames or (SharedFrames() if lengths else None)
+        self.is_packed = bool(frames and frames.compress) or self.has_lengths
+        self.sized_by = "memory" if self.is_packed or (frames and frames.memory) else "spare"
+        self.id_bits = _core.ENTRY_BITS * self.is_packed  # of a frame's id, below its page
+        self.parts = [
+            Part(at, Field(lengths[at], "uint8"), 0) if at in lengths else _part(at, leaf, frames)
+            for at, leaf in of_obs.items()
+            if frames
+        ]
         self.frame_size = sum(part.size for part in self.parts)
         self.page_size, self.pages = _round_up(self.frame_size, 16), 0
         self.grows, self.first_pages, self.usual_pages = False, 0, 0
@@ -64,10 +79,14 @@ class Pool:
         """
         spare, least = USUAL_SPARE if frames.spare is None else frames.spare, 2 * self.stack
         usual, most = max(capacity + math.ceil(round(capacity * spare, 6)), least), 2**32 - 1
-        if self.compresses:  # a page has room for two frames that do not compress at all
+        if self.is_packed:  # a page has room for two frames that do not compress at all
             entry = self.frame_size + _core.SECTION_HEADER * len(self.parts)
-            plain, most = usual * self.page_size, 2 ** (32 - self.id_bits)
+            plain = usual * self.page_size
             self.page_size = max(_round_up(2 * entry, 16), SMALLEST_PAGE)
+            if self.has_lengths:
+                self.page_size = max(2 * _round_up(entry, _core.ENTRY_UNIT), SMALLEST_WITH_LENGTHS)
+                self.id_bits = (self.page_size // _core.ENTRY_UNIT - 1).bit_length()
+            most = 2 ** (32 - self.id_bits)
             usual = min(max(plain // 5 // self.page_size, FEWEST_PAGES, 4 * least), most)
         self.pages = self.first_pages = self.usual_pages = usual
         if not self.page_size:
@@ -81,24 +100,47 @@ class Pool:
                     f"{frames.memory:,}"
                 )
         elif frames.spare is None:
-            first = max(1 if self.compresses else capacity, least)
+            first = max(1 if self.is_packed else capacity, least)
             self.grows, self.pages = True, min(least * capacity, most, MAX_BYTES // self.page_size)
             self.pages, self.first_pages = max(self.pages, first), first
         whole("the number of frames", self.pages, 1, 2**32 - 1)
 
     def describe(self) -> Any:
         parts = tuple(part.describe() for part in self.parts)
-        return self.pages, self.page_size, self.stack, self.compresses, self.grows, parts
+        return self.pages, self.page_size, self.stack, self.id_bits, self.grows, parts
 
 
 def _round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
-def _shared_leaves(schema: Schema, frames: SharedFrames) -> list[int]:
-    if frames.only is None:
-        return schema.leaves_of("obs") + schema.leaves_of("next_obs")
-    return sorted({at for key in frames.only for at in schema.observed("only", key)})
+def _shared_leaves(schema: Schema, frames: SharedFrames | None) -> list[int]:
+    """Observations that vary in length are always among them."""
+    observed = schema.leaves_of("obs") + schema.leaves_of("next_obs")
+    if frames and frames.only is None:
+        return observed
+    named = {at for key in (frames and frames.only) or () for at in schema.observed("only", key)}
+    return [at for at in observed if at in named or at in schema.varying]
+
+
+def _cameras(shared: dict[int, Leaf], frames: SharedFrames | None) -> dict[int, Jpeg]:
+    if not (frames and frames.jpeg):
+        return {}
+    fields = {at: x.field for at, x in shared.items() if channel_axis(x.field) is not None}
+    if not fields:
+        raise SchemaError(
+            "jpeg is for uint8 pictures of one or three channels, first or last, and there are "
+            f"none among { {x.name: x.field for x in shared.values()} }; leave it out"
+        )
+    return {at: Jpeg(field, frames.jpeg) for at, field in fields.items()}
+
+
+def _check_lengths(varying: list[str], frames: SharedFrames | None) -> None:
+    if varying and frames and (frames.compress or frames.stack):
+        way_out = (
+            "compress; use jpeg for cameras" if frames.compress else "stack; draw with n_frames"
+        )
+        raise SchemaError(f"{varying[0]!r} varies in length, so leave out {way_out}")
 
 
 def _part(position: int, leaf: Leaf, frames: SharedFrames) -> Part:

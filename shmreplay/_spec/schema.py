@@ -15,7 +15,9 @@ from .._errors import SchemaError
 from .._util.checks import as_array
 from .._util.tree import Path, Tree, dotted, map_leaves, prune, walk
 from .convert import convert
-from .field import Field, fields_of
+from .field import Field, fields_of, max_length_of, varies
+from .flatten import flatten
+from .lengths import with_limits
 
 STANDARD = ("obs", "action", "next_obs", "reward", "terminated", "truncated")
 RESERVED = frozenset(STANDARD) | {
@@ -36,7 +38,12 @@ class Leaf(NamedTuple):
 
 class Schema:
     def __init__(
-        self, obs: Any, action: Any, extras: Mapping[str, Any] | None = None, reward: Any = None
+        self,
+        obs: Any,
+        action: Any,
+        extras: Mapping[str, Any] | None = None,
+        reward: Any = None,
+        max_length: Any = None,
     ) -> None:
         if not isinstance(extras, (Mapping, type(None))):
             raise TypeError(f"extras must map names to spaces, not be a {type(extras).__name__}")
@@ -45,7 +52,11 @@ class Schema:
             zip(STANDARD, (obs, action, obs, _check_reward(reward), FLAG, FLAG), strict=True)
         )
         spaces.update(extras or {})
-        self.fields = {name: fields_of(space, (name,)) for name, space in spaces.items()}
+        fields = {name: fields_of(x, (name,)) for name, x in spaces.items() if name != "next_obs"}
+        fields = with_limits(fields, max_length)
+        self.fields = {
+            name: map_leaves(lambda x: x, fields.get(name, fields["obs"])) for name in spaces
+        }
         self.leaves = [Leaf(dotted(path), path, field) for path, field in walk(self.fields)]
         if len(self.leaves) > _core.MAX_LEAVES:
             raise SchemaError(
@@ -53,12 +64,18 @@ class Schema:
                 f"{len(self.leaves)}; join small fields into larger ones"
             )
         # Empty axes count as 1 here, because NumPy limits the product of the others.
-        size = sum(math.prod(n or 1 for n in f.shape) * f.dtype.itemsize for *_, f in self.leaves)
+        size = sum(
+            math.prod(n or 1 for n in (max_length_of(f), *f.shape)) * f.dtype.itemsize
+            for *_, f in self.leaves
+        )
         if size > MAX_ROW_BYTES:
             raise SchemaError(f"a row holds at most {MAX_ROW_BYTES:,} bytes, not {size:,}")
 
         positions = itertools.count()
         self.positions: dict[str, Tree] = map_leaves(lambda _: next(positions), self.fields)
+        self.varying = [at for at, leaf in enumerate(self.leaves) if varies(leaf.field)]
+        if self.varying and "lengths" in self.extras:
+            raise SchemaError("a batch has 'lengths' beside fields that vary; rename this extra")
         self.n_obs = len(self.leaves_of("obs"))
         # Then the six standard arguments of a write are the leaves as they stand.
         self.is_plain = not self.extras and all(isinstance(f, Field) for f in self.fields.values())
@@ -126,12 +143,12 @@ class Schema:
             *zip(names, standard, strict=True),
             *((n, extras[n]) for n in self.extras),
         ):
-            _flatten(self.fields[name], value, (name,), batched, leaves)
+            flatten(self.fields[name], value, (name,), batched, leaves)
         return tuple(leaves)
 
     def flatten_field(self, name: str, value: Any, *, batched: bool = False) -> tuple[Any, ...]:
         leaves: list[Any] = []
-        _flatten(self.fields[name], value, (name,), batched, leaves)
+        flatten(self.fields[name], value, (name,), batched, leaves)
         return tuple(leaves)
 
     def copy_field(self, name: str, value: Any, lead: tuple[int, ...] = ()) -> Tree:
@@ -157,7 +174,7 @@ class Schema:
 
 def _check_reward(space: Any) -> Field:
     field = Field() if space is None else fields_of(space, ("reward",))
-    if not isinstance(field, Field) or field.dtype != np.float32:
+    if not isinstance(field, Field) or field.dtype != np.float32 or varies(field):
         raise SchemaError(f"reward must be one float32 array, such as Field(3), not {space!r}")
     return field
 
@@ -168,22 +185,3 @@ def _check_extra_name(name: Any) -> str:
     if name in RESERVED or name.startswith(("_", "next_")):
         raise SchemaError(f"{name!r} is reserved, as are _* and next_*; rename this extra")
     return name
-
-
-def _flatten(fields: Tree, value: Any, path: Path, batched: bool, leaves: list[Any]) -> None:
-    if isinstance(fields, Field):
-        leaves.append(value)
-    elif isinstance(fields, dict):
-        if not isinstance(value, Mapping) or value.keys() != fields.keys():
-            got = f"keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
-            raise SchemaError(f"{dotted(path)!r} expects a dict of {list(fields)}, but got {got}")
-        for key, branch in fields.items():
-            _flatten(branch, value[key], (*path, key), batched, leaves)
-    else:
-        # With a leading axis, a list may well be one of rows, which would be read transposed.
-        is_sequence = isinstance(value, tuple if batched else (tuple, list))
-        if not is_sequence or len(value) != len(fields):
-            got = f"{len(value)} values" if is_sequence else type(value).__name__
-            raise SchemaError(f"{dotted(path)!r} expects a tuple of {len(fields)}, but got {got}")
-        for i, branch in enumerate(fields):
-            _flatten(branch, value[i], (*path, i), batched, leaves)

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
 from .._util.checks import whole
 from .._util.warn import warn
 from .advice import advise
-from .field import Field, bounds_of
+from .field import Field, bounds_of, most_bytes, varies
+from .lengths import as_bytes
 from .metadata import as_metadata
 from .options import Options, Rank
 from .pool import Pool
@@ -52,7 +54,8 @@ class Spec:
         """`grow` is for a core that writes to a pool that grows."""
         schema, priority, limit = self.schema, self.options.priority, self.options.limit
         queue = self.options.queue
-        fields, index = [*(leaf.field for leaf in schema.leaves), PRIORITY], None
+        leaves = [self._describe(at) for at in range(len(schema.leaves))]
+        index = None
         if isinstance(priority, Rank):
             kind = "ranks" if priority.exact else "heap"
             index = (kind, priority.alpha, 0.0, priority.rebalance_every or 0, priority.stride)
@@ -60,10 +63,10 @@ class Spec:
             index = ("sum tree", priority.alpha, priority.epsilon, 0, priority.stride)
         return _core.Core(
             capacity=self.capacity,
-            leaves=tuple(map(_describe, fields)),
+            leaves=(*leaves, _describe(PRIORITY)),
             n_obs=schema.n_obs,
             n_action=len(schema.leaves_of("action")),
-            convert=schema.convert,
+            convert=self.convert if self.pool.cameras or schema.varying else schema.convert,
             reject=self.options.on_full == "reject",
             salt=self.salt,
             seed=seed,
@@ -75,6 +78,19 @@ class Spec:
             queue=(queue.length, self.depth, queue.depth == "auto") if queue else (0, 0, False),
             on_few_frames=grow if grow and self.pool.grows else self._warn_of_frames,
         )
+
+    def convert(self, position: int, value: Any, lead: tuple[int, ...]) -> NDArray[Any]:
+        """As the schema does, and then to bytes, for a leaf that has a length."""
+        values = self.schema.convert(position, value, lead)
+        if camera := self.pool.cameras.get(position):
+            return camera.encode(values)
+        return as_bytes(values, lead) if position in self.schema.varying else values
+
+    def _describe(self, position: int) -> tuple[Any, ...]:
+        field = self.schema.leaves[position].field
+        if camera := self.pool.cameras.get(position):
+            return object, (camera.most_bytes,)
+        return (object, (most_bytes(field),)) if varies(field) else _describe(field)
 
     def _warn_of_frames(self, row: list[bytes], size: int, streams: int) -> None:
         warn(

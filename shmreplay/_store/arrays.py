@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .._spec.field import Field, most_bytes, varies
 from .._spec.spec import Spec
 
 # Each array's [offset from the header's end, stride] in bytes. "leaves" has a pair for each leaf,
@@ -54,12 +55,17 @@ class Arrays:
         return self._view(self._places[name], self.spec.capacity, _BY_SLOT[name])
 
     def leaf(self, position: int) -> NDArray[Any]:
-        """A leaf's value in every slot or, if it is in plain frames, its part of every one."""
+        """A leaf's value in every slot or, if it is in plain frames, its part of every one.
+
+        One that varies in length is bytes: four for how many more it uses, and then those.
+        """
         spec, place = self.spec, self._places["leaves"][position]
         field = spec.schema.leaves[position].field
         if position in spec.pool.leaves:
             part = spec.pool.parts[spec.pool.leaves.index(position) % len(spec.pool.parts)]
             return self._view(place, self.n_pages, field.dtype, part.field.shape)
+        if varies(field):
+            field = Field(4 + most_bytes(field), np.uint8)
         return self._view(place, spec.capacity, field.dtype, field.shape)
 
     def records(self) -> NDArray[np.uint8]:

@@ -48,9 +48,12 @@ def salvage(arrays: Arrays) -> None:
 def _have_their_frames(arrays: Arrays) -> NDArray[np.bool_]:
     """For each slot. A row may have reached the disk without the end of its page."""
     pool, entries = arrays.spec.pool, np.ones(arrays.n_pages, np.int16)
-    if pool.compresses:
-        entries = arrays.spec.new_core(0, 0, False).count_entries(arrays.pages())
-    sound = np.ones(arrays.spec.capacity, bool)
+    core, sound = arrays.spec.new_core(0, 0, False), np.ones(arrays.spec.capacity, bool)
+    if pool.has_lengths:
+        ends = core.entry_ends(arrays.pages(), arrays.frame_ids().astype(np.int64))
+        return np.asarray(ends.reshape(len(sound), -1).all(axis=1))
+    if pool.is_packed:
+        entries = core.count_entries(arrays.pages())
     for ids in arrays.frame_ids().T:
         page, entry = np.divmod(ids, 2**pool.id_bits)
         sound &= (page < len(entries)) & (entry < entries.take(page, mode="clip"))

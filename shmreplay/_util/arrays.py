@@ -34,6 +34,15 @@ def like(model: Any, values: Any) -> Any:
     return library.asarray(as_array(values) if library is np else values, model.dtype)
 
 
+def pad_axis(array: Any, axis: int, width: int) -> Any:
+    """With zeros, at its end."""
+    shape = (*array.shape[:axis], width - array.shape[axis], *array.shape[axis + 1 :])
+    if not shape[axis]:
+        return array
+    zeros = np.zeros(shape, array.dtype if isinstance(array, np.ndarray) else np.uint8)
+    return concatenate([array, like(array, zeros)], axis)
+
+
 def choose_rows(mask: NDArray[np.bool_], chosen: NDArray[Any], others: NDArray[Any]) -> Any:
     return np.where(mask.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, others)
 

@@ -43,3 +43,9 @@ def prune(tree: Tree, keep: Callable[[Any], bool]) -> Tree:
 
 def dotted(path: Path) -> str:
     return ".".join(map(str, path))
+
+
+def map_paths(function: Callable[[Path, Any], Any], tree: Tree) -> Tree:
+    """As `map_leaves`, with each leaf's path too."""
+    leaves = (function(path, leaf) for path, leaf in walk(tree))
+    return map_leaves(lambda _: next(leaves), tree)

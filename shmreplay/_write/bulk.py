@@ -12,9 +12,11 @@ from .. import _core
 from .._batch import TransitionBatch
 from .._errors import BufferFull, SchemaError
 from .._spec.convert import convert
+from .._spec.lengths import unpadded
 from .._spec.schema import FLAG, STANDARD, Schema
 from .._spec.spec import Spec
-from .._util.tree import map_leaves
+from .._util.checks import as_array
+from .._util.tree import Path, dotted, map_leaves, map_paths
 
 _DERIVED = ("discount", "n_steps", "has_next", "mask", "start_key", "future_steps", "is_pad")
 
@@ -57,6 +59,13 @@ def _unpack(
             "its options are keywords"
         )
     fields = batch.asdict()
+    if schema.varying and (lengths := fields.pop("lengths", None)):
+
+        def trimmed(path: Path, array: Any) -> Any:
+            own = lengths.get(dotted(path))
+            return array if own is None else unpadded(array, as_array(own))
+
+        fields = map_paths(trimmed, fields)
     if derived := [name for name in _DERIVED if name in fields and name not in schema.extras]:
         raise SchemaError(
             f"extend takes plain rows, but this batch has {derived}; draw or get it without "

@@ -29,9 +29,7 @@ def test_nested_spaces_keep_their_nesting_and_dtypes(make, frames):
     assert buffer.fields["reward"] == sr.Field((), np.float32)
 
 
-@pytest.mark.parametrize(
-    "space", [spaces.OneOf([spaces.Text(5)]), spaces.Sequence(spaces.Discrete(2)), [sr.Field()]]
-)
+@pytest.mark.parametrize("space", [spaces.OneOf([spaces.Text(5)]), [sr.Field()]])
 def test_other_spaces_are_refused_by_name(make, space):
     with pytest.raises(sr.SchemaError, match=f"'obs.x' is a {type(space).__name__}"):
         make(obs={"x": space})
@@ -47,7 +45,16 @@ def test_reserved_names_are_refused(make, extra):
 
 
 def test_every_name_of_a_batch_is_reserved_except_those_that_extras_could_always_have(make):
-    legal = {"to_jax", "pin_memory", "is_first", "is_pad", "source", "future_key", "future_steps"}
+    legal = {
+        "to_jax",
+        "pin_memory",
+        "is_first",
+        "is_pad",
+        "lengths",
+        "source",
+        "future_key",
+        "future_steps",
+    }
     for extra in set(dir(sr.TransitionBatch)) - legal:
         with pytest.raises(sr.SchemaError):
             make(extras={extra: sr.Field()})

@@ -37,9 +37,13 @@ def _axes_of(shape: tuple[int, ...]) -> list[int] | None:
 
 
 def is_picture(field: Field) -> bool:
-    if field.dtype.kind not in "biuf" or 0 in field.shape or not (axes := _axes_of(field.shape)):
+    if (
+        field.dtype.kind not in "biuf"
+        or not all(field.shape)
+        or not (axes := _axes_of(field.shape))
+    ):
         return False
-    short, long = sorted(field.shape[axis] for axis in axes[len(axes) == 4 :][:2])
+    short, long = sorted(int(field.shape[axis]) for axis in axes[len(axes) == 4 :][:2])
     return short >= (4 if field.dtype.itemsize == 1 else 8) and long <= MAX_ASPECT * short
 
 

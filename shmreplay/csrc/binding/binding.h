@@ -82,7 +82,7 @@ PyObject *raise_error(const char *name, const char *format, ...);
 typedef struct {
     Column columns[MAX_LEAVES + 1];
     int64_t scalars[MAX_LEAVES + 1];
-    PyObject *converted[MAX_LEAVES + 1];
+    PyObject *converted[2 * MAX_LEAVES + 1];
     int n_converted;
 } Input;
 
@@ -116,6 +116,8 @@ PyObject *core_update_priorities(Core *self, PyObject *args);
 PyObject *core_priorities(Core *self, PyObject *keys);
 PyObject *core_pack(Core *self, PyObject *args);
 PyObject *core_count_entries(Core *self, PyObject *args);
+PyObject *core_entry_ends(Core *self, PyObject *args);
+PyObject *core_spare(Core *self, PyObject *shape);
 PyObject *core_unpack(Core *self, PyObject *args);
 PyObject *core_suits(Core *self, PyObject *args);
 PyObject *core_unchanged(Core *self, PyObject *args);

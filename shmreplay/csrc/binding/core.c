@@ -26,7 +26,7 @@ static void core_free(Core *self) {
     Py_DECREF(type);
 }
 
-/* (dtype, shape), perhaps followed by (low, high) */
+/* (dtype, shape), perhaps followed by (low, high). One that has a length is (object, (most,)). */
 static bool parse_leaf(PyObject *entry, LeafType *type, Leaf *leaf) {
     PyObject *shape;
     if (!PyArg_ParseTuple(entry, "O&O|LL", PyArray_DescrConverter, &type->dtype, &shape, &type->low,
@@ -34,6 +34,12 @@ static bool parse_leaf(PyObject *entry, LeafType *type, Leaf *leaf) {
         return false;
     type->bounded = PyTuple_Size(entry) > 2;
     if ((type->ndim = PyArray_IntpFromSequence(shape, type->shape, MAX_DIMS)) < 0) return false;
+    if ((leaf->has_length = type->dtype->type_num == NPY_OBJECT)) {
+        leaf->most = (size_t)type->shape[type->ndim = 0];
+        leaf->size = leaf->most + (leaf->alignment = sizeof(uint32_t));
+        leaf->size += -leaf->size % leaf->alignment;
+        return true;
+    }
     size_t item = (size_t)PyDataType_ELSIZE(type->dtype);
     bool is_text = PyDataType_ISSTRING(type->dtype);
     leaf->alignment = is_text ? (size_t)PyDataType_ALIGNMENT(type->dtype) : item;
@@ -41,14 +47,13 @@ static bool parse_leaf(PyObject *entry, LeafType *type, Leaf *leaf) {
     return true;
 }
 
-/* (pages, page size, stack, compresses, grows, parts), with (leaf, width, run) for each part */
+/* (pages, page size, stack, entry bits, grows, parts), with (leaf, width, run) for each part */
 static bool parse_frames(PyObject *entry, Buffer *b) {
     PyObject *parts;
-    int compresses, grows;
-    if (!PyArg_ParseTuple(entry, "LnippO!", &b->most_pages, &b->frame_stride, &b->stack,
-                          &compresses, &grows, &PyTuple_Type, &parts))
+    int grows;
+    if (!PyArg_ParseTuple(entry, "LniipO!", &b->most_pages, &b->frame_stride, &b->stack,
+                          &b->entry_bits, &grows, &PyTuple_Type, &parts))
         return false;
-    b->compresses = compresses;
     b->grows = grows;
     b->n_parts = (int)PyTuple_Size(parts);
     if (!(b->parts = PyMem_Calloc((size_t)b->n_parts, sizeof(Part)))) return PyErr_NoMemory();
@@ -297,6 +302,8 @@ static PyMethodDef methods[] = {
     METHOD("priorities", core_priorities, METH_O),
     METHOD("pack", core_pack, METH_VARARGS),
     METHOD("count_entries", core_count_entries, METH_VARARGS),
+    METHOD("entry_ends", core_entry_ends, METH_VARARGS),
+    METHOD("spare", core_spare, METH_O),
     METHOD("unpack", core_unpack, METH_VARARGS),
     METHOD("suits", core_suits, METH_VARARGS),
     METHOD("unchanged", core_unchanged, METH_VARARGS),

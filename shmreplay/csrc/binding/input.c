@@ -5,6 +5,8 @@
 #include <float.h>
 #include <math.h>
 
+#include "segment/sized.h"
+
 /* A read-only array may be a view of the very slot that is about to be written, so it is copied. */
 static bool has_layout(PyObject *value, const LeafType *type, int64_t rows) {
     if (!PyArray_CheckExact(value)) return false;
@@ -52,10 +54,43 @@ static bool take_scalar(const LeafType *type, PyObject *value, int64_t *to) {
     return is_in_bounds(type, to, 1);
 }
 
+static PyObject *converted(Input *input, const Core *core, int leaf, PyObject *value,
+                           int64_t rows) {
+    value = rows == ONE_ROW
+                ? PyObject_CallFunction(core->convert, "iO()", leaf, value)
+                : PyObject_CallFunction(core->convert, "iO(L)", leaf, value, (long long)rows);
+    if (!value) return NULL;
+    input->converted[input->n_converted++] = value;
+    if (has_layout(value, &core->types[leaf], rows)) return value;
+    return PyErr_Format(PyExc_SystemError, "the converter returned a malformed array");
+}
+
+/* The converter gives an array of its own, with each row's value as bytes. */
+static bool take_sized(Input *input, const Core *core, int leaf, PyObject *value, int64_t rows) {
+    PyArrayObject *values = (PyArrayObject *)converted(input, core, leaf, value, rows);
+    if (!values) return false;
+    npy_intp count = PyArray_SIZE(values),
+             words = count * (npy_intp)(sizeof(Sized) / sizeof(void *));
+    PyObject *memory = PyArray_SimpleNew(1, &words, NPY_INTP);
+    if (!memory) return false;
+    input->converted[input->n_converted++] = memory;
+    Sized *column = PyArray_DATA((PyArrayObject *)memory);
+    for (npy_intp i = 0; i < count; i++) {
+        Py_ssize_t size;
+        if (PyBytes_AsStringAndSize(((PyObject **)PyArray_DATA(values))[i], &column[i].data, &size))
+            return false;
+        if ((column[i].size = (size_t)size) > core->buffer.leaves[leaf].most)
+            return PyErr_BadArgument();
+    }
+    input->columns[leaf] = (Column){(char *)column, sizeof(Sized)};
+    return true;
+}
+
 bool input_take(Input *input, const Core *core, int leaf, PyObject *value, int64_t rows) {
     const LeafType *type = &core->types[leaf];
     Column *column = &input->columns[leaf];
     if (!value) return false;
+    if (core->buffer.leaves[leaf].has_length) return take_sized(input, core, leaf, value, rows);
     column->stride = core->buffer.leaves[leaf].size;
 
     bool is_default_flag = leaf == core->buffer.truncated && value == Py_False;
@@ -67,15 +102,7 @@ bool input_take(Input *input, const Core *core, int leaf, PyObject *value, int64
     PyArrayObject *array = (PyArrayObject *)value;
     if (!has_layout(value, type, rows) ||
         (type->bounded && !is_in_bounds(type, PyArray_DATA(array), PyArray_SIZE(array)))) {
-        value = rows == ONE_ROW
-                    ? PyObject_CallFunction(core->convert, "iO()", leaf, value)
-                    : PyObject_CallFunction(core->convert, "iO(L)", leaf, value, (long long)rows);
-        if (!value) return false;
-        input->converted[input->n_converted++] = value;
-        if (!has_layout(value, type, rows)) {
-            PyErr_SetString(PyExc_SystemError, "the converter returned a malformed array");
-            return false;
-        }
+        if (!(value = converted(input, core, leaf, value, rows))) return false;
     }
     column->data = PyArray_DATA((PyArrayObject *)value);
     return true;

@@ -2,7 +2,7 @@
  * use only the layout of a core that compresses, which need not be open. */
 #include "binding/binding.h"
 
-#include "frames/entry.h"
+#include "frames/sized.h"
 
 #define UNSOUND "a frame cannot be decoded"
 
@@ -44,8 +44,8 @@ PyObject *core_pack(Core *self, PyObject *args) {
         !has_rows_of(frames, b->frame_size) || (begun && !has_rows_of(begun, b->frame_stride)))
         return NULL;
     npy_intp count = PyArray_DIM(frames, 0);
-    if (!b->compresses || count > UINT32_MAX >> ENTRY_BITS || entries > PAGE_ENTRIES ||
-        (begun && PyArray_DIM(begun, 0) != 1))
+    if (!b->entry_bits || b->has_lengths || count > UINT32_MAX >> ENTRY_BITS ||
+        entries > PAGE_ENTRIES || (begun && PyArray_DIM(begun, 0) != 1))
         return PyErr_BadArgument(), NULL;
     PyArrayObject *pages = zeros((count + 1) / 2 + !!entries, b->frame_stride);
     PyArrayObject *ids = pages ? (PyArrayObject *)PyArray_SimpleNew(1, &count, NPY_UINT32) : NULL;
@@ -62,8 +62,9 @@ PyObject *core_pack(Core *self, PyObject *args) {
         Frame frame = parts_of(b, PyArray_GETPTR1(frames, i), parts[i % 2]);
         draft_entry(b, frame, before, &(Mark){end.entries, end.offset}, draft);
         page += begins_page(draft);
-        write_entry(b, before = frame, draft, PyArray_GETPTR1(pages, page), &end);
-        *(uint32_t *)PyArray_GETPTR1(ids, i) = ((uint32_t)page << ENTRY_BITS) + end.entries - 1;
+        uint32_t entry = write_entry(b, before = frame, &(const char *){draft},
+                                     PyArray_GETPTR1(pages, page), &end);
+        *(uint32_t *)PyArray_GETPTR1(ids, i) = ((uint32_t)page << ENTRY_BITS) + entry;
     }
     PyMem_Free(draft);
     if (is_sound) return Py_BuildValue("NN", pages, ids);
@@ -81,6 +82,24 @@ PyObject *core_count_entries(Core *self, PyObject *args) {
         *(int16_t *)PyArray_GETPTR1(counts, i) =
             (int16_t)sound_entries(&self->buffer, PyArray_GETPTR1(pages, i));
     return (PyObject *)counts;
+}
+
+/* entry_ends(pages, ids), for frames with lengths, gives where each ends in its page, or 0. */
+PyObject *core_entry_ends(Core *self, PyObject *args) {
+    const Buffer *b = &self->buffer;
+    PyArrayObject *pages;
+    Keys ids;
+    if (!PyArg_ParseTuple(args, "O!O&", &PyArray_Type, &pages, parse_keys, &ids) ||
+        !has_rows_of(pages, b->frame_stride))
+        return NULL;
+    PyArrayObject *ends = (PyArrayObject *)PyArray_ZEROS(1, &(npy_intp){ids.count}, NPY_INT64, 0);
+    for (int64_t i = 0; ends && b->has_lengths && i < ids.count; i++) {
+        uint32_t id = (uint32_t)ids.data[i], page = id >> b->entry_bits;
+        if (page < PyArray_DIM(pages, 0))
+            *(int64_t *)PyArray_GETPTR1(ends, i) =
+                (int64_t)sized_entry_end(b, PyArray_GETPTR1(pages, page), id);
+    }
+    return (PyObject *)ends;
 }
 
 /* unpack(pages, ids) gives the frames. It is fastest with the ids in order. */

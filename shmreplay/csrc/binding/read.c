@@ -1,6 +1,8 @@
 /* Core.read: finding the arrays that a read fills. */
 #include "binding/binding.h"
 
+#include "segment/sized.h"
+
 #define MAX_KEY_DIMS 8
 #define MAX_CELLS ((int64_t)1 << 31)
 #define SMALLEST_SPARE ((size_t)64 << 10) /* malloc reuses smaller blocks by itself */
@@ -34,7 +36,8 @@ void spares_clear(Spares *spares) {
 /* Fresh pages cost more to fault in than to fill, so reuse a large array that callers have dropped.
  */
 static PyObject *new_array(Spares *spares, const Form *form) {
-    bool worth_keeping = form->size >= SMALLEST_SPARE && form->size <= SPARES_SIZE / 2;
+    bool worth_keeping = form->size >= SMALLEST_SPARE && form->size <= SPARES_SIZE / 2 &&
+                         form->dtype->type_num != NPY_OBJECT;
     for (int i = 0; worth_keeping && i < MAX_SPARES; i++) {
         PyObject *spare = spares->arrays[i];
         if (spare && Py_REFCNT(spare) == 1 && has_form(spare, form)) return Py_NewRef(spare);
@@ -49,10 +52,23 @@ static PyObject *new_array(Spares *spares, const Form *form) {
     return array;
 }
 
+/* spare(shape) gives an array of bytes, as a read would find one. */
+PyObject *core_spare(Core *self, PyObject *shape) {
+    Form form = {.dtype = PyArray_DescrFromType(NPY_UINT8)};
+    Py_DECREF((PyObject *)form.dtype); /* which NumPy keeps for good */
+    const int most = sizeof form.shape / sizeof *form.shape;
+    if ((form.ndim = PyArray_IntpFromSequence(shape, form.shape, most)) < 0) return NULL;
+    if (form.ndim > most) return PyErr_BadArgument(), NULL;
+    form.size = (size_t)PyArray_MultiplyList(form.shape, form.ndim);
+    if (form.size > os_physical_memory()) return too_large((double)form.size);
+    return new_array(&self->spares, &form);
+}
+
 static size_t item_size(const Core *core, const Plan *plan, int i) {
     const Output *output = &plan->outputs[i];
-    size_t size = plan->dtypes[i] ? (size_t)PyDataType_ELSIZE(plan->dtypes[i])
-                                  : core->buffer.leaves[output->leaf].size;
+    size_t size = plan->dtypes[i]                      ? (size_t)PyDataType_ELSIZE(plan->dtypes[i])
+                  : gives_sized(&core->buffer, output) ? sizeof(Sized)
+                                                       : core->buffer.leaves[output->leaf].size;
     return size * (size_t)values_an_item(&plan->query, output->source->extent) *
            (size_t)(output->spread ? output->spread : 1);
 }
@@ -78,8 +94,10 @@ static bool overlap(PyArrayObject *x, PyArrayObject *y) {
 static PyObject *given_array(PyObject *out, int i, const Form *form, PyObject *name) {
     PyObject *array = PyTuple_GetItem(out, i);
     bool usable = has_form(array, form);
-    for (int j = 0; j < i && usable; j++)
-        usable = !overlap((PyArrayObject *)array, (PyArrayObject *)PyTuple_GetItem(out, j));
+    for (int j = 0; j < i && usable; j++) {
+        PyObject *other = PyTuple_GetItem(out, j);
+        usable = other == Py_None || !overlap((PyArrayObject *)array, (PyArrayObject *)other);
+    }
     if (usable) return Py_NewRef(array);
     PyObject *shape = PyArray_IntTupleFromIntp(form->ndim, form->shape);
     if (shape)
@@ -122,7 +140,7 @@ static bool choose_threads(Read *r) {
     return !PyErr_Occurred();
 }
 
-/* `out` has arrays for the first outputs, or for none. */
+/* `out` has arrays, or None, for the first outputs. */
 static PyObject *find_arrays(Core *core, const Plan *plan, Read *r, const Form *items,
                              PyObject *out) {
     PyObject *arrays = PyTuple_New(r->n_outputs);
@@ -130,8 +148,10 @@ static PyObject *find_arrays(Core *core, const Plan *plan, Read *r, const Form *
     for (int i = 0, given = (int)PyTuple_Size(out); arrays && i < r->n_outputs; i++) {
         extend_form(core, plan, i, items->ndim, &form);
         form.size = r->item_sizes[i] * items->size;
-        PyObject *array = i < given ? given_array(out, i, &form, PyTuple_GetItem(plan->names, i))
-                                    : new_array(&core->spares, &form);
+        r->has_sized |= gives_sized(&core->buffer, &r->outputs[i]);
+        PyObject *array = i < given && PyTuple_GetItem(out, i) != Py_None
+                              ? given_array(out, i, &form, PyTuple_GetItem(plan->names, i))
+                              : new_array(&core->spares, &form);
         if (array) {
             r->data[i] = PyArray_DATA((PyArrayObject *)array);
             PyTuple_SetItem(arrays, i, array);
@@ -194,6 +214,38 @@ static bool parse_part(PyObject *given, Read *r) {
     return true;
 }
 
+/* Without the GIL there can be no objects, so these are read as Sized, and made bytes afterwards.
+ */
+static bool read_with_sized(HostCall *host, Read *r, PyObject *arrays) {
+    const Buffer *b = host->call.buffer;
+    bool good = true;
+    for (int i = 0; i < r->n_outputs; i++)
+        if (gives_sized(b, &r->outputs[i])) {
+            size_t count = (size_t)PyArray_SIZE((PyArrayObject *)PyTuple_GetItem(arrays, i));
+            good &= (r->data[i] = PyMem_Calloc(count + 1, sizeof(Sized))) != NULL;
+        }
+    host->call.detail = (int64_t)r->footprint;
+    good = finish(host, good ? read_rows(&host->call, r) : NO_MEMORY);
+    for (int i = 0; i < r->n_outputs; i++) {
+        if (!gives_sized(b, &r->outputs[i])) continue;
+        PyObject **objects = PyArray_DATA((PyArrayObject *)PyTuple_GetItem(arrays, i));
+        for (int64_t nth = 0, at; r->data[i] && (at = nth_sized(r, i, nth)) >= 0; nth++) {
+            Sized value = ((Sized *)r->data[i])[at];
+            if (good) {
+                PyObject *old = objects[at];
+                objects[at] = value.size && !value.data
+                                  ? PyErr_NoMemory()
+                                  : PyBytes_FromStringAndSize(value.data, (Py_ssize_t)value.size);
+                good = objects[at] != NULL;
+                Py_XDECREF(old);
+            }
+            free(value.data);
+        }
+        PyMem_Free(r->data[i]);
+    }
+    return good;
+}
+
 static PyObject *read_into_arrays(Core *self, const Plan *plan, Read *r, const Form *items,
                                   PyObject *out) {
     if (r->query->method == DISTINCT && r->min_size < r->count) r->min_size = r->count;
@@ -206,7 +258,9 @@ static PyObject *read_into_arrays(Core *self, const Plan *plan, Read *r, const F
     if (arrays && begin(&host, self, Py_None)) {
         host.min_size = r->min_size;
         host.needs = plan->needs;
-        if (finish(&host, read_rows(&host.call, r))) return arrays;
+        if (r->has_sized ? read_with_sized(&host, r, arrays)
+                         : finish(&host, read_rows(&host.call, r)))
+            return arrays;
     }
     Py_XDECREF(arrays);
     return NULL;

@@ -2,6 +2,8 @@
  * lane's latest observation, which `add` compares against and `step` starts from. */
 #include "binding/binding.h"
 
+#include "segment/sized.h"
+
 typedef struct {
     PyObject_HEAD
     Core *core;
@@ -48,6 +50,12 @@ static void stream_free(Stream *self) {
     Py_DECREF(type);
 }
 
+/* A value that has a length is followed by room for its bytes. */
+static size_t remembered_size(const Leaf *leaf) {
+    size_t size = leaf->has_length ? sizeof(Sized) + leaf->most : leaf->size;
+    return size + -size % _Alignof(Sized);
+}
+
 static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     static char *names[] = {"core", "lanes", "limited", "overwrite", NULL};
     Core *core;
@@ -60,7 +68,7 @@ static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     if (!self) return NULL;
     const Buffer *b = &core->buffer;
     size_t n_lanes = lanes ? lanes : 1, obs_size = 0;
-    for (int i = 0; i < b->n_obs; i++) obs_size += b->leaves[i].size;
+    for (int i = 0; i < b->n_obs; i++) obs_size += remembered_size(&b->leaves[i]);
     self->core = (Core *)Py_NewRef((PyObject *)core);
     self->n_lanes = (int64_t)n_lanes;
     self->rows = lanes ? self->n_lanes : ONE_ROW;
@@ -75,8 +83,8 @@ static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywor
         return PyErr_NoMemory();
     }
     char *bytes = self->last_bytes;
-    for (int i = 0; i < b->n_obs; bytes += n_lanes * b->leaves[i++].size)
-        self->last_obs[i] = (Column){bytes, b->leaves[i].size};
+    for (int i = 0; i < b->n_obs; bytes += n_lanes * self->last_obs[i++].stride)
+        self->last_obs[i] = (Column){bytes, remembered_size(&b->leaves[i])};
     start_new_streams(self);
     abandon(self, 0);
     return (PyObject *)self;
@@ -96,8 +104,16 @@ static bool claim(Stream *self) {
 
 static void remember_obs(Stream *self, int64_t lane, const Column *obs, int64_t row) {
     const Buffer *b = &self->core->buffer;
-    for (int i = 0; i < b->n_obs; i++)
-        memcpy((char *)cell(self->last_obs[i], lane), cell(obs[i], row), b->leaves[i].size);
+    for (int i = 0; i < b->n_obs; i++) {
+        char *to = (char *)cell(self->last_obs[i], lane);
+        const char *value = cell(obs[i], row);
+        if (!b->leaves[i].has_length) {
+            memcpy(to, value, b->leaves[i].size);
+            continue;
+        }
+        Sized own = *(Sized *)to = (Sized){to + sizeof(Sized), as_sized(value)->size};
+        memcpy(own.data, as_sized(value)->data, own.size);
+    }
 }
 
 /* Note where a row leaves its lane. */
@@ -114,8 +130,9 @@ static bool warn_of_frames(const Core *core, const Write *w, Shortage shortage) 
     const Buffer *b = &core->buffer;
     PyObject *row = PyList_New(b->n_leaves);
     for (int i = 0; row && i < b->n_leaves; i++) {
-        PyObject *leaf = PyBytes_FromStringAndSize(cell(w->columns[i], shortage.row),
-                                                   (Py_ssize_t)b->leaves[i].size);
+        size_t size = b->leaves[i].has_length ? 0 : b->leaves[i].size;
+        PyObject *leaf =
+            PyBytes_FromStringAndSize(cell(w->columns[i], shortage.row), (Py_ssize_t)size);
         if (!leaf || PyList_SetItem(row, i, leaf) < 0) Py_CLEAR(row);
     }
     PyObject *result =

@@ -7,7 +7,7 @@
 
 #include "segment/layout.h"
 
-typedef enum { RAW, AFTER, ABOVE } Kind;
+typedef enum { RAW, AFTER, ABOVE, SIZED } Kind;
 
 typedef struct {
     Kind kind;

@@ -8,7 +8,7 @@ typedef const char *const *Frame;
 
 /* The most that a draft takes. */
 static inline size_t draft_room(const Buffer *b) {
-    return 1 + (size_t)b->n_parts * sizeof(Section) + b->frame_size;
+    return b->has_lengths ? 1 : 1 + (size_t)b->n_parts * sizeof(Section) + b->frame_size;
 }
 
 /* Draft an entry for the page that ends at `end`, or for a new one, and move `end` past it: it has
@@ -18,5 +18,5 @@ char *draft_entry(const Buffer *b, Frame frame, Frame before, Mark *end, char *d
 
 static inline bool begins_page(const char *draft) { return *draft; }
 
-/* Write an entry at `end`, and move that past it. Returns where the draft ends. */
-const char *write_entry(const Buffer *b, Frame frame, const char *draft, char *page, Mark *end);
+/* Write an entry at `end`, and move that and the draft past it. Returns the low bits of its id. */
+uint32_t write_entry(const Buffer *b, Frame frame, const char **draft, char *page, Mark *end);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "frames/weave.h"
+#include "segment/sized.h"
 
 /* One part of a row's frame `index`, which counts through obs and then next_obs. */
 static const char *part_of(const Buffer *b, const Incoming *in, int64_t row, int number,
@@ -24,7 +25,8 @@ static uint8_t *sources_of(const Buffer *b, const Incoming *in, int64_t row) {
 
 static bool same_frames(const Buffer *b, const Incoming *in, int64_t row, int one, int other) {
     for (int i = 0; i < b->n_parts; i++)
-        if (memcmp(part_of(b, in, row, i, one), part_of(b, in, row, i, other), b->parts[i].size))
+        if (!same_values(&b->leaves[b->parts[i].leaf], part_of(b, in, row, i, one),
+                         part_of(b, in, row, i, other), b->parts[i].size))
             return false;
     return true;
 }
@@ -57,7 +59,7 @@ static void unweave_columns(const Buffer *b, Incoming *in, int64_t count, Column
 
 bool incoming_open(const Buffer *b, Incoming *in, const Column *columns, int64_t count) {
     size_t rows = (size_t)count, frames = rows * 2 * (size_t)b->stack, end = 0;
-    size_t drafts = layout_take(&end, b->compresses ? rows : 0, sizeof(Draft));
+    size_t drafts = layout_take(&end, b->entry_bits ? rows : 0, sizeof(Draft));
     size_t own = layout_take(&end, b->is_woven ? (size_t)b->n_leaves : 0, sizeof(Column));
     size_t apart = layout_take(&end, b->is_woven ? frames : 0, b->frame_size);
     size_t sources = layout_take(&end, frames + 1, 1);
@@ -96,7 +98,7 @@ static size_t draft_row(const Buffer *b, Incoming *in, int64_t row, bool inherit
 
 bool incoming_examine(const Buffer *b, Incoming *in, int64_t row, bool inherits, OpenPage *page) {
     find_repeats(b, in, row);
-    if (!b->compresses) return true;
+    if (!b->entry_bits) return true;
     if (in->size + row_room(b) > in->room) {
         char *bytes = realloc(in->bytes, in->room = in->size + in->size / 2 + row_room(b));
         if (!bytes) return false;
@@ -114,7 +116,7 @@ int incoming_frames(const Buffer *b, const Incoming *in, int64_t row, bool inher
 }
 
 int incoming_estimate(const Buffer *b, const Incoming *in, int64_t row, bool inherits) {
-    return b->compresses ? in->drafts[row].pages : incoming_frames(b, in, row, inherits);
+    return b->entry_bits ? in->drafts[row].pages : incoming_frames(b, in, row, inherits);
 }
 
 /* A draft holds if the page has what it was made to follow, and at least the room. */
@@ -127,7 +129,7 @@ static bool still_holds(const Draft *draft, bool inherits, const OpenPage *page)
 
 int incoming_settle(const Buffer *b, const Ring *ring, Incoming *in, int64_t row, bool inherits,
                     OpenPage *page) {
-    if (b->compresses) {
+    if (b->entry_bits) {
         if (!is_live(ring, page->key)) *page = (OpenPage){.key = NO_KEY};
         OpenPage after = *page;
         if (!still_holds(&in->drafts[row], inherits, page))
@@ -145,15 +147,14 @@ static uint32_t store_whole(Buffer *b, Frame frame) {
 
 static uint32_t store_entry(Buffer *b, Frame frame, const char **draft, OpenPage *page) {
     if (begins_page(*draft)) page->page = frames_take(b);
-    uint32_t first = page->page << ENTRY_BITS;
-    *draft = write_entry(b, frame, *draft, frame_at(b, first), &page->end);
-    return first + page->end.entries - 1;
+    uint32_t first = page->page << b->entry_bits;
+    return first + write_entry(b, frame, draft, frame_at(b, first), &page->end);
 }
 
 void incoming_store(Buffer *b, const Incoming *in, int64_t row, int64_t key, char *record,
                     const char *before, OpenPage *page) {
     const uint8_t *sources = sources_of(b, in, row);
-    const char *parts[MAX_LEAVES / 2], *draft = b->compresses ? in->bytes + in->drafts[row].at : 0;
+    const char *parts[MAX_LEAVES / 2], *draft = b->entry_bits ? in->bytes + in->drafts[row].at : 0;
     uint32_t *ids = (uint32_t *)record;
     for (int i = 0; i < 2 * b->stack; i++) {
         if (before && i < b->stack) ids[i] = ((const uint32_t *)before)[b->stack + i];

@@ -1,12 +1,14 @@
 #include "frames/outgoing.h"
 
 #include "frames/pool.h"
+#include "frames/sized.h"
 #include "frames/weave.h"
+#include "segment/sized.h"
 
 #define LOOKBACK 8 /* entries, for a memo to go on from */
 
 size_t outgoing_size(const Buffer *b) {
-    if (!b->compresses && !b->is_woven) return 0;
+    if (!b->entry_bits && !b->is_woven) return 0;
     return sizeof(Outgoing) + (b->is_woven ? 2 * (size_t)b->stack * b->frame_size : 0);
 }
 
@@ -30,6 +32,14 @@ static void decode(const Buffer *b, Outgoing *out, uint32_t id, int part, char *
     else out->found_damage = true;
 }
 
+static void copy_sized(const Buffer *b, Outgoing *out, uint32_t id, int part, char *to) {
+    size_t size;
+    const char *bytes = find_sized_part(b, frame_at(b, id), id, part, &size);
+    if (!bytes) out->found_damage = true;
+    else if (b->leaves[b->parts[part].leaf].has_length) copy_out(to, bytes, size);
+    else memcpy(to, bytes, size);
+}
+
 void outgoing_copy(const Buffer *b, Outgoing *out, int leaf, const char *ids, char *stack) {
     int number = b->leaves[leaf].part;
     const Part *part = &b->parts[number];
@@ -37,7 +47,8 @@ void outgoing_copy(const Buffer *b, Outgoing *out, int leaf, const char *ids, ch
     char *frames = b->is_woven ? out->apart + place * (size_t)b->stack : stack, *to = frames;
     for (int i = 0; i < b->stack; i++, to += part->size) {
         uint32_t id = ((const volatile uint32_t *)ids)[i];
-        if (b->compresses) decode(b, out, id, number, to);
+        if (b->has_lengths) copy_sized(b, out, id, number, to);
+        else if (b->entry_bits) decode(b, out, id, number, to);
         else memcpy(to, frame_at(b, id) + part->offset, part->size);
     }
     if (b->is_woven) weave(b, part, frames, stack);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "frames/codec.h"
+#include "frames/sized.h"
 
 uint32_t frames_take(Buffer *b) {
     uint32_t page = b->free_list[--b->state->free_frames];
@@ -92,15 +92,20 @@ void frames_rebuild(Buffer *b, const Ring *ring) {
         if (!b->frame_refs[id]) b->free_list[b->state->free_frames++] = (uint32_t)id;
 }
 
+static bool is_sound(const Buffer *b, uint32_t id, int16_t *entries) {
+    if (b->has_lengths) return sized_entry_end(b, frame_at(b, id), id);
+    if (!*entries) *entries = (int16_t)sound_entries(b, frame_at(b, id));
+    return (int)(id % PAGE_ENTRIES) < *entries;
+}
+
 static const char *check_entries(const Buffer *b, const Ring *ring) {
     int16_t *sound = calloc((size_t)b->pool_size, sizeof *sound); /* each page's, once known */
     const char *problem = sound ? NULL : "there is too little memory to check it";
     for (int64_t key = ring->tail; key < ring->head && !problem; key++, heartbeat(b)) {
         const uint32_t *ids = (const uint32_t *)record_at(b, slot_of(ring, key));
         for (int i = 0; i < 2 * b->stack; i++) {
-            int16_t *entries = &sound[page_of(b, ids[i])];
-            if (!*entries) *entries = (int16_t)sound_entries(b, frame_at(b, ids[i]));
-            if ((int)(ids[i] % PAGE_ENTRIES) >= *entries) problem = "a frame cannot be decoded";
+            if (!is_sound(b, ids[i], &sound[page_of(b, ids[i])]))
+                problem = "a frame cannot be decoded";
         }
     }
     free(sound);
@@ -122,5 +127,5 @@ const char *frames_check(Buffer *b, const Ring *ring, bool reads_pages) {
     for (int64_t id = 0; id < b->pool_size && !problem; pulse(b, id++))
         if (b->frame_refs[id]) problem = "a frame's reference count is wrong";
     count_references(b, ring, 1);
-    return !problem && b->compresses && reads_pages ? check_entries(b, ring) : problem;
+    return !problem && b->entry_bits && reads_pages ? check_entries(b, ring) : problem;
 }

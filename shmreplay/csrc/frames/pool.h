@@ -1,8 +1,8 @@
 /* The pool of shared frames. A record starts with 2 * stack frame ids: obs, then next_obs.
  *
- * The pool counts *pages*. A page is one frame or, with compression, a run of them that only grows.
- * It is free once no live row names it, so a reader whose row is still live read good frames. The
- * counts and the free list are derived, so a death anywhere in here loses nothing.
+ * The pool counts *pages*. A page is one frame or, with compression or lengths, a run of them that
+ * only grows. It is free once no live row names it, so a reader whose row is still live read good
+ * frames. The counts and the free list are derived, so a death anywhere in here loses nothing.
  *
  * A pool that grows is laid out for the worst case. Only its first State.pages are reserved, with
  * their counts and their part of the free list, and nothing else of it may be touched. */
@@ -11,9 +11,7 @@
 #include "segment/copy.h"
 #include "segment/ring.h"
 
-static inline uint32_t page_of(const Buffer *b, uint32_t id) {
-    return b->compresses ? id >> ENTRY_BITS : id;
-}
+static inline uint32_t page_of(const Buffer *b, uint32_t id) { return id >> b->entry_bits; }
 
 /* The frame's page. An unlocked reader may see a torn id, and will discard what it copies. */
 static inline char *frame_at(const Buffer *b, uint32_t id) {

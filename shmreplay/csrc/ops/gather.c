@@ -3,6 +3,7 @@
 #include "frames/pool.h"
 #include "ops/paging.h"
 #include "ops/read.h"
+#include "segment/sized.h"
 
 #define LOOKAHEAD 24 /* rows to prefetch ahead of the one being copied */
 
@@ -11,20 +12,21 @@ typedef struct {
     char *to;
     size_t size, offsets[2]; /* the leaf's and its twin's */
     int leaf;
-    bool in_frames;
+    bool in_frames, has_length;
 } Move;
 
 static inline __attribute__((always_inline)) void copy_values(const Buffer *b, const Read *r,
                                                               const int64_t *track, int64_t count,
                                                               const Move *restrict moves,
-                                                              int n_moves, bool has_frames) {
+                                                              int n_moves, bool is_special) {
     const int64_t *place = r->places, each = count / r->count;
     const char *records = b->records;
     const size_t record_size = b->record_size;
     const bool locked = r->locked;
     size_t from = record_size, to = 0;
     for (const Move *move = moves; move < moves + n_moves; move++) {
-        size_t end = move->offsets[0] + (move->in_frames ? sizeof(uint32_t) : move->size);
+        size_t end =
+            move->offsets[0] + (move->in_frames ? sizeof(uint32_t) : b->leaves[move->leaf].size);
         if (move->offsets[0] < from) from = move->offsets[0];
         if (end > to) to = end;
     }
@@ -34,17 +36,19 @@ static inline __attribute__((always_inline)) void copy_values(const Buffer *b, c
                            to - from);
         if (i < 0) continue;
         if (i == next_item) at = *place++ * each, next_item += each;
-        if (has_frames && r->outgoing) outgoing_next_row(b, r->outgoing);
+        if (is_special && r->outgoing) outgoing_next_row(b, r->outgoing);
         int64_t source = track[i];
         const char *record = source == ZEROS ? NULL : records + (size_t)(source >> 1) * record_size;
         for (const Move *move = moves; move < moves + n_moves; move++) {
             char *out = move->to + (size_t)at * move->size;
             if (!record) memset(out, 0, move->size);
-            else if (has_frames && move->in_frames)
+            else if (is_special && move->in_frames)
                 outgoing_copy(b, r->outgoing, move->leaf, record + move->offsets[source & 1], out);
+            else if (is_special && move->has_length)
+                get_sized(out, &b->leaves[move->leaf], record + move->offsets[source & 1]);
             else copy_leaf(out, record + move->offsets[source & 1], move->size);
         }
-        if (has_frames) CRASH_POINT("frames:copied");
+        if (is_special) CRASH_POINT("frames:copied");
         at++;
         if (locked) heartbeat(b);
     }
@@ -54,9 +58,18 @@ static inline __attribute__((always_inline)) void copy_values(const Buffer *b, c
 static void copy_track(const Buffer *b, const Read *r, const int64_t *track, int64_t count,
                        const Move *moves, int n_moves) {
     const Move only = *moves;
-    if (n_moves == 1 && !only.in_frames) copy_values(b, r, track, count, &only, 1, false);
-    else if (!b->pool_size) copy_values(b, r, track, count, moves, n_moves, false);
-    else copy_values(b, r, track, count, moves, n_moves, true);
+    bool is_special = false;
+    for (int i = 0; i < n_moves; i++) is_special |= moves[i].in_frames || moves[i].has_length;
+    if (is_special) copy_values(b, r, track, count, moves, n_moves, true);
+    else if (n_moves == 1) copy_values(b, r, track, count, &only, 1, false);
+    else copy_values(b, r, track, count, moves, n_moves, false);
+}
+
+/* Only its start, since to learn its length would be to wait for the disk. */
+static void request_sized(const Buffer *b, Request *request, const char *page, uint32_t id) {
+    size_t offset = id % ((size_t)1 << b->entry_bits) * ENTRY_UNIT;
+    size_t size = b->frame_size / 16 + SECTION_HEADER;
+    if (offset + size <= b->frame_stride) request_add(request, page + offset, size);
 }
 
 static void request_track(const Buffer *b, const int64_t *track, int64_t count, const Move *moves,
@@ -67,11 +80,14 @@ static void request_track(const Buffer *b, const int64_t *track, int64_t count, 
         for (const Move *move = moves; track[i] != ZEROS && move < moves + n_moves; move++) {
             const char *leaf = record_at(b, track[i] >> 1) + move->offsets[track[i] & 1];
             if (pass == REQUEST_RECORDS)
-                request_add(&request, leaf, move->in_frames ? sizeof(uint32_t) : move->size);
+                request_add(&request, leaf,
+                            move->in_frames ? sizeof(uint32_t) : b->leaves[move->leaf].size);
             for (size_t at = 0; pass == REQUEST_FRAMES && move->in_frames && at < stack; at++) {
-                const char *frame = frame_at(b, ((const volatile uint32_t *)leaf)[at]);
+                uint32_t id = ((const volatile uint32_t *)leaf)[at];
+                const char *frame = frame_at(b, id);
                 const Part *part = &b->parts[b->leaves[move->leaf].part];
-                if (b->compresses) request_add(&request, frame, b->frame_stride);
+                if (b->has_lengths) request_sized(b, &request, frame, id);
+                else if (b->entry_bits) request_add(&request, frame, b->frame_stride);
                 else request_add(&request, frame + part->offset, part->size);
             }
         }
@@ -200,10 +216,11 @@ static void gather_track(const Buffer *b, const Read *r, int first, int64_t item
         else
             moves[n_moves++] = (Move){
                 .to = data_at(r, i, item),
-                .size = leaf->size,
+                .size = leaf->has_length ? sizeof(Sized) : leaf->size,
                 .offsets = {leaf->offset, b->leaves[leaf->twin].offset},
                 .leaf = r->outputs[i].leaf,
                 .in_frames = leaf->in_frames,
+                .has_length = leaf->has_length,
             };
     }
     if (n_moves && pass == COPY) copy_track(b, r, track, count, moves, n_moves);

@@ -57,11 +57,11 @@ static void make_writable(void *start, size_t size) {
 /* The `nth` row from now takes a frame that is free already, or one that eviction frees. */
 static void make_frames_writable(const Buffer *b, int64_t slot, int64_t nth, int64_t unused) {
     int64_t place = *(const volatile int64_t *)&b->state->free_frames - 1 - nth;
-    if (nth >= unused && !b->compresses) {
+    if (nth >= unused && !b->entry_bits) {
         make_writable(frame_at(b, frame_ids(b, slot)[0]), b->frame_stride);
     } else if (place >= 0 && place < b->safe_pages) {
         uint32_t page = ((const volatile uint32_t *)b->free_list)[place];
-        make_writable(frame_at(b, b->compresses ? page << ENTRY_BITS : page), b->frame_stride);
+        make_writable(frame_at(b, page << b->entry_bits), b->frame_stride);
     }
 }
 

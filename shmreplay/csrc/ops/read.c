@@ -185,7 +185,7 @@ size_t working_size(const Buffer *b, const Read *r) {
 }
 
 Status read_rows(Call *call, Read *r) {
-    if (r->footprint >= LONG_COPY) host_release(call);
+    if (r->footprint >= LONG_COPY || r->has_sized) host_release(call);
     size_t size = working_size(call->buffer, r);
     int64_t *memory = malloc(size);
     call->detail = (int64_t)r->footprint;

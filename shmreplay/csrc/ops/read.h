@@ -73,6 +73,7 @@ struct Read {
     size_t *item_sizes; /* likewise */
     int n_outputs;
     size_t footprint; /* bytes of outputs and working space */
+    bool has_sized;   /* whether any output's leaf has a length */
     int threads;      /* that may share the copy */
 
     /* What was found under the lock. */
@@ -116,10 +117,19 @@ int64_t trace_paths(const Buffer *b, Read *read);
 /* Fill the outputs. `gather_block` does so for a block, whose first item in the read is `item`. */
 void gather(const Buffer *b, Read *read, Pass pass);
 void gather_block(const Buffer *b, const Read *block, int64_t item, Pass pass);
+/* Of an output whose leaf has a length: where the i-th of this read's values is, or -1 at their
+ * end.
+ */
+int64_t nth_sized(const Read *read, int output, int64_t i);
+void free_sized(const Buffer *b, const Read *read);
 size_t gather_scratch_length(const Buffer *b, const Read *read);
 
 /* A thread takes about as long to start and stop as a fifth of this takes to copy. */
 #define BYTES_A_THREAD ((size_t)2 << 20)
+
+static inline bool gives_sized(const Buffer *b, const Output *output) {
+    return !output->source->dtype && b->leaves[output->leaf].has_length;
+}
 
 static inline int64_t values_an_item(const Query *q, Extent extent) {
     return extent == EACH_STEP ? steps_shown(q) : 1;

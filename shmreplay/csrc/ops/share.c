@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ops/read.h"
+#include "segment/sized.h"
 
 #define BYTES_A_TURN ((size_t)256 << 10)
 
@@ -44,7 +45,24 @@ static void help(void *shared, int number) {
     free(own.scratch);
 }
 
+int64_t nth_sized(const Read *r, int output, int64_t i) {
+    int64_t each = (int64_t)(r->item_sizes[output] / sizeof(Sized));
+    if (i == r->count * each) return -1;
+    return r->places ? r->places[i / each] * each + i % each : i;
+}
+
+void free_sized(const Buffer *b, const Read *r) {
+    for (int output = 0; output < r->n_outputs; output++) {
+        Sized *values = gives_sized(b, &r->outputs[output]) ? (Sized *)r->data[output] : NULL;
+        for (int64_t i = 0, at; values && (at = nth_sized(r, output, i)) >= 0; i++) {
+            free(values[at].data);
+            values[at] = (Sized){0};
+        }
+    }
+}
+
 void gather(const Buffer *b, Read *r, Pass pass) {
+    if (r->has_sized) free_sized(b, r); /* of a copy that a writer spoilt */
     r->least_mass = r->lone_mass;
     for (int64_t i = 0; r->total_mass != 0 && i < r->count; i++)
         if (r->masses[i] < r->least_mass) r->least_mass = r->masses[i];

@@ -7,6 +7,7 @@
 #include "index/index.h"
 #include "ops/admit.h"
 #include "ops/paging.h"
+#include "segment/sized.h"
 #include "sync/hold.h"
 #include "sync/limit.h"
 #include "sync/recover.h"
@@ -25,7 +26,7 @@ static bool continues(const Buffer *b, const Write *w, int64_t row) {
         const char *obs = cell(w->columns[i], row);
         const char *last = follows_own_row ? cell(w->columns[b->leaves[i].twin], row - 1)
                                            : cell(w->last_obs[i], row);
-        if (obs != last && memcmp(obs, last, b->leaves[i].size) != 0) return false;
+        if (!same_values(&b->leaves[i], obs, last, b->leaves[i].size)) return false;
     }
     return true;
 }
@@ -72,7 +73,7 @@ static inline void copy_row(char *record, const Leaf *leaf, int n_leaves, const 
                             int64_t row) {
     for (const Leaf *end = leaf + n_leaves; leaf < end; leaf++, column++) {
         if (leaf->in_frames) continue;
-        copy_leaf(record + leaf->offset, cell(*column, row), leaf->size);
+        put_value(record, leaf, cell(*column, row));
         CRASH_POINT("append:copying");
     }
 }

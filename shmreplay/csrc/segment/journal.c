@@ -1,5 +1,7 @@
 #include "segment/journal.h"
 
+#include "segment/sized.h"
+
 /* Repeatable: a death leaves the journal in force, and recovery calls this again. */
 void journal_replay(Buffer *b, const Ring *ring) {
     State *s = b->state;
@@ -26,8 +28,7 @@ void journal_replay(Buffer *b, const Ring *ring) {
 void journal_edit(Buffer *b, const Ring *ring, int64_t key, const Column *columns, int64_t row) {
     memcpy(b->journal, record_at(b, slot_of(ring, key)), b->editable_size);
     for (int i = 0; i < b->n_leaves; i++)
-        if (columns[i].data)
-            copy_leaf(b->journal + b->leaves[i].offset, cell(columns[i], row), b->leaves[i].size);
+        if (columns[i].data) put_value(b->journal, &b->leaves[i], cell(columns[i], row));
     CRASH_POINT("edit:drafted");
     atomic_signal_fence(memory_order_seq_cst);
     b->state->journal_key = key;

@@ -24,7 +24,8 @@ static void plan_frame(Buffer *b) {
         obs->in_frames = b->leaves[obs->twin].in_frames = true;
         obs->part = b->leaves[obs->twin].part = i;
         part->offset = b->frame_size;
-        b->frame_size += part->size = obs->size / (size_t)b->stack;
+        b->frame_size += part->size = (obs->has_length ? obs->most : obs->size) / (size_t)b->stack;
+        b->has_lengths |= obs->has_length;
         b->is_woven |= part->run < part->size;
     }
 }

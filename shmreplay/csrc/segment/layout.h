@@ -25,6 +25,7 @@
 #define MAX_STACK 64
 #define ENTRY_BITS 8 /* of a compressed frame's id; the others are its page */
 #define PAGE_ENTRIES (1 << ENTRY_BITS)
+#define ENTRY_UNIT 64 /* bytes: see frames/sized.h */
 #define SECTION_HEADER 4
 #define TURNS_A_PULSE 4096
 
@@ -120,6 +121,8 @@ typedef struct {
 /* One array in a row. The order is obs..., action..., next_obs..., reward, the flags, extras... */
 typedef struct {
     size_t size, alignment;
+    bool has_length; /* see segment/sized.h */
+    size_t most;
     size_t offset; /* in the record; for a leaf in frames, that of their ids */
     bool in_frames;
     int part; /* if so, which of a frame's */
@@ -164,7 +167,8 @@ typedef struct {
     int64_t pool_size;                /* in pages, as of its last turn; 0 without shared frames */
     _Atomic int64_t safe_pages;       /* those of them that it has mapped */
     int stack;                        /* frames in an observation */
-    bool grows, compresses, is_woven;
+    int entry_bits; /* of a frame's id, below its page; 0 if a page is one frame */
+    bool grows, has_lengths, is_woven;
     Part *parts;
     int n_parts;
     size_t frame_size, frame_stride; /* the latter is a page's size */
