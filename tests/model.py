@@ -1,9 +1,10 @@
 """A buffer as a plain list, and what the docs say that each read of it gives.
 
-A value is one number here. A real leaf holds that number times its entry in `Model.leaves`, or the
-number spelt out.
+A value is one number here. A real leaf holds that number times its entry in `Model.leaves`, or what
+that entry makes of it.
 """
 
+import importlib.util
 import random
 from dataclasses import dataclass
 
@@ -12,19 +13,46 @@ import numpy as np
 import shmreplay as sr
 
 STORED = ("obs", "action", "next_obs", "reward", "terminated", "truncated", "note")
-NESTED = {"arm": {"joint": sr.Field(), "word": sr.Field((), "U7")}, "eye": sr.Field((2, 2))}
-SCALES = {".arm.joint": 1, ".arm.word": str, ".eye": np.array([[2, 3], [4, 5]])}
 # The model cannot tell when compressed frames would run out, so these never do.
 COMPRESSED = sr.SharedFrames(compress=True, memory=2**16)
 GROWING = [sr.SharedFrames(), sr.SharedFrames(compress=True)]
 WOVEN = sr.SharedFrames(2, only=["eye"], axis=-1, compress=True, memory=2**16)
+MAX_LENGTH = 5
+WITH_LENGTHS = [{"max_length": MAX_LENGTH}]
+if importlib.util.find_spec("simplejpeg"):
+    WITH_LENGTHS.append({"max_length": MAX_LENGTH, "frames": sr.SharedFrames(jpeg=100)})
+
+
+def spelt(numbers):
+    return np.where(numbers == 0, "", np.char.add("é", numbers.astype(str)))  # padding is empty
+
+
+def lengths_of(numbers):
+    return np.array(numbers, int) % (MAX_LENGTH + 1)
+
+
+def repeated(numbers):
+    """A varying number of times, and padded as a read does."""
+    lengths = lengths_of(numbers)
+    width = next(x for x in (1, 2, 4, MAX_LENGTH) if x >= lengths.max(initial=0))
+    return numbers[..., None] * (np.arange(width) < lengths[..., None])
+
+
+def painted(numbers):
+    """JPEG keeps one shade exactly."""
+    return np.multiply.outer(numbers % 251, np.ones((20, 20, 1), int))
 
 
 def scaled(values, scale):
-    if scale is not str:
-        return np.multiply.outer(values, scale)
-    numbers = np.array(values, int)
-    return np.where(numbers == 0, "", np.char.add("é", numbers.astype(str)))  # padding is empty
+    return scale(np.array(values, int)) if callable(scale) else np.multiply.outer(values, scale)
+
+
+NESTED = {"arm": {"joint": sr.Field(), "word": sr.Field((), "U7")}, "eye": sr.Field((2, 2))}
+SCALES = {".arm.joint": 1, ".arm.word": spelt, ".eye": np.array([[2, 3], [4, 5]])}
+MORE = {
+    "crowd": (sr.Field(None, "int32"), repeated),
+    "photo": (sr.Field((20, 20, 1), "u1"), painted),
+}
 
 
 @dataclass(eq=False)
@@ -107,10 +135,12 @@ class Model:
         self.pool = np.inf
         if frames and frames.spare:
             self.pool = max(np.ceil(round(capacity * (1 + frames.spare), 6)), 2)
-        self.spaces = NESTED if nested else sr.Field(), sr.Field((), "int64")
+        self.more = ["crowd"] * ("max_length" in options) + ["photo"] * bool(frames and frames.jpeg)
+        space = NESTED | {name: MORE[name][0] for name in self.more}
+        self.spaces = space if nested else sr.Field(), sr.Field((), "int64")
         self.options = {"extras": dict.fromkeys(extras, sr.Field()), "seed": base} | options
         self.options["metadata"] = {"base": base} if nested else {}
-        parts = SCALES if nested else {"": 1}
+        parts = SCALES | {f".{name}": MORE[name][1] for name in self.more} if nested else {"": 1}
         self.leaves = {
             x + part: scale for x in ("obs", "next_obs") for part, scale in parts.items()
         }
@@ -171,11 +201,15 @@ class Model:
             self.drop(lacking[:1])
         return None
 
-    def observation(self, value):
+    def observation(self, value, padded=False):
         if not self.nested:
             return value
-        arm = {"joint": value, "word": scaled(value, str)}
-        return {"arm": arm, "eye": scaled(value, SCALES[".eye"])}
+        arm = {"joint": value, "word": scaled(value, spelt)}
+        more = {name: scaled(value, MORE[name][1]) for name in self.more}
+        if "crowd" in more and not padded:
+            each = [[x] * lengths_of(x) for x in np.ravel(value).tolist()]
+            more["crowd"] = each if np.ndim(value) else each[0]
+        return {"arm": arm, "eye": scaled(value, SCALES[".eye"])} | more
 
     def play(self, writers, count):
         """Give the model and a buffer the same steps: in turns, with ends and cuts."""

@@ -11,7 +11,7 @@ import pytest
 import shmreplay as sr
 from shmreplay._util.tree import dotted, walk
 
-from .model import Asked, Model, named, scaled
+from .model import Asked, Model, lengths_of, named, repeated, scaled
 
 STEPS = [
     {"fields": ("obs.eye", "next_obs", "reward", "action")},
@@ -111,6 +111,11 @@ class Subject:
         if isinstance(asked.n_frames, dict):
             names += [f"obs.{key}" for key in asked.n_frames]
         is_endless = call.endswith("windows") and asked.length is None
+        futures = asked.future_fields if asked.future else ()
+        varies = any(
+            self.leaves[x] is repeated
+            for x in (*gathered, *named([*futures, *asked.start_fields], self.leaves))
+        )
         by_episode, stratified = asked.by == "episode", asked.method == "stratified"
         reasons = {
             "padding n_frames": asked.padding == "zero" and not (asked.n_frames or asked.offsets),
@@ -126,7 +131,7 @@ class Subject:
             "across_episodes by": asked.across_episodes and by_episode,
             "across_episodes length": asked.across_episodes and is_endless,
             "pad length": is_endless and not asked.pad,
-            "out length": is_endless and "out" in asked,
+            "out length": (is_endless or varies) and "out" in asked,
             "pad_values pad=None": asked.pad_values and not (asked.pad or asked.burn_in),
             "pad_values gathered": not {*asked.pad_values} <= {*gathered},
         }
@@ -152,7 +157,7 @@ class Subject:
         """The read gives the model's rows, or an error that names the options at odds."""
         asked = Asked(options)
         if refusals := self.refusals(call, asked):
-            keys = [x.shift + row.key for x in self.members for row in x.rows[-1:]]
+            keys = [x.shift + max(row.key for row in x.rows) for x in self.members if x.rows]
             with pytest.raises(ValueError) as caught:
                 self.read(call, keys if call.startswith("get") else 4, options)
             message = str(caught.value)
@@ -246,10 +251,15 @@ class Subject:
             for name in item.keys() & {"start_key", "future_key", *["key"] * (not is_windows)}:
                 item[name] += shift
             items.append(item | {"source": number} if self.is_mix else item)
+        lengths = {x: actual.pop(f"lengths.{x}") for x in batch.lengths or ()}
         assert not items or actual.keys() == items[0].keys()
         for name in actual if items else ():
             scale = self.leaves.get(name.removeprefix("future_").removeprefix("start_"), 1)
-            expected = scaled([item[name] for item in items], scale)
+            expected = scaled(values := [item[name] for item in items], scale)
+            if scale is repeated:  # a slice of a batch is as wide as the whole
+                assert lengths[name].tolist() == lengths_of(values).tolist(), name
+                spare = actual[name].shape[-1] - expected.shape[-1]
+                expected = np.pad(expected, [(0, 0)] * (expected.ndim - 1) + [(0, spare)])
             assert actual[name].tolist() == expected.tolist(), name
 
     def check_updates(self):

@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 import shmreplay as sr
 
-from .model import COMPRESSED, GROWING, STORED, WOVEN, Asked, Model
+from .model import COMPRESSED, GROWING, STORED, WITH_LENGTHS, WOVEN, Asked, Model
 from .reads import Member, Subject, dataset_of, mix_of
 from .support import PRIORITIES
 
@@ -24,6 +24,7 @@ steps = st.tuples(
 )
 writers = st.integers(0, 2)
 paddings = st.sampled_from(["repeat", "zero"])
+FRAMES = [None, None, sr.SharedFrames(spare=0.3), *GROWING, COMPRESSED, WOVEN]
 GOES_ON = (True, (0, 0))
 recent = {"newest": st.integers(1, 20), "n_frames": st.integers(1, 3)}
 offsets = st.dictionaries(
@@ -52,19 +53,17 @@ class Machine(RuleBasedStateMachine):
     @initialize(
         capacity=st.integers(1, 14) | st.just(30),
         priority=st.sampled_from([*PRIORITIES, sr.Rank(stride=2), sr.Proportional(stride=3)]),
-        frames=st.sampled_from(
-            [None, None, sr.SharedFrames(spare=0.3), *GROWING, COMPRESSED, WOVEN]
-        ),
+        storage=st.sampled_from([{"frames": x} for x in FRAMES] + WITH_LENGTHS),
         length=st.sampled_from([None, 1, 2, 3, 5]),
         depth=st.sampled_from([None, None, "auto", "auto", 1, 3]),
     )
-    def create(self, capacity, priority, frames, length, depth):
+    def create(self, capacity, priority, storage, length, depth):
+        frames = storage.get("frames")
         if depth == "auto" and frames and frames.spare:
             frames = COMPRESSED  # a pool that may run out stops writers a little early
         queue = length and sr.Queue(min(length, capacity), depth)
-        model = self.model = Model(
-            capacity, frames is WOVEN, priority=priority, frames=frames, queue=queue
-        )
+        options = storage | {"priority": priority, "frames": frames, "queue": queue}
+        model = self.model = Model(capacity, frames is WOVEN or storage in WITH_LENGTHS, **options)
         self.buffer = sr.ReplayBuffer(capacity, *model.spaces, **model.options)
         self.new_writers()
 
@@ -83,8 +82,9 @@ class Machine(RuleBasedStateMachine):
         if self.buffer is not None:
             self.buffer.close()
 
-    def observed(self, obs, action, next_obs, *others):
-        return self.model.observation(obs), action, self.model.observation(next_obs), *others
+    def observed(self, obs, action, next_obs, *others, padded=False):
+        obs, next_obs = (self.model.observation(x, padded) for x in (obs, next_obs))
+        return obs, action, next_obs, *others
 
     def has_frames(self, row, n_frames):
         return self.model.has_history(row, n_frames - 1)
@@ -364,11 +364,14 @@ class Machine(RuleBasedStateMachine):
         stats = buffer.stats()
         assert (stats.queued, stats.dropped) == (len(self.model.waiting), self.model.dropped)
         for rows in (buffer.dataset()[:], buffer.snapshot()[:]):
-            expected = self.observed(*([getattr(row, x) for row in self.live] for x in STORED))
+            columns = ([getattr(row, x) for row in self.live] for x in STORED)
+            expected = self.observed(*columns, padded=True)
             np.testing.assert_equal([rows[name] for name in STORED], list(expected))
         view = buffer.view()
         assert sorted(view.action[view.key >= 0]) == keys
-        if any(map(self.model.has_priority, self.live)) and not buffer.options.frames:
+        if any(map(self.model.has_priority, self.live)) and not (
+            buffer.options.frames or self.model.more
+        ):
             drawn = buffer.sample(3, copy=False)
             assert drawn[0].note == self.all[drawn.key[0]].note
         if buffer.options.priority:

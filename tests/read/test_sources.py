@@ -8,7 +8,7 @@ import pytest
 
 import shmreplay as sr
 
-from ..model import WOVEN, Asked, Model
+from ..model import WITH_LENGTHS, WOVEN, Asked, Model
 from ..processes import PATIENCE, QUICKEST
 from ..reads import CHOICES, Member, Subject, dataset_of, mix_of
 from ..support import passed_on, wait_until
@@ -20,6 +20,7 @@ KINDS = {
     "priorities": {"priority": sr.Proportional()},
     "frames": {"frames": sr.SharedFrames(spare=0.2), "priority": sr.Rank(stride=2)},
     "compressed": {"frames": WOVEN},
+    "lengths": WITH_LENGTHS[0],
 }
 EXTRAS = ("note", "tag", "rare")
 
@@ -121,7 +122,8 @@ class Circling(Subject):
 
 
 def test_reads_beside_a_writer_that_keeps_overwriting(played):
-    buffer, model, episodes = played(steps=0).source, Model(99, True, EXTRAS), []
+    subject = played(steps=0)
+    buffer, model, episodes = subject.source, Model(99, True, **subject.model.options), []
     for length in (1, 5, 2, 7, 3, 5):
         for step in range(length):
             model.add(0, True, (step == length - 1, False))

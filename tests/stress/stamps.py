@@ -25,7 +25,12 @@ def growing(compress):
     return {"width": SPARSE, "frames": sr.SharedFrames(compress=compress)}
 
 
+VARYING = {"width": None, "max_length": 600}  # of which 2 to 8 frames fill a page
+
+
 def obs_of(stamps, width):
+    if width is None:
+        return [np.full(stamp % 7 * 100, stamp) for stamp in stamps]
     obs = np.asarray(stamps)[..., None].repeat(width, -1)
     return obs >> np.where(np.arange(width) % 4, 32, 0) if width == SPARSE else obs
 
@@ -54,7 +59,7 @@ def add_stamped(buffer, stamp, **options):
 
 def extend_stamped(buffer, first, count, **options):
     stamps = np.arange(first, first + count)
-    obs, next_obs = obs_of([stamps, stamps + 1], *buffer.fields["obs"].shape)
+    obs, next_obs = (obs_of(x, *buffer.fields["obs"].shape) for x in (stamps, stamps + 1))
     note = (stamps * VERSIONS)[:, None].repeat(NOTE_WIDTH, 1)
     ends = stamps % EPISODE == EPISODE - 1
     return buffer.extend(
@@ -69,12 +74,21 @@ def write_back(buffer, batch, version):
     return buffer.update(batch.key, reward=versions, note=note)
 
 
+def assert_observed(batch, name, stamps):
+    width = batch[name].shape[-1]
+    if batch.lengths:
+        assert (batch.lengths[name] == (lengths := stamps % 7 * 100)).all()
+        assert (batch[name] == stamps[..., None] * (np.arange(width) < lengths[..., None])).all()
+    else:
+        assert (batch[name] == obs_of(stamps, width)).all()
+
+
 def assert_whole(batch):
     """For plain rows, and for n-step rows with gamma = 0."""
     stamp = batch.action
     steps = 1 if batch.n_steps is None else batch.n_steps
-    assert (batch.obs == obs_of(stamp, batch.obs.shape[-1])).all()
-    assert (batch.next_obs == obs_of(stamp + steps, batch.obs.shape[-1])).all()
+    assert_observed(batch, "obs", stamp)
+    assert_observed(batch, "next_obs", stamp + steps)
     assert (batch.note == (stamp * VERSIONS + batch.reward.astype(int))[..., None]).all()
     assert (stamp % EPISODE + steps <= EPISODE).all()
     assert (batch.terminated == (stamp % EPISODE + steps == EPISODE)).all()
@@ -102,7 +116,7 @@ def assert_futures_whole(batch):
     stamp = batch.future_action
     assert (stamp == batch.action + batch.future_steps).all()
     assert (stamp // EPISODE == batch.action // EPISODE).all()
-    assert (batch.future_next_obs == obs_of(stamp + 1, batch.obs.shape[-1])).all()
+    assert_observed(batch, "future_next_obs", stamp + 1)
     assert (
         batch.future_note == (stamp * VERSIONS + batch.future_reward.astype(int))[..., None]
     ).all()

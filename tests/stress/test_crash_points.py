@@ -25,6 +25,7 @@ from .matrix import HOMES, matrix
 from .stamps import (
     LARGE,
     NOTE_WIDTH,
+    VARYING,
     VERSIONS,
     add_stamped,
     assert_whole,
@@ -53,6 +54,7 @@ CONFIGURATIONS = {
     "sums and limit": SUMS,
     "strided and queue": STRIDED,
     "compressed": PACKED,
+    "varying": {"priority": sr.Proportional(), **VARYING},
 }
 POINTS = {
     name
@@ -337,8 +339,9 @@ def test_a_reader_that_is_overtaken_copies_again(make, crash_points):
     overtake_a_reader(make)
 
 
-def test_a_reader_whose_pages_are_reused_copies_again(make, crash_points):
-    buffer = prepared(make, PACKED)
+@pytest.mark.parametrize("kind", ["compressed", "varying"])
+def test_a_reader_whose_pages_are_reused_copies_again(make, crash_points, kind):
+    buffer = prepared(make, CONFIGURATIONS[kind])
 
     def read():
         batch = buffer.sample(50, n_step=2, gamma=0)

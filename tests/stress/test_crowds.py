@@ -18,6 +18,7 @@ from .matrix import HOMES, matrix
 from .stamps import (
     LARGE,
     SMALL,
+    VARYING,
     add_stamped,
     assert_whole,
     compressed,
@@ -140,6 +141,7 @@ def assert_nothing_lost(buffer, acknowledged):
         "compressed": compressed(PAGES),
         "growing": growing(False),
         "growing and compressed": growing(True),
+        "varying": VARYING,
     },
     {"no queue": {}, "queue": {"queue": sr.Queue(4, None)}},
     HOMES,
@@ -147,7 +149,7 @@ def assert_nothing_lost(buffer, acknowledged):
 )
 def test_random_kills_stop_nobody_and_lose_nothing(make, scaled, report, tmp_path, options):
     buffer = stamped_buffer(make, **options)
-    if (frames := buffer.options.frames) and not (frames.spare or frames.memory):
+    if buffer._store.spec.pool.grows:
         skip_if_it_cannot_grow(buffer)
     extend_stamped(buffer, 0, buffer.capacity)
     buffer.save(tmp_path / "saved")
