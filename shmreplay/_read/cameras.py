@@ -27,5 +27,5 @@ def read_cameras(
             raise ValueError("out must be a batch from an earlier call with the same options")
         jobs.append((camera, frames, pictures))
     if jobs:
-        decode_all(jobs, host.usable_cores())
+        decode_all(jobs, host.usable_cores)
     return tuple(arrays)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -30,7 +32,8 @@ def channel_axis(field: Field) -> int | None:
     return next((axis for axis in (2, 0) if shape[axis] in (1, 3)), None)
 
 
-def _library() -> Any:
+@cache
+def library() -> Any:
     with needing("robots", "simplejpeg"):
         import simplejpeg
     return simplejpeg
@@ -44,15 +47,24 @@ class Jpeg:
         self.shape, self._size = field.shape, math.prod(field.shape)
         self._colours = "RGB" if field.shape[self._axis] == 3 else "GRAY"
         self.most_bytes = DIGEST + self._size
+        # A quarter, beside the tables, is more than a camera takes at any usual quality.
+        self.ample_bytes = min(self._size // 4 + 1024, self.most_bytes)
         self._remembered: dict[bytes, bytes] = {}
 
-    def encode(self, pictures: NDArray[np.uint8]) -> NDArray[np.object_]:
-        rows = pictures.reshape(-1, *self.shape)
-        earlier, frames = self._remembered, dict[bytes, bytes]()
-        digests = [hashlib.sha256(row.data).digest() for row in rows]
-        for digest, row in zip(digests, rows, strict=True):
-            known = frames.get(digest) or earlier.get(digest)
-            frames[digest] = known or digest[:DIGEST] + self._encoded(row)
+    def encode(self, pictures: NDArray[np.uint8], cores: Callable[[], int]) -> NDArray[np.object_]:
+        rows, earlier = pictures.reshape(-1, *self.shape), self._remembered
+        digests = [b""] * len(rows)
+
+        def digest_row(at: int) -> None:
+            digests[at] = hashlib.sha256(rows[at].data).digest()
+
+        def encode_row(at: int) -> None:
+            frames[digests[at]] = digests[at][:DIGEST] + self._encoded(rows[at])
+
+        _on_threads(digest_row, list(range(len(rows))), rows.nbytes, cores)
+        frames = {digest: earlier.get(digest, b"") for digest in digests}
+        new = {digest: at for at, digest in enumerate(digests) if not frames[digest]}
+        _on_threads(encode_row, list(new.values()), len(new) * self._size, cores)
         # Replaced whole, so that threads need no lock.
         older = list(earlier.items())[-max(FEWEST_REMEMBERED, len(rows)) :]
         self._remembered = dict(older) | frames
@@ -62,7 +74,7 @@ class Jpeg:
     def _encoded(self, picture: NDArray[np.uint8]) -> bytes:
         """The picture's own bytes, if JPEG's are no fewer."""
         last = np.ascontiguousarray(np.moveaxis(picture, self._axis, 2))
-        data: bytes = _library().encode_jpeg(last, self._quality, self._colours, "444")
+        data: bytes = library().encode_jpeg(last, self._quality, self._colours, "444")
         return data if len(data) < self._size else picture.tobytes()
 
     def decode(self, frame: bytes, out: NDArray[np.uint8]) -> None:
@@ -70,40 +82,55 @@ class Jpeg:
         if len(data) in (0, self._size):  # padding, or a picture that was kept as it was
             out[...] = np.frombuffer(data, np.uint8).reshape(self.shape) if data else 0
             return
-        last = np.moveaxis(out, self._axis, 2)
+        last = out if self._axis else out.transpose(1, 2, 0)
         room = last if last.flags.c_contiguous else np.empty(last.shape, np.uint8)
         try:
-            shape = _library().decode_jpeg(data, self._colours, buffer=room).shape
-        except ValueError as error:
+            # The library's own test of the room overflows on the largest sizes.
+            if (size := library().decode_jpeg_header(data)[:2]) != last.shape[:2]:
+                raise ValueError(f"it claims a size of {size}, and not {last.shape[:2]}")
+            library().decode_jpeg(data, self._colours, buffer=room)
+        except (ValueError, KeyError) as error:  # the second, for a sampling that has no name
             raise FormatError(f"a stored JPEG is damaged ({error})") from None
-        if shape != last.shape:
-            raise FormatError(f"a stored JPEG is damaged: it is {shape}, and not {last.shape}")
         if room is not last:
             last[...] = room
 
 
-def decode_all(jobs: list[tuple[Jpeg, NDArray[Any], NDArray[np.uint8]]], cores: int) -> None:
+def decode_all(
+    jobs: list[tuple[Jpeg, NDArray[Any], NDArray[np.uint8]]], cores: Callable[[], int]
+) -> None:
     """Fill each array from its frames, except where one is `None`. Equal ones are decoded once."""
     places: dict[tuple[Jpeg, bytes], list[NDArray[np.uint8]]] = {}
     for codec, frames, out in jobs:
         for frame, picture in zip(frames.flat, out.reshape(-1, *codec.shape), strict=True):
             if frame is not None:
                 places.setdefault((codec, frame), []).append(picture)
-    left = list(places.items())
+
+    def decode(job: tuple[tuple[Jpeg, bytes], list[NDArray[np.uint8]]]) -> None:
+        (codec, frame), (first, *others) = job
+        codec.decode(frame, first)
+        for other in others:
+            other[...] = first
+
+    size = sum(pictures[0].nbytes for pictures in places.values())
+    _on_threads(decode, list(places.items()), size, cores)
+
+
+def _on_threads(
+    do: Callable[[Any], None], jobs: list[Any], size: int, cores: Callable[[], int]
+) -> None:
+    """On as many as `size` bytes of pictures are worth, of which the caller's is one."""
+    left = jobs[::-1]
 
     def work() -> None:
         while left:
             try:
-                (codec, frame), (first, *others) = left.pop()
+                job = left.pop()
             except IndexError:  # another thread took the last
                 return
-            codec.decode(frame, first)
-            for other in others:
-                other[...] = first
+            do(job)
 
-    size = sum(pictures[0].nbytes for pictures in places.values())
-    helpers = min(cores, size // BYTES_A_THREAD, len(left)) - 1
-    if helpers < 1:
+    worth = min(size // BYTES_A_THREAD, len(jobs))
+    if worth < 2 or not (helpers := min(worth, cores()) - 1):
         work()
         return
     with ThreadPoolExecutor(helpers) as pool:

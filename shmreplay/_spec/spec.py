@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,15 @@ class Spec:
         return queue.depth if queue and isinstance(queue.depth, int) else 0
 
     def new_core(
-        self, seed: int, lock_timeout: float, in_file: bool, grow: Callable[..., int] | None = None
+        self,
+        seed: int,
+        lock_timeout: float,
+        in_file: bool,
+        grow: Callable[..., int] | None = None,
+        cores: Callable[[], int] = lambda: 1,
     ) -> _core.Core:
-        """`grow` is for a core that writes to a pool that grows."""
+        """`grow` is for a core that writes to a pool that grows, and `cores` for one with JPEG."""
+        convert = partial(self.convert, cores=cores)
         schema, priority, limit = self.schema, self.options.priority, self.options.limit
         queue = self.options.queue
         leaves = [self._describe(at) for at in range(len(schema.leaves))]
@@ -66,7 +73,7 @@ class Spec:
             leaves=(*leaves, _describe(PRIORITY)),
             n_obs=schema.n_obs,
             n_action=len(schema.leaves_of("action")),
-            convert=self.convert if self.pool.cameras or schema.varying else schema.convert,
+            convert=convert if self.pool.cameras or schema.varying else schema.convert,
             reject=self.options.on_full == "reject",
             salt=self.salt,
             seed=seed,
@@ -79,11 +86,13 @@ class Spec:
             on_few_frames=grow if grow and self.pool.grows else self._warn_of_frames,
         )
 
-    def convert(self, position: int, value: Any, lead: tuple[int, ...]) -> NDArray[Any]:
+    def convert(
+        self, position: int, value: Any, lead: tuple[int, ...], cores: Callable[[], int] = lambda: 1
+    ) -> NDArray[Any]:
         """As the schema does, and then to bytes, for a leaf that has a length."""
         values = self.schema.convert(position, value, lead)
         if camera := self.pool.cameras.get(position):
-            return camera.encode(values)
+            return camera.encode(values, cores)
         return as_bytes(values, lead) if position in self.schema.varying else values
 
     def _describe(self, position: int) -> tuple[Any, ...]:

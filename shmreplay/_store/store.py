@@ -20,6 +20,7 @@ from .._errors import (
     OutOfSharedMemory,
 )
 from .._os import host
+from .._spec import jpeg
 from .._spec.spec import Spec
 from .._util.checks import real, whole
 from .._util.copies import KEEPS_HANDLES
@@ -101,7 +102,9 @@ class Store:
         self.seed = seed
         self.lock_timeout = real("lock_timeout", lock_timeout, 0, math.inf)
         self._growth = Growth(home)
-        self.core = spec.new_core(entropy(seed)[0], self.lock_timeout, in_file, self._growth.grow)
+        self.core = spec.new_core(
+            entropy(seed)[0], self.lock_timeout, in_file, self._growth.grow, host.usable_cores
+        )
         size, places, of_queue, of_growth = self.core.layout()
         places |= of_queue | of_growth
         self.header = Header(spec, size, places, identity, persist or in_file, in_file)
@@ -125,6 +128,8 @@ class Store:
 
         `expected_pages` is how many those rows need. It is asked only where a pool cannot grow.
         """
+        if spec.pool.cameras:
+            jpeg.library()  # not for every handle, since one that only counts rows needs none
         identity = os.urandom(8).hex()
         if name is None and path is None:
             home: Home = InMemory(f"shmreplay-{identity}", is_known=False)

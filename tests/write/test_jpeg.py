@@ -2,13 +2,16 @@
 
 import copy
 import pickle
+import sys
 
 import numpy as np
 import pytest
 
 import shmreplay as sr
+from shmreplay._spec.jpeg import library
 
-from ..support import assert_same, everything
+from ..support import assert_same, everything, exists, passed_on
+from .films import writable_pages
 
 simplejpeg = pytest.importorskip("simplejpeg")
 pytestmark = pytest.mark.extras
@@ -99,3 +102,34 @@ def test_what_it_cannot_do_is_refused(make):
     pytest.raises(ValueError, sr.SharedFrames, jpeg=90, compress=True).match("leave one out")
     pytest.raises(ValueError, sr.SharedFrames, jpeg=101).match("jpeg")
     pytest.raises(sr.SchemaError, make, 5, sr.Field((8, 8, 3)), frames=JPEG).match("uint8")
+
+
+def test_without_the_library_it_is_refused_at_creation(make, name, monkeypatch):
+    existing = make(5, sr.Field((8, 8, 3), "uint8"), frames=JPEG)
+    monkeypatch.setitem(sys.modules, "simplejpeg", None)
+    library.cache_clear()
+    with pytest.raises(ImportError, match="robots extra.*pip install simplejpeg"):
+        make(5, existing.fields["obs"], frames=JPEG, name=name)
+    assert not exists(name)
+    assert len(passed_on(existing)) == 0
+
+
+@pytest.mark.parametrize("size", [(65_000, 65_000), (48, 32), (8, 8)])
+def test_a_jpeg_of_another_size_is_not_decoded(make, monkeypatch, size):
+    buffer = record(make(5, sr.Field((32, 48, 3), "uint8"), frames=JPEG), film(2), 1)
+    page = writable_pages(buffer)[0]
+    at = page.tobytes().index(b"\xff\xc0\x00\x11") + 5
+    page[at : at + 4] = np.array(size, ">u2").view("u1")
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", None)
+    pytest.raises(sr.FormatError, buffer.get, 0, fields=["obs"]).match("claims a size")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_mix_has_jpeg_beside_plain_pictures(make, order):
+    field, pictures = sr.Field((32, 48, 3), "uint8"), film(9)
+    kinds = [JPEG, None, sr.SharedFrames(jpeg=20)][::order]
+    members = [record(make(9, field, frames=frames), pictures, 8) for frames in kinds]
+    stored, mix = np.stack([everything(x).next_obs for x in members]), sr.Mix(members)
+    batch = mix.sample(12)
+    assert_same(batch.next_obs, stored[batch.source, batch.action])
+    assert_same(mix.get(batch.key, out=mix.sample(12)).next_obs, batch.next_obs)
