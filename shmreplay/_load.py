@@ -37,6 +37,7 @@ from ._importers.layouts import (
 )
 from ._os import files
 from ._spec.field import Field
+from ._spec.jpeg import channel_axis
 from ._spec.metadata import as_metadata
 from ._spec.options import Options
 from ._spec.schema import Schema
@@ -168,7 +169,7 @@ def load(
                 chosen = dataclasses.replace(chosen, frames=file.frames(asked))
         capacity = old.capacity if capacity is None else capacity
         spec = Spec(capacity, old.schema, chosen, salt, metadata)
-        with _naming_ways_out(file):
+        with _naming_ways_out(file, spec):
             return _create(file, spec, partial(new, **options))
 
 
@@ -187,11 +188,13 @@ def _create(file: Contents, spec: Spec, new: Callable[..., Store]) -> Store:
 
 
 @contextmanager
-def _naming_ways_out(file: Contents) -> Iterator[None]:
+def _naming_ways_out(file: Contents, spec: Spec) -> Iterator[None]:
     if not (isinstance(file, Imported) and file.episodes):
         yield
         return
-    ways = "its cameras as JPEG with frames=SharedFrames(jpeg=90), "
+    observed = spec.schema.leaves[: spec.schema.n_obs]
+    has_raw = not spec.pool.cameras and any(channel_axis(x.field) is not None for x in observed)
+    ways = "its cameras as JPEG with frames=SharedFrames(jpeg=90), " * has_raw
     ways += "smaller pictures with image_size=(H, W), or "
     ways *= bool(file.cameras)
     advice = f"{file.label} has {file.count:,} rows; load {ways}fewer of them with episodes="

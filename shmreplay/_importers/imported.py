@@ -14,7 +14,7 @@ from .._checkpoint.like import check_shapes, checking, parts_like, schema_of
 from .._checkpoint.tasks import renumbering
 from .._containers.chunks import bar_if_slow
 from .._errors import FormatError
-from .._spec.field import Field
+from .._spec.field import Field, varies
 from .._spec.metadata import what_fits
 from .._spec.options import Options, SharedFrames
 from .._spec.pool import FEWEST_PAGES, Pool
@@ -25,8 +25,10 @@ from .._util.tree import Path, Tree, walk
 from .driver import Driver
 from .hints import Hints
 from .layout import Layout
-from .runs import Runs
+from .runs import Runs, lengthened
 from .spool import Spool
+
+JPEG_RUN_BYTES = 2**23  # of pictures, so that several threads have some to encode
 
 
 @contextmanager
@@ -51,7 +53,8 @@ class Imported:
         with checking(self.label):
             schema = schema_of(spaces | like)
             for name, space in spaces.items() if self.count else ():
-                if name in like and all(isinstance(leaf, Field) for _, leaf in walk(space)):
+                leaves = (leaf for _, leaf in walk((space, like.get(name))))
+                if name in like and all(isinstance(x, Field) and not varies(x) for x in leaves):
                     check_shapes(space, like[name], name)
             self._tasks = renumbering(schema, layout.metadata, hints.tasks)
         tasks = self._tasks.metadata  # which come first, so that they are never left out
@@ -71,10 +74,20 @@ class Imported:
 
     def pages_in(self, pool: Pool) -> int:
         """About the most that its frames would take."""
-        return (self.count + pool.stack * self.episodes) // (1 + pool.is_packed) + FEWEST_PAGES
+        frames = self.count + pool.stack * self.episodes
+        if not pool.cameras:
+            return frames // (1 + pool.is_packed) + FEWEST_PAGES
+        cameras = (pool.cameras[x.position] for x in pool.parts if x.position in pool.cameras)
+        each = pool.frame_size - sum(x.most_bytes - x.ample_bytes for x in cameras)
+        each += _core.SECTION_HEADER * len(pool.parts)
+        each += -each % _core.ENTRY_UNIT
+        return frames // (pool.page_size // each) + self.episodes + FEWEST_PAGES
 
     def populate(self, store: Store) -> None:
-        self._store(store, self._driver.runs(), self._leaves)
+        runs, pool = self._driver.runs(), store.spec.pool
+        if pool.cameras:
+            runs = lengthened(runs, JPEG_RUN_BYTES // pool.frame_size)
+        self._store(store, runs, self._leaves)
 
     def outline(self) -> Store:
         """A private buffer with as little of it as has its rewards and episodes."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Generator, Iterable, Iterator
+from contextlib import closing
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -57,6 +58,25 @@ def runs_of(
                 fresh = start == span.start
                 yield Run(recording.label, values, fresh, not span.unrelated, opens)
                 opens = False
+
+
+def lengthened(runs: Runs, rows: int) -> Runs:
+    """With those that continue one another joined, until they have that many rows."""
+    held: list[Run] = []
+
+    def joined() -> Run:
+        values = map_leaves(lambda *arrays: np.concatenate(arrays), *(run.values for run in held))
+        return held[0]._replace(values=values)
+
+    with closing(runs):
+        for run in runs:
+            is_apart = run.fresh or run.opens or not all(x.consecutive for x in (*held, run))
+            if held and (is_apart or sum(len(x.values["reward"]) for x in held) >= rows):
+                yield joined()
+                held.clear()
+            held.append(run)
+    if held:
+        yield joined()
 
 
 def _read(arrays: Tree, start: int, stop: int) -> Tree:

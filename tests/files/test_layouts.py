@@ -124,6 +124,31 @@ def test_the_options_of_a_buffer_and_a_save(layout, load, said, tmp_path):
     assert_holds(sr.ReplayBuffer.load(tmp_path / "rows.npz"), layout, MIXED)
 
 
+@pytest.mark.extras
+def test_jpeg(layout, load, said, monkeypatch):
+    simplejpeg = pytest.importorskip("simplejpeg")
+    calls, encode = [], simplejpeg.encode_jpeg
+    monkeypatch.setattr(simplejpeg, "encode_jpeg", lambda *x: calls.append(1) or encode(*x))
+    monkeypatch.setattr("shmreplay._containers.chunks.CHUNK_BYTES", 2000)
+    options = {"image_size": (32, 48), **said}
+    exact = everything(load(MIXED, **options))
+    buffer = load(MIXED, frames=sr.SharedFrames(jpeg=90), **options)
+    rows, given = everything(buffer), [only_leaf(x) for x in (exact.obs, exact.next_obs)]
+    assert len(calls) == len(np.unique(np.concatenate(given), axis=0))
+    assert [len(x) for x in buffer.episodes()] == [len(x) for x in load(MIXED, **said).episodes()]
+    for name, pictures in zip(("obs", "next_obs"), given, strict=True):
+        assert 0 < np.abs(only_leaf(vars(rows).pop(name)) - pictures.astype(int)).mean() < 1
+        del vars(exact)[name]
+    assert_same(rows, exact)
+
+
+def test_like_a_field_of_varying_length(layout, load, said, make):
+    like = make(action=sr.Field(None), max_length=3).fields["action"]
+    rows = everything(buffer := load(MIXED, like={"action": like}, **said))
+    assert rows.lengths["action"].tolist() == [1] * len(rows)
+    assert_holds(buffer, layout, MIXED)
+
+
 def test_obs_after_action(layout, load):
     episodes, options = ending(True), {"ends": "terminated", "obs_after_action": True}
     if layout.write in (libero, drq):  # which are so already

@@ -161,3 +161,15 @@ def test_a_buffer_file_takes_it_into_another(tmp_path):
     with sr.ReplayBuffer.attach(path=new) as buffer:
         rows = everything(buffer)
     assert_same((rows.obs, rows.action), (log()["obs"].astype("f4"), np.arange(6) % 3))
+
+
+def test_like_a_buffer_whose_observations_vary(make, tmp_path):
+    obs, flags = np.arange(30, dtype="f4").reshape(5, 3, 2), np.arange(5) == 4
+    arrays = {"obs": obs, "next_obs": obs + 6, "action": flags * 1, "reward": flags * 1.0}
+    np.savez(path := tmp_path / "other.npz", **arrays, terminated=flags, truncated=flags * 0)
+    with sr.ReplayBuffer.load(path, like=make(obs=sr.Field((None, 2)), max_length=3)) as buffer:
+        (rows,) = buffer.episodes()
+    assert (rows.obs.tolist(), rows.lengths["obs"].tolist()) == (obs.tolist(), [3] * 5)
+    for shape, words in ((None, 2), "length 3, and its max_length is 2"), ((None, 4), "shape"):
+        with pytest.raises(sr.FormatError, match=f"'obs' .*{words}"):
+            sr.ReplayBuffer.load(path, like=make(obs=sr.Field(shape), max_length=2))
