@@ -15,12 +15,16 @@ from typing import Any, NoReturn
 from .. import __version__
 from .._collect.api import MAX_WORKERS
 from .._importers.hints import ENDS, MAX_IMAGE_SIDE
+from .._spec.lengths import MAX_LENGTH
+from .._spec.options import SharedFrames
 from .._store.shared_memory import check_name
 from .._write import MAX_ENVS
 from . import inspect, manage, show
 from .fill import DEFAULT_SIZE, run_fill
 from .places import where
 from .text import UsageError
+
+USUAL_QUALITY = 90
 
 
 class Parser(argparse.ArgumentParser):
@@ -91,6 +95,36 @@ def height_and_width(text: str) -> tuple[int, ...]:
     if len(sides := re.split("[xX,]", text)) != 2:
         raise argparse.ArgumentTypeError(f"{text!r} is not HEIGHTxWIDTH, like 96x128")
     return tuple(count(side.strip(), 1, MAX_IMAGE_SIDE) for side in sides)
+
+
+def jpeg_frames(text: str, others: str = "") -> SharedFrames:
+    if not (match := re.fullmatch(r"jpeg(?::([1-9][0-9]?|100))?", text)):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not {others}jpeg, or jpeg with a quality from 1 to 100, like jpeg:75"
+        )
+    return SharedFrames(jpeg=int(match[1] or USUAL_QUALITY))
+
+
+def any_frames(text: str) -> SharedFrames:
+    if text in ("shared", "compressed"):
+        return SharedFrames(compress=text == "compressed")
+    return jpeg_frames(text, "shared, compressed, ")
+
+
+def add_jpeg_option(add: Callable[..., Any]) -> None:
+    add(
+        "--frames",
+        type=jpeg_frames,
+        metavar="jpeg[:QUALITY]",
+        help=f"keep its cameras as JPEG, which is lossy (default quality: {USUAL_QUALITY})",
+    )
+
+
+def limits(text: str) -> int | dict[str, int]:
+    if "=" not in text:
+        return count(text, 1, MAX_LENGTH)
+    pairs = (part.rpartition("=") for part in text.split(","))
+    return {name.strip(): count(limit.strip(), 1, MAX_LENGTH) for name, _, limit in pairs}
 
 
 def add_layout_options(add: Callable[..., Any]) -> None:
@@ -183,8 +217,15 @@ def build_parser() -> Parser:
     add("--priority", choices=("rank", "proportional"), help="give the buffer priorities")
     add(
         "--frames",
-        choices=("shared", "compressed"),
-        help="store each frame once; a short trial finds the stack and the memory needed",
+        type=any_frames,
+        metavar="shared|compressed|jpeg[:QUALITY]",
+        help=f"store each frame once; jpeg is lossy (default quality: {USUAL_QUALITY})",
+    )
+    add(
+        "--max-length",
+        type=limits,
+        metavar="N",
+        help="of a Sequence or a Graph: one limit, or several, as in obs.nodes=50,obs=400",
     )
     add_home(commands.choices["fill"], "attach to or create this buffer", required=False)
     add("--out", metavar="FILE", help="save the buffer here, or as minari:ID; also after Ctrl-C")
@@ -218,10 +259,12 @@ def build_parser() -> Parser:
     add = command("save", manage.run_save, "save a buffer, or what a file holds, as a checkpoint")
     add("target", metavar="NAME_OR_FILE", help="also a folder of episodes, or minari:ID")
     add("file", metavar="FILE", help="an .npz file, or minari:ID")
+    add_jpeg_option(add)
     add_layout_options(add)
     add = command("load", manage.run_load, "load a file into a buffer that stays")
     add("file", metavar="FILE", help="also a folder of episodes, or minari:ID")
     add_home(commands.choices["load"], "the new buffer", required=True)
+    add_jpeg_option(add)
     add_layout_options(add)
     add = command("rm", manage.run_rm, "remove buffers; processes that are attached keep working")
     add("names", type=name_or_path, metavar="NAME_OR_PATH", nargs="+")

@@ -22,7 +22,7 @@ from .._read.options import rows_with
 from .._read.reader import Reader
 from .._read.summary import named_apart, summaries
 from .._spec.encoding import encode_options
-from .._spec.field import dtype_name
+from .._spec.field import Field, dtype_name, max_length_of, varies
 from .._spec.spec import Spec
 from .._store import Store
 from .._store.discovery import attached_processes
@@ -64,9 +64,8 @@ def describe_file(place: str, hints: Hints, values: bool) -> dict[str, Any]:
         return about
     if store.spec.schema is file.spec.schema:  # its outline is the whole of it
         moments = _tally_of(store)
-    elif isinstance(file, SavedBuffer) and (
-        file.spec.pool.pages or file.spec.schema.varying
-    ):  # its rows must be rebuilt
+    elif isinstance(file, SavedBuffer) and (file.spec.pool.pages or file.spec.schema.varying):
+        # Its rows must be rebuilt.
         moments = _tally_of(privately(source_at(place, hints)))
     else:
         with deferred(), source_at(place, hints) as again:
@@ -93,6 +92,13 @@ def _describe_frames(spec: Spec, size: int, frame_bytes: int) -> dict[str, Any]:
     return {"frame_bytes": frame_bytes, "frame_ratio": ratio}
 
 
+def _describe_field(field: Field, is_jpeg: bool) -> dict[str, Any]:
+    about: dict[str, Any] = {"shape": field.shape, "dtype": dtype_name(field.dtype)}
+    if varies(field):
+        about["max_length"] = max_length_of(field)
+    return about | {"jpeg": True} if is_jpeg else about
+
+
 def _describe_rows(spec: Spec, store: Store, pin: bool) -> dict[str, Any]:
     """A pin gives the rows of one moment, but may hold up a writer."""
     reader, request = Reader(store), with_episodes()
@@ -114,8 +120,8 @@ def _describe_rows(spec: Spec, store: Store, pin: bool) -> dict[str, Any]:
         "size": size,
         "capacity": spec.capacity,
         "fields": {
-            leaf.name: {"shape": leaf.field.shape, "dtype": dtype_name(leaf.field.dtype)}
-            for leaf in named_apart(spec.schema.leaves)
+            leaf.name: _describe_field(leaf.field, at in spec.pool.cameras)
+            for at, leaf in enumerate(named_apart(spec.schema.leaves))
         },
         "options": encode_options(spec.options),
         "metadata": spec.metadata,

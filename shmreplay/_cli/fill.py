@@ -16,7 +16,10 @@ from typing import Any
 from .._buffer import ReplayBuffer, store_of
 from .._collect.api import FillResult, fill
 from .._errors import BufferNotFound, NotEnoughData
-from .._spec.options import Proportional, Rank
+from .._spec.field import max_length_of, varies
+from .._spec.lengths import with_limits
+from .._spec.options import Proportional, Rank, SharedFrames
+from .._util.tree import dotted, walk
 from .frames import choose_frames, spelled
 from .places import check_can_save, save_at, where
 from .text import UsageError, complain, explain, printable, say_kept
@@ -90,9 +93,8 @@ def _buffer_for(args: Namespace) -> Iterator[ReplayBuffer]:
     frames = choose_frames(args, spaces) if args.frames else None
     if frames and not args.quiet:
         complain(f"chose {spelled(frames)}")
-    with ReplayBuffer(
-        capacity, *spaces, priority=priority, frames=frames, seed=args.seed, **keep
-    ) as buffer:
+    options = {"priority": priority, "frames": frames, "max_length": args.max_length} | keep
+    with ReplayBuffer(capacity, *spaces, seed=args.seed, **options) as buffer:
         try:
             yield buffer
         finally:
@@ -108,8 +110,19 @@ def _check_matches(buffer: ReplayBuffer, args: Namespace) -> None:
             f"{args.name} has priority={buffer.options.priority}; leave out --priority"
         )
     frames = buffer.options.frames
-    if args.frames not in (None, frames and ("compressed" if frames.compress else "shared")):
+    if args.frames not in (
+        None,
+        frames and SharedFrames(compress=frames.compress, jpeg=frames.jpeg),
+    ):
         raise UsageError(f"{args.name} has frames={frames and spelled(frames)}; leave out --frames")
+    if args.max_length:
+        fields = {name: buffer.fields[name] for name in ("obs", "action")}
+        held, asked = (
+            {dotted(path): max_length_of(x) for path, x in walk(tree) if varies(x)}
+            for tree in (fields, with_limits(fields, args.max_length))
+        )
+        if held != asked:
+            raise UsageError(f"{args.name} has the limits {held}; leave out --max-length")
 
 
 def _spaces_of(args: Namespace) -> tuple[Any, Any]:

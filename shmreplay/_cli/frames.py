@@ -14,13 +14,19 @@ from .._buffer import ReplayBuffer, store_of
 from .._collect.api import fill
 from .._spec.advice import Step
 from .._spec.options import SharedFrames
+from .._spec.schema import Schema
 from .._util.tree import dotted, walk
 
 TRIAL_STEPS = 100
 
 
 def choose_frames(args: Namespace, spaces: tuple[Any, Any]) -> SharedFrames:
-    with ReplayBuffer(TRIAL_STEPS, *spaces) as trial, warnings.catch_warnings():
+    given: SharedFrames = args.frames
+    schema = Schema(*spaces, max_length=args.max_length)
+    if given.jpeg or any(at < schema.n_obs for at in schema.varying):  # neither has stacks
+        return given
+    trial = ReplayBuffer(TRIAL_STEPS, *spaces, max_length=args.max_length)
+    with trial, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # any will come again
         fill(
             trial,
@@ -31,7 +37,7 @@ def choose_frames(args: Namespace, spaces: tuple[Any, Any]) -> SharedFrames:
             max_episode_steps=args.max_episode_steps,
             progress=False,
         )
-        return SharedFrames(**_stacking(trial), compress=args.frames == "compressed")
+        return SharedFrames(**_stacking(trial), compress=given.compress)
 
 
 def spelled(frames: SharedFrames) -> str:

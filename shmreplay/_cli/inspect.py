@@ -95,7 +95,9 @@ def _info_rows(about: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "frame bytes", f"{in_bytes(used)}, or {each} a row; compression ratio {ratio:,.1f}"
     width = max(map(len, about["fields"]))
     for i, (name, field) in enumerate(about["fields"].items()):
-        yield "" if i else "fields", f"{name:{width}}  {field['dtype']} {field['shape']}"
+        form = f"{field['dtype']} {field['shape']}" + ", as JPEG" * ("jpeg" in field)
+        form += f", up to {field['max_length']:,} long" if "max_length" in field else ""
+        yield "" if i else "fields", f"{name:{width}}  {form}"
     for name, option in about["options"].items():
         if isinstance(option, dict):
             values = ", ".join(f"{key}={value}" for key, value in option.items() if key != "kind")

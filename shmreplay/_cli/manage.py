@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from typing import Any
 
 from .._buffer import buffer_from
 from .._errors import FormatError
 from .._load import load
 from .._store import discovery
-from .places import buffer_at, check_can_save, hints_of, save_at, source_at, where
-from .text import complain, explain, printable, say_kept
+from .places import MINARI, buffer_at, check_can_save, hints_of, save_at, source_at, where
+from .text import UsageError, complain, explain, printable, say_kept
 
 SAVE_LOCK_TIMEOUT = 30.0  # a backup is worth a longer wait than a look
 
 
 def run_save(args: Namespace) -> None:
     check_can_save(args.file)
+    if args.frames and args.file.startswith(MINARI):
+        raise UsageError("Minari would hold the pictures decoded again; leave out --frames")
     if (buffer := buffer_at(args, SAVE_LOCK_TIMEOUT)) is None:
-        buffer = buffer_from(load, source_at(args.target, hints_of(args)), None, {})
+        buffer = buffer_from(load, source_at(args.target, hints_of(args)), None, _frames(args))
+    elif args.frames:
+        buffer.close()
+        raise UsageError("a buffer is saved with the frames that it has; leave out --frames")
     with buffer:
         save_at(args.file, buffer)
     print(f"Saved {printable(args.target)} to {printable(args.file)}.")
@@ -25,8 +31,13 @@ def run_save(args: Namespace) -> None:
 
 def run_load(args: Namespace) -> None:
     source, options = source_at(args.file, hints_of(args)), where(args.name) | {"persist": True}
-    with buffer_from(load, source, None, options) as buffer:
+    with buffer_from(load, source, None, options | _frames(args)) as buffer:
         say_kept(args.name, len(buffer))
+
+
+def _frames(args: Namespace) -> dict[str, Any]:
+    """`frames=None` would mean plain rows, and not the file's own kind."""
+    return {"frames": args.frames} if args.frames else {}
 
 
 def run_rm(args: Namespace) -> int:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._errors import FormatError, OutOfSharedMemory
+from .._errors import FormatError, OutOfSharedMemory, SchemaError
 from .._os import processes
 
 BAR_WIDTH = 24
@@ -27,6 +27,9 @@ SPELLINGS: dict[str, Any] = {
     r"(leave out|a smaller) image_size": r"\1 --image-size",
     r" image_size=\(H, W\)": " --image-size HxW",
     r" with (episodes|path)=": r" with --\1",
+    r" frames=SharedFrames\(jpeg=90\)": " --frames jpeg",
+    r' max_length=N, or max_length=\{"(.*)": N\}': r" --max-length N, or --max-length \1=N",
+    r"^max_length ": "--max-length ",
     r" with like=": " in Python, with like=",
 }
 
@@ -54,9 +57,8 @@ def explain(error: object) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}"
     text = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split())  # Gymnasium adds colours
-    for python, command_line in (
-        SPELLINGS.items() if isinstance(error, (FormatError, OutOfSharedMemory, Warning)) else ()
-    ):
+    is_ours = isinstance(error, (FormatError, OutOfSharedMemory, SchemaError, Warning))
+    for python, command_line in SPELLINGS.items() if is_ours else ():
         text = re.sub(python, command_line, text)
     return text
 

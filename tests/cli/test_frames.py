@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 import shmreplay as sr
 from shmreplay._cli import main
+from shmreplay._cli.text import explain
 
 
 class Dot(gym.Env):
@@ -125,3 +126,32 @@ def test_info_shows_the_frames_bytes_and_ratio(name, tmp_path, capsys, frames):
         assert (about["frame_bytes"], about["frame_ratio"]) == (used, 300 * 24 * 24 / used)
         main(["info", target])
         assert f"compression ratio {about['frame_ratio']:.1f}\n" in capsys.readouterr().out
+
+
+@pytest.mark.extras
+def test_fill_keeps_jpeg_of_a_quality(name, capsys):
+    pytest.importorskip("simplejpeg")
+    assert fill(name, "jpeg:75", 60, form="colours") == 0
+    with sr.ReplayBuffer.attach(name) as buffer:
+        assert (len(buffer), buffer.options.frames) == (60, sr.SharedFrames(jpeg=75))
+    assert fill(name, "jpeg:75", 60, form="colours") == 0
+    for other in ("jpeg", "shared", "jpeg:0", "jpeg:101", "png"):
+        assert fill(name, other, 60, form="colours") == 2
+    assert "like jpeg:75" in capsys.readouterr().err
+
+
+@pytest.mark.extras
+def test_load_and_save_turn_cameras_into_jpeg(run, name, tmp_path):
+    pytest.importorskip("simplejpeg")
+    source, saved = tmp_path / "episode_0.npz", tmp_path / "saved.npz"
+    np.savez(source, obs=np.zeros((4, 32, 32, 3), "u1"), actions=np.ones(3), rewards=np.ones(3))
+    run("load", source, "--name", name, "--frames", "jpeg")
+    run("save", source, saved, "--frames", "jpeg:60")
+    for target, quality in (name, 90), (saved, 60):
+        assert json.loads(run("info", target, "--json"))["options"]["frames"]["jpeg"] == quality
+    assert "leave out --frames" in run("save", name, saved, "--frames", "jpeg", status=2)
+
+
+def test_a_refusal_is_spelt_for_the_command_line():
+    refusal = sr.OutOfSharedMemory("load its cameras with frames=SharedFrames(jpeg=90), or not")
+    assert explain(refusal) == "load its cameras with --frames jpeg, or not"

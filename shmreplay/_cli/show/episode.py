@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._batch import lengths_in
 from ..._read.base import Keys
 from ..._read.episodes import Episodes
 from ..._read.options import rows_with
 from ..._read.reader import Reader
 from ..._read.summary import named_apart
+from ..._spec.field import Field, varies
 from ..._spec.schema import Leaf
 from ..._util.tree import dotted, walk
 from .pictures import Camera, cameras_in, is_picture
@@ -39,7 +41,11 @@ class Episode:
 
     @cached_property
     def leaves(self) -> list[Leaf]:
-        return named_apart(self.reader.spec.schema.leaves)
+        """One that varies in length is drawn as that length."""
+        return [
+            Leaf(f"length of {x.name}", x.path, Field((), "int64")) if varies(x.field) else x
+            for x in named_apart(self.reader.spec.schema.leaves)
+        ]
 
     def spread(self, count: int, end: int = 0) -> NDArray[np.int64]:
         """Up to `count` steps, from the first to `end` past the last."""
@@ -69,8 +75,8 @@ class Episode:
         fields, paths = self.reader.spec.schema.fields, [leaf.path for leaf in leaves]
         names = tuple(str(x[0]) if dotted(x) in fields else dotted(x) for x in paths)
         for rows in self.reader.chunks_of(rows_with(names), keys):
-            arrays = dict(walk(vars(rows)))
-            yield [arrays[path] for path in paths]
+            arrays, lengths = dict(walk(vars(rows))), lengths_in(rows)
+            yield [lengths.get(dotted(path), arrays[path]) for path in paths]
 
     def _all(self, leaf: Leaf, keys: Keys) -> NDArray[Any]:
         return np.concatenate([array for (array,) in self._chunks([leaf], keys)])
