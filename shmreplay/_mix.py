@@ -21,13 +21,14 @@ from ._read.parts import PartsReader, Routes, split
 from ._read.plan import Arrays, Asked, Plan
 from ._read.source import Source, reader_of
 from ._read.waiting import REASONS
+from ._spec.field import Field, max_length_of
 from ._spec.options import Options
 from ._spec.schema import Schema
 from ._spec.spec import Spec
 from ._store import SHARD_KEYS, Store
 from ._util.checks import real, whole
 from ._util.public import public
-from ._util.tree import dotted, walk
+from ._util.tree import dotted, map_leaves, walk
 
 if TYPE_CHECKING:
     from ._read.reader import Reader
@@ -239,7 +240,7 @@ def _check_tasks(schema: Schema, metadata: list[dict[str, Any]]) -> None:
 
 
 def _shared_schema(schemas: list[Schema]) -> Schema:
-    """The first's, without the extras that another lacks."""
+    """The first's, without the extras that another lacks, and with the highest limits."""
     first = schemas[0].fields
     extras = {x: first[x] for x in schemas[0].extras if all(x in each.extras for each in schemas)}
     shared = Schema(first["obs"], first["action"], extras, first["reward"])
@@ -259,4 +260,9 @@ def _shared_schema(schemas: list[Schema]) -> Schema:
                 f"{ours.get(path, 'missing')} in buffer 0; ReplayBuffer.load(file, like=buffer) "
                 "gives a data set another's fields"
             )
-    return shared
+    fields = map_leaves(_longest, *({x: each.fields[x] for x in shared.fields} for each in schemas))
+    return Schema(fields["obs"], fields["action"], {x: fields[x] for x in extras}, first["reward"])
+
+
+def _longest(*fields: Field) -> Field:
+    return max(fields, key=lambda field: max_length_of(field) or 0)

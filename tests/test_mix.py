@@ -278,3 +278,14 @@ def test_a_task_index_means_one_thing(make, tasks):
     with pytest.raises(ValueError, match=r"task_index 0 is 'pour'.*'pick'.*like="):
         sr.Mix([first, second.dataset()])
     assert sr.Mix([first, make(metadata={"tasks": tasks})]).shares  # no row has a task_index
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("limit", "width"), [(100, 16), (12, 12)])
+def test_padding_is_bounded_by_the_highest_limit(make, order, limit, width):
+    members = [make(obs=sr.Field(None), max_length=x) for x in (3, limit)]
+    for member, length in zip(members, (2, 9), strict=True):
+        member.add([1] * length, length, [], 0, True)
+    batch = sr.Mix(members[::order]).sample(4)
+    assert (batch.obs.shape, batch.next_obs.shape) == ((4, width), (4, 1))
+    assert batch.obs.sum(1).tolist() == batch.lengths["obs"].tolist() == batch.action.tolist()

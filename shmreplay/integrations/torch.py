@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .._batch import TransitionBatch, map_batch, register_collation
+from .._batch import TransitionBatch, lengths_in, map_batch, register_collation
 from .._read.options import SampleOptions, request_for
 from .._read.source import Source
 from .._read.waiting import LONGEST_NAP, Watch, watching
@@ -73,7 +73,12 @@ def _sampling(source: Any, batch_size: int | None, options: dict[str, Any]) -> D
     options |= {name: as_names(name, x) for name, x in options.items() if name.endswith("fields")}
     if options.get("offsets"):
         options["offsets"] = dict(dict(request_for("sample", options)[1:])["offsets"])
-    return lambda out: source.sample(batch_size, out=out, **options)
+
+    def draw(out: TransitionBatch | None) -> Any:
+        keeps_shape = out is not None and not lengths_in(out)
+        return source.sample(batch_size, out=out if keeps_shape else None, **options)
+
+    return draw
 
 
 def _calling(function: Callable[[], Any], _: TransitionBatch | None) -> TransitionBatch:

@@ -1,6 +1,7 @@
 """Tests that run JAX. `test_jax.py` gives them a process of their own, since others fork."""
 
 import pickle
+from importlib.util import find_spec
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,8 @@ import pytest
 import shmreplay as sr
 from shmreplay._util.tree import map_leaves, walk
 
+from ..sized import assert_played
+from ..sized import played as with_lengths
 from ..support import add_episode, add_steps, assert_same, everything, passed_on
 from ..test_advantages import GAMMA, LAM, case, played
 from ..write.test_final_obs import ENDED, NESTED, observations
@@ -271,3 +274,11 @@ def test_text_stays_a_numpy_array(make):
     assert converted[1].to_jax().action == b"b"
     numbers = buffer.get([1], fields=["obs.x"]).to_jax()
     assert jax.jit(lambda batch: batch.obs["x"])(numbers) == 1
+
+
+def test_lengths_go_through_jit(make):
+    buffer = with_lengths(make, jpeg=bool(find_spec("simplejpeg")))
+    parts = [buffer.get_windows([key], 2).to_jax() for key in (0, 3)]
+    assert isinstance(parts[0].lengths["obs.things"], jax.Array)
+    assert_played(windows := jax.jit(sr.TransitionBatch.concatenate)(parts))
+    assert_played(jax.jit(lambda batch: batch[:, 1])(windows))

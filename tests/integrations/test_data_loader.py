@@ -9,6 +9,7 @@ import shmreplay as sr
 from shmreplay._util.tree import map_leaves, walk
 
 from ..processes import QUICKEST
+from ..sized import assert_played, played
 from ..support import add_steps, assert_same, everything
 
 pytestmark = [pytest.mark.extras, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
@@ -126,3 +127,12 @@ def test_a_datasets_options_reach_the_loader(torch, buffer, workers):
     [batch] = torch.utils.data.DataLoader(buffer.dataset([9, 0, 4], **options), 3, **workers)
     assert batch.obs.tolist() == [[8, 9, 0], [0, 0, 2], [3, 4, 6]]
     assert batch.is_pad["obs"].nonzero().tolist() == [[0, 2], [1, 0]]
+
+
+def test_varying_fields_and_jpeg_are_collated(torch, make):
+    pytest.importorskip("simplejpeg")
+    data, buffer = torch.utils.data, played(make, jpeg=True)
+    for dataset in (buffer.snapshot(), data.ConcatDataset([buffer.dataset()])):
+        rows = sr.TransitionBatch.concatenate(data.DataLoader(dataset, 5))
+        assert (rows.action.tolist(), type(rows.lengths["said"])) == ([*range(12)], torch.Tensor)
+        assert_played(rows)

@@ -11,6 +11,7 @@ from gymnasium import spaces
 import shmreplay as sr
 
 from ..cli.test_cli import as_json, shmreplay
+from ..sized import played
 from ..support import add_episode, assert_same, everything, exists, run_script
 
 minari, h5py = pytest.importorskip("minari"), pytest.importorskip("h5py")
@@ -323,3 +324,17 @@ def test_a_data_sets_description_becomes_metadata():
         loaded = ours.load(dataset)
     with loaded:
         assert loaded.metadata == known | {"algorithm_name": "random"}
+
+
+def test_fields_of_varying_length_are_refused(make, root):
+    with pytest.raises(sr.SchemaError, match="'obs.things' varies in length.*npz"):
+        ours.save(played(make), "mine/things-v0")
+    assert not any(root.iterdir())
+
+
+def test_jpeg_is_saved_as_the_pictures_that_it_reads_as(make):
+    pytest.importorskip("simplejpeg")
+    buffer = make(obs=OBS["image"], frames=sr.SharedFrames(jpeg=50))
+    buffer.add_episode(samples(OBS["image"], 4), [0] * 3, [0] * 3, True)
+    with ours.load(ours.save(buffer, "mine/film-v0")) as loaded:
+        assert_same(everything(loaded), everything(buffer))

@@ -18,6 +18,7 @@ import pytest
 
 import shmreplay as sr
 
+from .. import sized
 from ..collect.test_fill import is_alive
 from ..model import Model
 from ..processes import PATIENCE
@@ -540,3 +541,29 @@ def test_a_take_of_more_than_the_only_busy_shard_holds_loses_nothing(sharded):
         batches = [buffer.take(30, timeout=PATIENCE) for _ in range(2)]
         assert len(list(adding)) == 180
     assert np.ravel([batch.obs for batch in batches]).tolist() == list(range(180))
+
+
+def test_varying_fields_and_jpeg_work_in_every_call(sharded, tmp_path):
+    pytest.importorskip("simplejpeg")
+    spaces, options = sized.form(jpeg=True)
+    options |= {"priority": sr.Proportional(), "queue": sr.Queue(4), "seed": 0}
+    with sharded(40, *spaces, **options) as buffer:
+        keys = np.concatenate(on_each_node(buffer, lambda buffer, _: sized.play(buffer.local())))
+        for batch in (
+            buffer.sample(16),
+            buffer.sample(16, method="uniform", replace=False),
+            buffer.sample_bootstrap(4, 3),
+            buffer.sample_windows(8, 3, pad=None),
+            buffer.get(keys[::-1].reshape(4, 6)),
+            buffer.take(1),
+            buffer.take(5),
+        ):
+            sized.assert_played(batch)
+        assert sr.summarize(buffer)["obs.things"].min.tolist() == [1, 1]
+        assert buffer.update(keys[[20, 1]], said=[[1, 2, 3], []]) == 2
+        assert buffer.update(keys[14], said=[4]) == 1
+        assert buffer.get(keys[[1, 20, 14]]).said.tolist() == [[0, 0, 0], [1, 2, 3], [4, 0, 0]]
+        pytest.raises(sr.SchemaError, buffer.update, keys[:1], said=[[1] * 4]).match("max_length")
+        buffer.save(tmp_path)
+        with sharded.load(tmp_path) as loaded:
+            assert_same(loaded.get(keys), buffer.get(keys))

@@ -359,3 +359,16 @@ def test_cleanrls_continuous_scripts_relabel_a_float64_space(shared):
 def test_metadata_is_pickled_with_it(shared):
     buffer = pickle.loads(pickle.dumps(numbered(shared, 4, metadata={"run": 2})))
     assert buffer.buffer.metadata == {"run": 2}
+
+
+def test_a_model_learns_from_jpeg(sb3, shared):
+    pytest.importorskip("simplejpeg")
+    options = {"replay_buffer_kwargs": {"frames": sr.SharedFrames(jpeg=95), "n_steps": 2}}
+    options |= {"buffer_size": 50, "learning_starts": 20, "batch_size": 4, "seed": 0}
+    options |= {"policy_kwargs": {"net_arch": [8]}, "replay_buffer_class": shared}
+    model = sb3.DQN("MlpPolicy", Sprite(), **options).learn(24)
+    again = pickle.loads(pickle.dumps(model.replay_buffer))
+    assert_same(rows := everything(again.buffer), everything(model.replay_buffer.buffer))
+    assert [len(episode) for episode in again.buffer.episodes()] == [12, 12]
+    assert rows.next_obs[:, 0].reshape(24, -1).argmax(1).tolist() == rows.reward.tolist()
+    assert again.sample(5).observations.shape == (5, 3, 40, 40)

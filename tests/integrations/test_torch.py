@@ -9,6 +9,7 @@ import shmreplay as sr
 
 from ..envs import Counter
 from ..processes import PATIENCE
+from ..sized import assert_played, played
 from ..support import add_steps, run_script, wait_until
 
 pytestmark = pytest.mark.extras
@@ -228,3 +229,19 @@ def test_text_stays_a_numpy_array(make, torch, prefetch, device):
         assert batch[batch.obs["x"].argmax()[None]].action.tolist() == [b"c"]
         buffer.extend(batch)
     assert rows[1].to_torch().action == b"b"
+
+
+def test_varying_fields_and_jpeg_are_prefetched(make, torch, prefetch, device):
+    pytest.importorskip("simplejpeg")
+    with contextlib.closing(prefetch(played(make, jpeg=True), 3, device=device)) as batches:
+        joined = sr.TransitionBatch.concatenate(itertools.islice(batches, 6))
+    assert joined.lengths["said"].device.type == joined.obs["camera"].device.type == device
+    assert_played(joined.to_torch("cpu"))
+
+
+def test_pinned_memory_is_not_filled_again_where_lengths_vary(make, torch):
+    """This is how the thread draws for a GPU."""
+    from shmreplay.integrations.torch import _sampling
+
+    draw = _sampling(played(make), 3, {})
+    assert_played(draw(draw(None)))

@@ -59,6 +59,11 @@ def save(buffer: ReplayBuffer, dataset_id: str, env: Any = None) -> minari.Minar
         raise TypeError(f"save takes a ReplayBuffer, not {buffer!r}")
     target, schema = check_id(dataset_id), store_of(buffer).spec.schema
     _check_keys(schema)
+    if schema.varying:
+        raise SchemaError(
+            f"{schema.leaves[schema.varying[0]].name!r} varies in length, which Minari cannot "
+            "store; save the buffer as an .npz file"
+        )
     own_spaces = _space_of(schema.fields["obs"]), _space_of(schema.fields["action"])
     given_spaces, spec = (own_spaces, None) if env is None else _describe(env)
     if error := mismatch(given_spaces, schema):

@@ -57,6 +57,7 @@ class ShardedBuffer(Queued):
         *,
         extras: Mapping[str, Any] | None = None,
         reward: Any = None,
+        max_length: int | Mapping[str, int] | None = None,
         metadata: Mapping[str, Any] | None = None,
         nodes: Iterable[str] | None = None,
         seed: int | None = None,
@@ -65,7 +66,7 @@ class ShardedBuffer(Queued):
     ) -> None:
         nodes = chosen_nodes(nodes)
         capacity = whole("capacity", capacity, len(nodes), len(nodes) * _core.MAX_CAPACITY)
-        schema = Schema(observation_space, action_space, extras, reward)
+        schema = Schema(observation_space, action_space, extras, reward, max_length)
         salt, chosen = entropy(seed)[1], Options(**options)
         if (frames := chosen.frames) and frames.memory:
             chosen = replace(chosen, frames=replace(frames, memory=frames.memory / len(nodes)))
