@@ -18,6 +18,8 @@ def plain(value):
     if dataclasses.is_dataclass(value):
         return {"class": type(value).__name__} | plain(vars(value))
     if isinstance(value, dict):
+        if isinstance(pictures := value.get("camera"), np.ndarray):  # some pixels are enough
+            value = value | {"camera": {"jpeg pixels": pictures[..., ::7, ::11, :]}}
         return {str(key): plain(branch) for key, branch in value.items()}
     if isinstance(value, (tuple, list)):
         return [plain(branch) for branch in value]

@@ -14,6 +14,7 @@ from gymnasium import spaces
 
 import shmreplay as sr
 
+from .. import sized
 from ..systems import segment_bytes
 from .contents import buffer_contents, plain
 
@@ -92,6 +93,17 @@ def worded(**options):
     return buffer
 
 
+def with_lengths(jpeg, **options):
+    """Lengths in pages and in records, on a wrapped ring."""
+    buffer = sized.played(sr.ReplayBuffer, jpeg, 15, seed=0, **options)
+    sized.play(buffer)
+    return buffer
+
+
+def rows_to_pickle(buffer):
+    return {"snapshot": buffer.snapshot(), "windows": buffer.get_windows([10, 14], 3)}
+
+
 def values_to_pickle(buffer, named):
     return {
         "batch": buffer.sample(4, n_step=2, gamma=0.5, next_fields=["action"]),
@@ -128,17 +140,23 @@ def main():
     folder.mkdir()
     makers = {name: partial(varied, **options) for name, options in BUFFERS.items()}
     makers |= {"compressed": partial(filmed, priority=sr.Proportional()), "text": worded}
+    makers |= {"lengths": partial(with_lengths, False), "jpeg": partial(with_lengths, True)}
     buffers, contents = {name: make() for name, make in makers.items()}, {}
-    for name in ("queue", "growing", "compressed", "text"):
+    for name in ("queue", "growing", "compressed", "text", "jpeg"):
         makers[name](path=folder / f"{name}.buffer").close()
     for name, buffer in buffers.items():
         buffer.save(folder / f"{name}.npz", compress=name != "plain")
         (folder / f"{name}.segment").write_bytes(segment_bytes(buffer))
         contents[name] = buffer_contents(buffer)
     values, sb3 = values_to_pickle(buffers["rank"], buffers["names"]), sb3_buffer()
-    for name, value in {"values": values, "sb3": sb3}.items():
+    rows = rows_to_pickle(buffers["jpeg"])
+    for name, value in {"values": values, "sb3": sb3, "jpeg-rows": rows}.items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))
-    contents |= {"values": plain(values), "sb3": buffer_contents(sb3.buffer)}
+    contents |= {
+        "values": plain(values),
+        "jpeg-rows": plain(rows),
+        "sb3": buffer_contents(sb3.buffer),
+    }
     lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in contents.items())
     (folder / "contents.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

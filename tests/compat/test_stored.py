@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -25,11 +26,18 @@ HERE = Path(__file__).parent
 def each(pattern):
     paths = sorted(HERE.glob(f"*/{pattern}"))
     assert paths
-    return pytest.mark.parametrize("path", paths, ids=lambda p: f"{p.parent.name}/{p.name}")
+    needs = [pytest.mark.extras, pytest.mark.skipif(not find_spec("simplejpeg"), reason="no JPEG")]
+    cases = [pytest.param(x, marks=needs if "jpeg" in x.name else ()) for x in paths]
+    return pytest.mark.parametrize("path", cases, ids=lambda p: f"{p.parent.name}/{p.name}")
 
 
 def released_part(actual, expected):
     """Options and results may gain attributes. Everything else must be the same."""
+    if isinstance(expected, dict) and "jpeg pixels" in expected:  # decoders round differently
+        (kind, pixels), (frozen_kind, frozen) = actual["jpeg pixels"], expected["jpeg pixels"]
+        assert (kind, np.shape(pixels)) == (frozen_kind, np.shape(frozen))
+        np.testing.assert_allclose(pixels, frozen, rtol=0, atol=3)
+        return expected
     if isinstance(expected, dict) and isinstance(actual, dict):
         keys = expected if "class" in expected else actual
         return {key: released_part(actual[key], expected.get(key)) for key in keys}
@@ -105,6 +113,11 @@ def test_a_pickled_snapshot_keeps_its_links(path):
         keys, options = buffer.keys(), {"n_step": 3, "gamma": 0.5}
         assert_same(snapshot.get(keys, **options), buffer.get(keys, **options))
         assert_same(snapshot.priorities(keys), buffer.priorities(keys))
+
+
+@each("jpeg-rows.pickle")
+def test_pickled_rows_with_lengths_and_jpeg(path):
+    assert_as_frozen(plain(pickle.loads(path.read_bytes())), path)
 
 
 def test_a_persistent_buffer_survives_an_upgrade(name, tmp_path):

@@ -1,6 +1,6 @@
-"""Fuzzers for the three parsers. They mend checksums, so that damage gets past them.
+"""Fuzzers for the parsers. They mend checksums, so that damage gets past them.
 
-python -m tests.stress.fuzz header|load|frames SECONDS [FIRST_SEED]
+python -m tests.stress.fuzz header|load|frames|lengths|jpeg SECONDS [FIRST_SEED]
 """
 
 import io
@@ -26,10 +26,14 @@ from shmreplay._os import files
 from shmreplay._store.header import ALIGNMENT, PREFIX
 
 from ..systems import segment_bytes, segment_path
-from .fuzz_frames import fuzz_frames
+from .fuzz_frames import fuzz_frames, fuzz_jpeg, fuzz_lengths
 
 DATA = Path(__file__).parents[1] / "compat"
-SAVED = [*sorted(DATA.glob("*.npz")), DATA / "format-3/compressed.npz"]
+SAVED = [
+    *sorted(DATA.glob("*.npz")),
+    DATA / "format-3/compressed.npz",
+    DATA / "format-4/lengths.npz",
+]
 VALUES = [
     None,
     True,
@@ -213,7 +217,8 @@ def refuse_large(size):
 
 def fuzz(target, seeds):
     """Returns how many inputs were tried, and how many were accepted."""
-    case = {"header": fuzz_header, "load": fuzz_load, "frames": fuzz_frames}[target]
+    cases = {"header": fuzz_header, "load": fuzz_load, "frames": fuzz_frames}
+    case = (cases | {"lengths": fuzz_lengths, "jpeg": fuzz_jpeg})[target]
     outcomes = []
     with (
         tempfile.TemporaryDirectory() as folder,
