@@ -20,6 +20,7 @@ import floors
 import frames
 import growth
 import heavy
+import jpeg
 import large
 import layouts
 import loading
@@ -43,6 +44,7 @@ BENCHMARKS = {
         *(calls.vector, calls.pixel, large.large, contention.together, bulk.fill),
         *(agents.agents, sources.sources),
         *(frames.frames, growth.growth, frames.deflate),
+        jpeg.jpeg,
         *(actors.actors, unrolls.queue),
         *(sb3_steps.sb3, floors.floors, stalls.stalls),
         *(calls.size, contention.latency, contention.writers, calls.other, bulk.files),
@@ -91,7 +93,14 @@ def main():
         metavar="COMMIT",
         help=f"what {', '.join(AGAINST)} compare with (default: {releases.DEFAULT_COMMIT})",
     )
+    parser.add_argument(
+        "--video",
+        type=Path,
+        action="append",
+        help="a robot's video for jpeg, in place of a synthetic one; it may be repeated",
+    )
     args = parser.parse_args()
+    known["jpeg"] = partial(jpeg.jpeg, args.video)
     for name, benchmark in AGAINST.items():
         known[name] = partial(benchmark, args.against or releases.DEFAULT_COMMIT)
     names, write = args.only or list(BENCHMARKS), args.write or not args.only

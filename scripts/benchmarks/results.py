@@ -20,6 +20,13 @@ class Speedup(Ratio):
         return self.ratio < self.target
 
 
+@dataclass
+class Gain(Speedup):
+    """Of something other than time."""
+
+    unit: str = ""
+
+
 class Cost(Ratio):
     unit = "times as long"
 
