@@ -101,11 +101,11 @@ def measure(path):
 
 
 def jpeg(videos=()):
+    """The targets are for a robot's video, so a synthetic one has none."""
     with tempfile.TemporaryDirectory() as folder:
         if not videos:
-            videos = [Path(folder, "synthetic.mp4")]
-            write_video(videos[0], *CODECS["H.264"])
-        rows, ratios = zip(*map(measure, videos), strict=True)
+            write_video(synthetic := Path(folder, "synthetic.mp4"), *CODECS["H.264"])
+        rows, ratios = zip(*map(measure, videos or [synthetic]), strict=True)
     heading = ["video", "times smaller", "PSNR, dB", "batch, ms", "decode, ms", "factor"]
     heading += ["seek and decode, ms", "times as fast"]
-    return Results([heading, *rows], [ratio for each in ratios for ratio in each])
+    return Results([heading, *rows], [ratio for each in ratios for ratio in each if videos])
