@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +12,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.typing import NDArray
 
 from .._errors import SchemaError
+from .._spec.flatten import branch_of, row_of
+from .._spec.schema import Schema
 from .._util.arrays import choose_rows
 from .._util.checks import as_array
 from .._util.tree import Tree, map_leaves
@@ -47,7 +48,8 @@ class SeparateEnvs(SyncVectorEnv):
     the first one's type, so 0.5 may become 0.
     """
 
-    def __init__(self, envs: Iterable[gym.Env[Any, Any]]) -> None:
+    def __init__(self, envs: Iterable[gym.Env[Any, Any]], schema: Schema) -> None:
+        self._varying = [name for name in ("action", *schema.extras) if schema.varies(name)]
         self._envs = list(map(_KeepsOutcome, envs))
         makers = [partial(self._envs.__getitem__, i) for i in range(len(self._envs))]
         super().__init__(makers, autoreset_mode=AutoresetMode.NEXT_STEP)
@@ -56,13 +58,22 @@ class SeparateEnvs(SyncVectorEnv):
         obs, _, *rest = super().step(actions)
         return obs, np.array([env.last_reward for env in self._envs]), *rest
 
+    def _add_info(self, vector_infos: Any, env_info: Any, env_num: int) -> Any:
+        """Gymnasium stacks arrays, which fails if their lengths differ, but it lists others."""
+        if not (names := [name for name in self._varying if name in env_info]):
+            return super()._add_info(vector_infos, env_info, env_num)
+        infos = super()._add_info(vector_infos, {**env_info, **dict.fromkeys(names)}, env_num)
+        for name in names:
+            infos[name][env_num] = env_info[name]
+        return infos
+
     def close_extras(self, **options: Any) -> None:
         """The environments are their maker's to close."""
 
     def row(self, info: Any, i: int) -> Mapping[str, Any]:
         return self._envs[i].last_info
 
-    def value(self, info: Any, name: str, i: int, ended: bool) -> Tree:
+    def value(self, info: Any, name: str, fields: Tree, i: int, ended: bool) -> Tree:
         return self._envs[i].last_info.get(name)
 
     def column(self, info: Any, name: str, storing: Flags, ended: Flags) -> Tree:
@@ -91,9 +102,9 @@ class BatchedInfos:
             if f"_{name}" not in info or info[f"_{name}"][i]
         }
 
-    def value(self, info: Mapping[str, Any], name: str, i: int, ended: bool) -> Tree:
+    def value(self, info: Mapping[str, Any], name: str, fields: Tree, i: int, ended: bool) -> Tree:
         """One environment's, or `None` if it gave none."""
-        return _value_at(info.get("final_info", info) if ended else info, name, i)
+        return _value_at(info.get("final_info", info) if ended else info, name, fields, i)
 
     def column(self, info: Mapping[str, Any], name: str, storing: Flags, ended: Flags) -> Tree:
         final = ended & ("final_info" in info)
@@ -116,13 +127,17 @@ class BatchedInfos:
         return values
 
 
-def _value_at(info: Mapping[str, Any], name: str, i: int) -> Tree:
+def _value_at(info: Mapping[str, Any], name: str, fields: Tree, i: int) -> Tree:
     if name not in info or (f"_{name}" in info and not info[f"_{name}"][i]):
         return None
     if isinstance(values := info[name], Mapping):
         masks = {f"_{key}" for key in values}
-        return {key: _value_at(values, key, i) for key in values if key not in masks}
-    return map_leaves(itemgetter(i), values)
+        return {
+            key: _value_at(values, key, branch_of(fields, key), i)
+            for key in values
+            if key not in masks
+        }
+    return row_of(fields, values, i)
 
 
 def _choose(mask: Flags, chosen: Any, others: Any) -> Any:

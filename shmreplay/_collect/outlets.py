@@ -60,7 +60,10 @@ class Stage:
     @staticmethod
     def suits(spec: Spec) -> bool:
         """A block is all or nothing, so it could miss the last slots of a buffer that rejects. It
-        would also hold back a queue's finished unrolls."""
+        would also hold back a queue's finished unrolls. And values that have a length cost far
+        more to prepare than the lock does."""
+        if spec.schema.varying or spec.pool.cameras:
+            return False
         size = sum(math.prod(f.shape) * f.dtype.itemsize for *_, f in spec.schema.leaves)
         return size <= LARGEST_ROW and spec.options.on_full != "reject" and not spec.options.queue
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -50,8 +50,13 @@ def check_factory(option: str, factory: Any, acting: str) -> None:
 
 
 def copied(value: Any) -> Any:
-    """An environment may change arrays in place: the action, or what an extra came from."""
-    return value.copy() if isinstance(value, np.ndarray) else value
+    """An environment may change values in place: the action, or what an extra came from."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, (tuple, list)):  # a `GraphInstance` must stay one
+        kind = list if isinstance(value, list) else tuple
+        return getattr(value, "_make", kind)(map(copied, value))
+    return {key: copied(x) for key, x in value.items()} if isinstance(value, Mapping) else value
 
 
 def with_info(extras: dict[str, Any], from_info: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from .._envs.source import Env
 from .._util.checks import as_array
-from .._util.tree import map_leaves
 from .infos import info_value
 from .job import Job
 from .outlets import Direct, Staged
@@ -38,8 +37,8 @@ class Actor:
                 action, extras = act(obs, info), None
                 if type(sent := action) is not int:
                     if isinstance(action, Act):
-                        action, extras = action.action, map_leaves(copied, action.extras)
-                    sent = map_leaves(copied, action)
+                        action, extras = action.action, copied(action.extras)
+                    sent = copied(action)
                 obs, reward, terminated, truncated, info = env.step(sent)
                 if action_from_info and info.get("action") is not None:
                     action = info["action"]

@@ -5,18 +5,20 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from .._spec.field import Field
+from .._spec.field import Field, max_length_of
 from .._spec.schema import Schema
 from .._util.tree import Tree, map_leaves, walk
 from .masks import KEY, fit_mask, has_mask
 from .policy import Act
 
 BLOCK_VALUES = 4096  # one call to a space's `sample` costs more than a cheap environment's step
+END_CHANCE = 0.25  # after each element of a `Sequence`, as in Gymnasium
 
 
 def unsupported(space: Any, schema: Schema, extras: tuple[str, ...]) -> ValueError | None:
@@ -24,9 +26,11 @@ def unsupported(space: Any, schema: Schema, extras: tuple[str, ...]) -> ValueErr
     for _, part in walk(_parts(space)):
         if isinstance(part, spaces.Box) and not part.is_bounded():
             return ValueError(f"{part} is unbounded, so it has no uniform action; pass a policy")
+        if isinstance(part, spaces.Graph):
+            return ValueError(f"{part} has no uniform action; pass a policy")
     shapes: dict[str, tuple[int, ...]] = {"log_prob": ()}
-    if any(isinstance(part, spaces.Text) for _, part in walk(_parts(space))):
-        shapes.clear()  # its short strings are each more likely than its long ones
+    if any(isinstance(part, (spaces.Text, spaces.Sequence)) for _, part in walk(_parts(space))):
+        shapes.clear()  # its short values are each more likely than its long ones
     if isinstance(space, spaces.Discrete):
         shapes["probs"] = shapes["action_mask"] = (int(space.n),)
     for name in extras:
@@ -41,8 +45,10 @@ def unsupported(space: Any, schema: Schema, extras: tuple[str, ...]) -> ValueErr
 
 
 class UniformPolicy:
-    def __init__(self, space: Any, extras: tuple[str, ...], rng: np.random.Generator) -> None:
-        self._space, self._rng = copy.deepcopy(space), rng
+    def __init__(
+        self, space: Any, fields: Tree, extras: tuple[str, ...], rng: np.random.Generator
+    ) -> None:
+        self._space, self._fields, self._rng = copy.deepcopy(space), fields, rng
         self._parts = _parts(self._space)
         self._space.seed(int(rng.integers(2**32)))
         self._wanted = extras
@@ -74,7 +80,7 @@ class UniformPolicy:
 
     def draw(self, count: int) -> Tree:
         """That many actions, with a leading axis."""
-        return map_leaves(lambda part: _draw(part, count, self._rng), self._parts)
+        return map_leaves(partial(_draw, count=count, rng=self._rng), self._parts, self._fields)
 
     def _draw_in_blocks(self) -> Iterator[Any]:
         values = sum(_size(part) for _, part in walk(self._parts))
@@ -102,13 +108,14 @@ class UniformPolicy:
 
 
 def _size(part: Any) -> int:
+    if isinstance(part, spaces.Sequence):
+        return BLOCK_VALUES
     return part.max_length if isinstance(part, spaces.Text) else math.prod(part.shape)
 
 
 def _row(i: int) -> Any:
-    return lambda block, part: (
-        block[i] if isinstance(part, (spaces.Discrete, spaces.Text)) else block[i, ...]
-    )
+    whole = (spaces.Discrete, spaces.Text, spaces.Sequence)
+    return lambda block, part: block[i] if isinstance(part, whole) else block[i, ...]
 
 
 def _parts(space: Any) -> Tree:
@@ -130,7 +137,10 @@ def _limits(space: Any) -> tuple[Any, Any]:
     )
 
 
-def _draw(space: Any, count: int, rng: np.random.Generator) -> Any:
+def _draw(space: Any, fields: Tree, count: int, rng: np.random.Generator) -> Any:
+    if isinstance(space, spaces.Sequence):
+        limit = min(max_length_of(field) or 0 for _, field in walk(fields))
+        return [space.sample((n, None)) for n in rng.geometric(END_CHANCE, count).clip(max=limit)]
     if isinstance(space, spaces.Text):
         return np.array([space.sample() for _ in range(count)], object)
     (low, high), shape = _limits(space), (count, *space.shape)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from .._errors import SchemaError
+from .._spec.field import Field, varies
 from .._spec.schema import Schema
 from .._util.checks import as_array
 from .._util.tree import map_leaves, walk
@@ -16,6 +18,7 @@ from .._write.vector import VectorWriter, stop_streams
 from .infos import BatchedInfos, SeparateEnvs
 from .job import Job, Tally, Task
 from .policy import Act, copied, with_info
+from .samples import as_samples
 from .uniform import UniformPolicy
 
 # From (obs, info, first, reward) to the actions to store, the same to send, and the extras.
@@ -27,22 +30,30 @@ def deciding_uniformly(policy: UniformPolicy, count: int) -> Decide:
 
     def decide(*_: Any) -> tuple[Any, Any, dict[str, Any]]:
         actions = policy.draw(count)
-        return actions, map_leaves(copied, actions), extras
+        return actions, copied(actions), extras
 
     return decide
 
 
-def deciding_by(act: Callable[..., Any], schema: Schema, count: int) -> Decide:
+def deciding_by(act: Callable[..., Any], schema: Schema, envs: VectorEnv[Any, Any, Any]) -> Decide:
+    count, is_varying = envs.num_envs, schema.varies("action")
+
     def decide(*seen: Any) -> tuple[Any, Any, dict[str, Any]]:
         actions, extras = act(*seen), {}
         if isinstance(actions, Act):
-            actions, extras = actions.action, map_leaves(copied, actions.extras)
+            actions, extras = actions.action, copied(actions.extras)
         # Checked first, since an environment's complaint would not name the field.
         stored = schema.copy_field("action", actions, (count,))
+        if is_varying:
+            return stored, as_samples(envs.single_action_space, stored), extras
         sent = map_leaves(lambda kept, x: as_array(x).reshape(kept.shape).copy(), stored, actions)
         return stored, sent, extras
 
     return decide
+
+
+def _joined(field: Field, *rows: Any) -> Any:
+    return np.fromiter(rows, object, len(rows)) if varies(field) else np.stack(rows)
 
 
 @dataclass
@@ -64,6 +75,10 @@ class VectorSteps:
             self.schema.fields["reward"].shape,
         )
         self._returns, self._lengths = np.zeros(count), np.zeros(count, np.int64)
+        self._columns = {
+            name: self._varying_column if self.schema.varies(name) else self.infos.column
+            for name in self.job.from_info
+        }
         storing, first = np.ones(count, bool), np.ones(count, bool)
         obs, info = self.envs.reset(seed=seed)
         reward: Any = np.zeros((count, *reward_shape))
@@ -103,8 +118,9 @@ class VectorSteps:
     def _taken(self, actions: Any, info: Any, storing: Any, ended: Any) -> Any:
         """The policy's actions, but for those that an environment says it replaced."""
         taken = self.schema.copy_field("action", actions, storing.shape)
+        fields = self.schema.fields["action"]
         for i in np.flatnonzero(storing).tolist():
-            if (action := self.infos.value(info, "action", i, ended[i])) is not None:
+            if (action := self.infos.value(info, "action", fields, i, ended[i])) is not None:
                 row = self.schema.copy_field("action", action)
                 for (_, array), (_, value) in zip(walk(taken), walk(row), strict=True):
                     array[i] = value
@@ -114,9 +130,18 @@ class VectorSteps:
         if not storing.any():  # every environment was reset, so any valid values will do
             return self._last_columns
         self._last_columns: dict[str, Any] = {
-            name: self.infos.column(info, name, storing, ended) for name in self.job.from_info
+            name: column(info, name, storing, ended) for name, column in self._columns.items()
         }
         return self._last_columns
+
+    def _varying_column(self, info: Any, name: str, storing: Any, ended: Any) -> Any:
+        fields, rows = self.schema.fields[name], []
+        # An environment that stores nothing borrows another's value, only to fill its place.
+        for i in np.where(storing, np.arange(len(storing)), storing.argmax()).tolist():
+            if (value := self.infos.value(info, name, fields, i, ended[i])) is None:
+                raise SchemaError(f"from_info has {name!r}, but environment {i} gave none")
+            rows.append(self.schema.copy_field(name, value))
+        return map_leaves(_joined, fields, *rows)
 
     def _finish(self, envs: Any, terminated: Any, info: Any) -> None:
         returns = self._returns[envs]

@@ -81,7 +81,7 @@ def _as_a_vector(
         cleanup.callback(envs.close)
         mode = AutoresetMode(envs.metadata["autoreset_mode"])
     elif job.vector_policy:
-        envs = infos = SeparateEnvs(_make_envs(job, store.spec, cleanup))
+        envs = infos = SeparateEnvs(_make_envs(job, store.spec, cleanup), schema)
         mode = AutoresetMode.NEXT_STEP
     else:
         return None
@@ -89,7 +89,7 @@ def _as_a_vector(
     if job.vector_policy:
         for space in (envs.action_space, envs.single_action_space):  # for a policy that samples
             space.seed(_seed(rng))
-        decide = deciding_by(job.vector_policy(envs, task.index, rng), schema, count)
+        decide = deciding_by(job.vector_policy(envs, task.index, rng), schema, envs)
     elif any(map(has_mask, envs.reset(seed=0))):  # masks are honoured one environment at a time
         return None
     else:
@@ -185,4 +185,4 @@ def _uniform_policy(
     extras = tuple(name for name in schema.extras if name not in job.from_info)
     if error := unsupported(space, schema, extras):
         raise Unsuitable from error
-    return UniformPolicy(space, extras, rng)
+    return UniformPolicy(space, schema.fields["action"], extras, rng)

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from .._errors import SchemaError
-from .._spec.field import Field, bounds_of, fields_of
+from .._spec.field import Field, bounds_of, fields_of, place_of
 from .._spec.schema import Schema
 from .._util.checks import is_text
 from .._util.tree import Path, dotted, walk
@@ -57,6 +57,11 @@ def _other_shapes(*trees: Leaves) -> str | None:
         held, found = ({dotted(leaf): x for leaf, x in tree.items()} for tree in (stored, given))
         nesting = ", nested in another way" * (held == found)
         return f"the buffer holds {held}, but the environment gives {found}{nesting}"
+    for leaf, field in trees[0].items():
+        if place_of(field) != place_of(trees[1][leaf]):
+            return (
+                f"the environment nests or stacks the Sequence of {dotted(leaf)!r} in another way"
+            )
     return None
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._errors import SchemaError
 from .._util.checks import as_array, is_text, unboxed
-from .field import Field, bounds_of, element_of, max_length_of, varies
+from .field import Field, bounds_of, max_length_of, varies
 from .text import as_text
 
 
@@ -30,6 +30,10 @@ def convert(name: str, field: Field, value: Any, lead: tuple[int, ...] = ()) -> 
             rows = f" (a leading {lead}, then the field's {field.shape})" if lead else ""
             raise SchemaError(f"{name!r} expects shape {shape}{rows}, but got {array.shape}")
         array = array.reshape(shape)  # no rows, as in []
+    return _cast(name, field, array)
+
+
+def _cast(name: str, field: Field, array: NDArray[Any]) -> NDArray[Any]:
     if field.dtype.kind in "biu" and array.size:
         _check_integers(name, field, array)
     try:
@@ -61,9 +65,7 @@ def _of_any_length(name: str, field: Field, value: Any, lead: tuple[int, ...]) -
             f"{name!r} has length {len(array):,}, and its max_length is {limit:,}; shorten it, or "
             "create the buffer with a larger max_length"
         )
-    if array.dtype == field.dtype and not bounds_of(field):
-        return np.array(array, order="C").reshape(len(array), *each)
-    return convert(name, element_of(field), array, array.shape[:1])
+    return _cast(name, field, array if len(array) else array.reshape(0, *each))
 
 
 def _too_large(name: str, field: Field, array: NDArray[Any]) -> SchemaError:

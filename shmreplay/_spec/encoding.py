@@ -13,7 +13,18 @@ from typing import Any
 from .._errors import FormatError
 from .._util.checks import whole
 from .._util.tree import Tree
-from .field import Field, bounded, bounds_of, dtype_name, limited, max_length_of, varies
+from .field import (
+    Field,
+    InSequence,
+    bounded,
+    bounds_of,
+    dtype_name,
+    limited,
+    max_length_of,
+    place_of,
+    placed,
+    varies,
+)
 from .options import KINDS, Options
 from .schema import Schema
 from .spec import Spec
@@ -72,7 +83,9 @@ def _build(kind: Any, arguments: dict[str, Any]) -> Any:
 def _encode_fields(tree: Tree) -> dict[str, Any]:
     if isinstance(tree, Field):
         field = {"shape": tree.shape, "dtype": dtype_name(tree.dtype), "bounds": bounds_of(tree)}
-        return field | {"max_length": max_length_of(tree)} if varies(tree) else field
+        length = {"max_length": max_length_of(tree)} if varies(tree) else {}
+        place = {"in_sequence": own._asdict()} if (own := place_of(tree)) else {}
+        return {**field, **length, **place}
     if isinstance(tree, tuple):
         return {"tuple": [_encode_fields(branch) for branch in tree]}
     return {"dict": [[key, _encode_fields(branch)] for key, branch in tree.items()]}
@@ -84,6 +97,8 @@ def _decode_fields(node: dict[str, Any]) -> Tree:
     if "dict" in node:
         return {key: _decode_fields(branch) for key, branch in node["dict"]}
     field = bounded(tuple(node["shape"]), str(node["dtype"]), node["bounds"])
+    if "in_sequence" in node:
+        field = placed(field, InSequence(**node["in_sequence"]))
     return limited(field, whole("max_length", node["max_length"])) if varies(field) else field
 
 

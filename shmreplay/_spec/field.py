@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,9 +13,16 @@ from numpy.typing import DTypeLike
 from .. import _core
 from .._errors import SchemaError
 from .._util.checks import is_text, whole
-from .._util.tree import Path, Tree, dotted, map_leaves
+from .._util.tree import Path, Tree, dotted, map_leaves, map_paths, walk
 
 MAX_DEPTH = 32
+
+
+class InSequence(NamedTuple):
+    """A leaf's place in a `Sequence` of `Tuple`s, to tell that from a `Tuple` of sequences."""
+
+    depth: int
+    stack: bool
 
 
 @dataclass(frozen=True, init=False)
@@ -31,6 +38,7 @@ class Field:
     dtype: np.dtype[Any]
     _bounds: tuple[Any, Any] | None = field(default=None, compare=False, repr=False)
     _max_length: int | None = field(default=None, compare=False, repr=False)
+    _in_sequence: InSequence | None = field(default=None, compare=False, repr=False)
 
     def __init__(
         self, shape: int | Sequence[int | None] | None = (), dtype: DTypeLike = "float32"
@@ -86,6 +94,25 @@ def limited(field: Field, max_length: int | None) -> Field:
     return result
 
 
+def place_of(field: Field) -> InSequence | None:
+    return field._in_sequence
+
+
+def placed(field: Field, place: InSequence) -> Field:
+    result = copy.copy(field)
+    object.__setattr__(result, "_in_sequence", place)
+    return result
+
+
+def sequence_at(fields: Tree) -> InSequence | None:
+    """Its last leaf's place, if this is the whole of a `Sequence` of `Tuple`s."""
+    place = None
+    for path, leaf in walk(fields) if isinstance(fields, tuple) else ():
+        if not (place := leaf._in_sequence) or place.depth != len(path):
+            return None
+    return place
+
+
 def element_of(field: Field) -> Field:
     """Of one that varies. Any other is its own."""
     return bounded(field.shape[1:], field.dtype, field._bounds) if varies(field) else field
@@ -129,7 +156,10 @@ def fields_of(space: Any, path: Path) -> Tree:
         if isinstance(space, spaces.Text):
             return Field((), f"U{space.max_length}")
         if isinstance(space, spaces.Sequence):
-            return _sequence_of(space.feature_space, path)
+            tree = _sequence_of(space.feature_space, path)
+            if not isinstance(tree, tuple):
+                return tree
+            return map_paths(lambda at, x: placed(x, InSequence(len(at), bool(space.stack))), tree)
         if isinstance(space, spaces.Graph):
             parts = {"nodes": space.node_space, "edges": space.edge_space}
             graph = {k: _sequence_of(x, (*path, k)) for k, x in parts.items() if x is not None}

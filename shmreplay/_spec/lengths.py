@@ -57,8 +57,9 @@ def _names_of(path: Path) -> list[str]:
 
 def as_bytes(values: NDArray[Any], lead: tuple[int, ...]) -> NDArray[np.object_]:
     """For what `convert` gave."""
-    rows = values.flat if lead else [values]
-    return np.array([row.tobytes() for row in rows], object).reshape(lead)
+    if not lead:
+        return np.array(values.tobytes(), object)
+    return np.array([row.tobytes() for row in values.flat], object).reshape(lead)
 
 
 def padded(field: Field, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
@@ -73,5 +74,6 @@ def padded(field: Field, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np
     return rows.view(field.dtype).reshape(shape), lengths.reshape(values.shape)
 
 
-def unpadded(array: NDArray[Any], lengths: NDArray[np.int64]) -> list[NDArray[Any]]:
-    return [row[:length] for row, length in zip(array, lengths.tolist(), strict=True)]
+def unpadded(array: NDArray[Any], lengths: NDArray[np.int64]) -> NDArray[np.object_]:
+    rows = zip(array, lengths.tolist(), strict=True)
+    return np.fromiter((row[:length] for row, length in rows), object, len(array))

@@ -16,7 +16,7 @@ from .._util.checks import as_array
 from .._util.tree import Path, Tree, dotted, map_leaves, prune, walk
 from .convert import convert
 from .field import Field, fields_of, max_length_of, varies
-from .flatten import flatten
+from .flatten import flatten, form_of
 from .lengths import with_limits
 
 STANDARD = ("obs", "action", "next_obs", "reward", "terminated", "truncated")
@@ -71,17 +71,23 @@ class Schema:
         if size > MAX_ROW_BYTES:
             raise SchemaError(f"a row holds at most {MAX_ROW_BYTES:,} bytes, not {size:,}")
 
+        self._forms = {name: form_of(tree) for name, tree in self.fields.items()}
         positions = itertools.count()
         self.positions: dict[str, Tree] = map_leaves(lambda _: next(positions), self.fields)
         self.varying = [at for at, leaf in enumerate(self.leaves) if varies(leaf.field)]
         if self.varying and "lengths" in self.extras:
             raise SchemaError("a batch has 'lengths' beside fields that vary; rename this extra")
+        self._first_leaves = {name: self.leaves_of(name)[0] for name in self.fields}
         self.n_obs = len(self.leaves_of("obs"))
         # Then the six standard arguments of a write are the leaves as they stand.
         self.is_plain = not self.extras and all(isinstance(f, Field) for f in self.fields.values())
 
     def leaves_of(self, name: str) -> list[int]:
         return [position for _, position in walk(self.positions[name])]
+
+    def varies(self, name: str) -> bool:
+        """Whether any part of a field does, in length."""
+        return any(varies(field) for _, field in walk(self.fields[name]))
 
     def leaves_named(self, name: str) -> set[int]:
         """Those of a field, or of a part of one whose path is dotted. Empty if there is none."""
@@ -143,17 +149,24 @@ class Schema:
             *zip(names, standard, strict=True),
             *((n, extras[n]) for n in self.extras),
         ):
-            flatten(self.fields[name], value, (name,), batched, leaves)
+            flatten(self._forms[name], value, (name,), batched, leaves)
         return tuple(leaves)
 
-    def flatten_field(self, name: str, value: Any, *, batched: bool = False) -> tuple[Any, ...]:
+    def flatten_field(self, name: str, value: Any, *, batched: int = False) -> tuple[Any, ...]:
+        """`batched` may be a number of leading axes."""
         leaves: list[Any] = []
-        flatten(self.fields[name], value, (name,), batched, leaves)
+        flatten(self._forms[name], value, (name,), batched, leaves)
         return tuple(leaves)
+
+    def copy_leaves(self, name: str, value: Any) -> list[NDArray[Any]]:
+        """A checked, private copy of one field's value in one row, as leaves."""
+        first = self._first_leaves[name]
+        leaves = enumerate(self.flatten_field(name, value), first)
+        return [self.convert(at, leaf, ()) for at, leaf in leaves]
 
     def copy_field(self, name: str, value: Any, lead: tuple[int, ...] = ()) -> Tree:
         """A checked, private copy of one field's value."""
-        leaves = iter(self.flatten_field(name, value, batched=bool(lead)))
+        leaves = iter(self.flatten_field(name, value, batched=len(lead)))
         return map_leaves(lambda at: self.convert(at, next(leaves), lead), self.positions[name])
 
     def edits(self, fields: Mapping[str, Any], lead: tuple[int, ...]) -> dict[str, Tree]:

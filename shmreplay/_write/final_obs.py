@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._spec.flatten import row_of
 from .._spec.schema import Schema
 from .._util.checks import as_array
 from .._util.tree import Path, Tree, map_leaves, walk
@@ -30,7 +30,8 @@ class FinalObs:
 
     def put_into(self, next_obs: Any, ended: Flags, info: Any) -> Tree:
         """A copy of `next_obs`, with the last observation of each environment that ended."""
-        schema, shape, final = self._schema, ended.shape, _final_obs(info, ended)
+        schema, shape = self._schema, ended.shape
+        final = _final_obs(schema, info, ended)
         result = schema.copy_field("next_obs", next_obs, shape)  # checked for the reset too
         if isinstance(final, list):
             for i, given in zip(np.flatnonzero(ended).tolist(), final, strict=True):
@@ -74,7 +75,7 @@ def _key_in(info: Mapping[str, Any]) -> str:
     return KEYS[KEYS[0] not in info]
 
 
-def _final_obs(info: Any, ended: Flags) -> Tree:
+def _final_obs(schema: Schema, info: Any, ended: Flags) -> Tree:
     """A native environment's batch for all, or a list with one for each environment that ended."""
     final: Any = None
     if isinstance(info, (list, tuple)):  # from DictInfoToList
@@ -84,12 +85,12 @@ def _final_obs(info: Any, ended: Flags) -> Tree:
         if final is not None and f"_{key}" in info:
             lacking = ended & ~as_array(info[f"_{key}"]).astype(bool)
             final, ended = (None, lacking) if lacking.any() else (final, ended)
-    if final is not None and not any(map(_holds_objects, walk(final))):
+    if final is not None and not (schema.varies("obs") or any(map(_holds_objects, walk(final)))):
         return final
     rows = []
     for i in np.flatnonzero(ended).tolist():
         with suppress(LookupError, TypeError):
-            if (obs := map_leaves(itemgetter(i), final)) is not None:
+            if (obs := row_of(schema.fields["obs"], final, i)) is not None:
                 rows.append(obs)
                 continue
         raise ValueError(

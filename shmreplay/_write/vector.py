@@ -70,6 +70,10 @@ def _autoreset_name(mode: Any) -> str:
     return one_of("autoreset_mode", getattr(mode, "value", mode), names)
 
 
+def _content(rows: NDArray[Any]) -> bytes | list[bytes]:
+    return [row.tobytes() for row in rows] if rows.dtype == object else rows.tobytes()
+
+
 class VectorWriter:
     """The streams of N environments that step together, from `buffer.vector_writer(envs)`.
 
@@ -211,7 +215,7 @@ class VectorWriter:
             return
         given = self._schema.copy_field("next_obs", next_obs, self._shape)
         pairs = zip(walk(last_obs), walk(given), strict=True)
-        if any(last.tobytes() != first.tobytes() for (_, last), (_, first) in pairs):
+        if any(_content(last) != _content(first) for (_, last), (_, first) in pairs):
             raise ValueError(
                 "info has a final observation that is not next_obs, so these environments reset "
                 "within the step; pass autoreset_mode='same_step'"

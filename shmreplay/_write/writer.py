@@ -12,7 +12,6 @@ from .. import _core
 from .._spec.convert import convert
 from .._spec.schema import FLAG
 from .._store import Store
-from .._util.tree import Tree
 from .bulk import add_episode, extend
 
 
@@ -33,7 +32,8 @@ class Writer:
     def __init__(self, store: Store, *, limited: bool = True) -> None:
         self._store, self._schema = store, store.spec.schema
         self._stream = _core.Stream(store.core, limited=limited)
-        self._pending: dict[str, Tree] | None = None  # append's last obs, action and extras
+        # The leaves of append's last obs and action, and those of its extras.
+        self._pending: tuple[list[Any], list[Any]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Writer, (self._store,)
@@ -156,20 +156,15 @@ class Writer:
             following = None
             if not ended or extras.keys() - schema.extras:
                 schema.check_extras(extras)
-                given = {"obs": obs, "action": action, **extras}
-                following = {name: schema.copy_field(name, x) for name, x in given.items()}
+                following = (
+                    schema.copy_leaves("obs", obs) + schema.copy_leaves("action", action),
+                    [x for name in schema.extras for x in schema.copy_leaves(name, extras[name])],
+                )
             if pending is None:
                 self.reset(obs)
             else:
-                key = self.add(
-                    next_obs=obs,
-                    reward=reward,
-                    terminated=terminated,
-                    truncated=truncated,
-                    priority=priority,
-                    timeout=timeout,
-                    **pending,
-                )
+                arrival = (*schema.flatten_field("next_obs", obs), reward, terminated, truncated)
+                key = self._stream.add(priority, timeout, *pending[0], *arrival, *pending[1])
         except BaseException:
             self._cut()
             raise

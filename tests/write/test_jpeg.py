@@ -5,9 +5,11 @@ import pickle
 
 import numpy as np
 import pytest
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import shmreplay as sr
 
+from ..envs import Sprite
 from ..support import assert_same, everything
 
 simplejpeg = pytest.importorskip("simplejpeg")
@@ -99,3 +101,33 @@ def test_what_it_cannot_do_is_refused(make):
     pytest.raises(ValueError, sr.SharedFrames, jpeg=90, compress=True).match("leave one out")
     pytest.raises(ValueError, sr.SharedFrames, jpeg=101).match("jpeg")
     pytest.raises(sr.SchemaError, make, 5, sr.Field((8, 8, 3)), frames=JPEG).match("uint8")
+
+
+@pytest.mark.parametrize("how", ["append", "step", *AutoresetMode])
+def test_a_writer_encodes_each_frame_once(make, monkeypatch, how):
+    given, encode = [], simplejpeg.encode_jpeg
+    monkeypatch.setattr(
+        simplejpeg, "encode_jpeg", lambda *x: given.append(x[0].tobytes()) or encode(*x)
+    )
+    buffer, direct = (make(30, Sprite.observation_space, frames=JPEG) for _ in range(2))
+    if how in ("append", "step"):
+        env, writer = Sprite(), buffer.writer()
+        first = env.reset(seed=0)[0]
+        writer.append(first, 0, 0, False) if how == "append" else writer.reset(first)
+        for obs, *outcome, _ in map(env.step, range(12)):
+            writer.append(obs, 0, *outcome) if how == "append" else writer.step(0, obs, *outcome)
+    else:
+        envs = SyncVectorEnv([Sprite] * 2, autoreset_mode=how)
+        writer = buffer.vector_writer(envs)
+        writer.reset(envs.reset(seed=0)[0])
+        for _ in range(12):
+            writer.step([0, 0], *envs.step([0, 0]))
+    assert len(given) == len(set(given))
+    for episode in (episodes := list(buffer.episodes())):
+        row = int(episode.reward[0]) // 40
+        keys = direct.add_episode(
+            [Sprite.picture(row, x) for x in range(13)], *[[0] * 12] * 2, True
+        )
+        assert_same(episode.obs, direct.get(keys).obs)
+        assert_same(episode.next_obs, direct.get(keys).next_obs)
+    assert 12 * len(episodes) == len(buffer) > 0
