@@ -189,8 +189,9 @@ class Plan:
 
     def _padded(self, arrays: Arrays) -> TransitionBatch:
         whole, lengths = list(arrays), {}
-        for at, field in self.varying.items():
-            whole[at], lengths[dotted(self.paths[at])] = padded(field, arrays[at])
+        columns = padded([(field, arrays[at]) for at, field in self.varying.items()])
+        for at, column in zip(self.varying, columns, strict=True):
+            whole[at], lengths[dotted(self.paths[at])] = column
         return batch_of(self._fields_of(tuple(whole)) | {"lengths": lengths})
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from .._util.tree import Path, Tree, dotted, map_paths, walk
 from .field import Field, limited, max_length_of, varies
 
 MAX_LENGTH = 2**30
+ALIGNMENT = 64
+
+Lengths = NDArray[np.int64]
 
 
 def with_limits(fields: dict[str, Tree], max_length: Any) -> dict[str, Tree]:
@@ -62,18 +66,34 @@ def as_bytes(values: NDArray[Any], lead: tuple[int, ...]) -> NDArray[np.object_]
     return np.array([row.tobytes() for row in values.flat], object).reshape(lead)
 
 
-def padded(field: Field, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """With zeros, to a power of two, so that a compiled function meets few shapes. Also lengths."""
+def padded(columns: list[tuple[Field, NDArray[Any]]]) -> list[tuple[NDArray[Any], Lengths]]:
+    """Each field's values with zeros after them, and their lengths.
+
+    They share one allocation. An allocator keeps that for the next batch, but gives several back
+    to the system, and their page faults then take most of a read's time.
+    """
+    measures = [_measured(*column) for column in columns]
+    sizes = [lengths.size * width * each for lengths, width, each in measures]
+    starts = [0, *accumulate(size + -size % ALIGNMENT for size in sizes)]
+    block, result = np.empty(starts[-1], np.uint8), []
+    for (field, values), (lengths, width, each), at in zip(columns, measures, starts, strict=False):
+        np.ndarray(values.shape, f"S{width * each}", block, at)[...] = values
+        shape = (*values.shape, width, *field.shape[1:])
+        result.append((np.ndarray(shape, field.dtype, block, at), lengths))
+    return result
+
+
+def _measured(field: Field, values: NDArray[Any]) -> tuple[Lengths, int, int]:
+    """Their lengths, the length to pad them to, and the bytes of an element."""
     each = math.prod(field.shape[1:]) * field.dtype.itemsize
     lengths = np.fromiter(map(len, values.flat), np.int64, values.size) // each
     longest = int(lengths.max(initial=1))
-    # In a mix, another buffer's limit may be higher.
+    # A power of two, so that a compiled function meets few shapes. In a mix, another buffer's
+    # limit may be higher.
     width = min(1 << (longest - 1).bit_length(), max(max_length_of(field) or 0, longest))
-    rows = values.ravel().astype(f"S{width * each}")
-    shape = (*values.shape, width, *field.shape[1:])
-    return rows.view(field.dtype).reshape(shape), lengths.reshape(values.shape)
+    return lengths.reshape(values.shape), width, each
 
 
-def unpadded(array: NDArray[Any], lengths: NDArray[np.int64]) -> NDArray[np.object_]:
+def unpadded(array: NDArray[Any], lengths: Lengths) -> NDArray[np.object_]:
     rows = zip(array, lengths.tolist(), strict=True)
     return np.fromiter((row[:length] for row, length in rows), object, len(array))
