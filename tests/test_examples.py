@@ -15,6 +15,7 @@ from .support import ROOT
 FILTERS = [
     "error",
     "ignore:This process:DeprecationWarning",  # forks with threads, as in pyproject.toml
+    "ignore:`torch.jit.script` is deprecated",  # as in pyproject.toml too
     "ignore:'demos.npz' has no next observations",  # docs/datasets.md shows what that drops
 ]
 STRICT = os.environ | {"PYTHONWARNINGS": ",".join(FILTERS)}  # which every child inherits
@@ -74,6 +75,7 @@ def test_priorities_cross_the_blind_cliffwalk_sooner():
         long("pets_ensemble", "--epochs 4", r"(\d+)-fold", 10),
         long("acer", "--updates 300", r"mean return (\d+)", 60),
         ("impala", "--updates 100", r"mean return (\d+)", 60),  # untrained, it gets 22
+        long("entity_dqn", "", r"mean return (\d+)", 168),  # taking the richest coin gets 162
         long("her_bitflip", "--cycles 40", r"cycle +40: (\d+)", 90),
         long("r2d2", "--updates 1000", r"mean return (\d+)", 120),  # without memory, it gets 67
     ],

@@ -22,6 +22,7 @@ import growth
 import heavy
 import large
 import layouts
+import lengths
 import loading
 import locks
 import psutil
@@ -43,6 +44,7 @@ BENCHMARKS = {
         *(calls.vector, calls.pixel, large.large, contention.together, bulk.fill),
         *(agents.agents, sources.sources),
         *(frames.frames, growth.growth, frames.deflate),
+        lengths.lengths,
         *(actors.actors, unrolls.queue),
         *(sb3_steps.sb3, floors.floors, stalls.stalls),
         *(calls.size, contention.latency, contention.writers, calls.other, bulk.files),
