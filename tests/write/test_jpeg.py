@@ -6,10 +6,12 @@ import sys
 
 import numpy as np
 import pytest
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import shmreplay as sr
 from shmreplay._spec.jpeg import library
 
+from ..envs import Sprite
 from ..support import assert_same, everything, exists, passed_on
 from .films import writable_pages
 
@@ -133,3 +135,33 @@ def test_a_mix_has_jpeg_beside_plain_pictures(make, order):
     batch = mix.sample(12)
     assert_same(batch.next_obs, stored[batch.source, batch.action])
     assert_same(mix.get(batch.key, out=mix.sample(12)).next_obs, batch.next_obs)
+
+
+@pytest.mark.parametrize("how", ["append", "step", *AutoresetMode])
+def test_a_writer_encodes_each_frame_once(make, monkeypatch, how):
+    given, encode = [], simplejpeg.encode_jpeg
+    monkeypatch.setattr(
+        simplejpeg, "encode_jpeg", lambda *x: given.append(x[0].tobytes()) or encode(*x)
+    )
+    buffer, direct = (make(30, Sprite.observation_space, frames=JPEG) for _ in range(2))
+    if how in ("append", "step"):
+        env, writer = Sprite(), buffer.writer()
+        first = env.reset(seed=0)[0]
+        writer.append(first, 0, 0, False) if how == "append" else writer.reset(first)
+        for obs, *outcome, _ in map(env.step, range(12)):
+            writer.append(obs, 0, *outcome) if how == "append" else writer.step(0, obs, *outcome)
+    else:
+        envs = SyncVectorEnv([Sprite] * 2, autoreset_mode=how)
+        writer = buffer.vector_writer(envs)
+        writer.reset(envs.reset(seed=0)[0])
+        for _ in range(12):
+            writer.step([0, 0], *envs.step([0, 0]))
+    assert len(given) == len(set(given))
+    for episode in (episodes := list(buffer.episodes())):
+        row = int(episode.reward[0]) // 40
+        keys = direct.add_episode(
+            [Sprite.picture(row, x) for x in range(13)], *[[0] * 12] * 2, True
+        )
+        assert_same(episode.obs, direct.get(keys).obs)
+        assert_same(episode.next_obs, direct.get(keys).next_obs)
+    assert 12 * len(episodes) == len(buffer) > 0
