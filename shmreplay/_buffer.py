@@ -21,8 +21,9 @@ from ._read.options import (
     RowOptions,
     spelt_out,
 )
+from ._read.place import go_on_from_place, place_of
 from ._read.reader import Reader
-from ._read.source import Queued
+from ._read.source import Queued, Source, reader_of
 from ._read.views import view_slots
 from ._spec.metadata import as_metadata
 from ._spec.options import Options, Proportional, Queue, Rank, RateLimit, SharedFrames
@@ -136,7 +137,11 @@ class ReplayBuffer(Queued):
     def _hold(self: Self, store: Store) -> Self:
         self._store, self._schema = store, store.spec.schema
         self._reader, self._streams = Reader(store), StreamPerThread(store.core)
+        go_on_from_place(self._reader, self._streams.stream)
         return self
+
+    def _place(self) -> dict[str, Any]:
+        return place_of(self._reader, self._streams.stream)
 
     @classmethod
     def _on(cls: type[Self], store: Store) -> Self:
@@ -184,7 +189,7 @@ class ReplayBuffer(Queued):
     @classmethod
     def load(
         cls: type[Self],
-        source: str | os.PathLike[str],
+        source: str | os.PathLike[str] | ReplayBuffer | Dataset,
         /,
         *,
         path: str | os.PathLike[str] | None = None,
@@ -198,11 +203,13 @@ class ReplayBuffer(Queued):
         obs_after_action: bool | None = None,
         **options: Any,
     ) -> Self:
-        """A new buffer from a file that `save` wrote, or from another tool's data set.
+        """A new buffer from a file that `save` wrote, a buffer, a dataset or another tool's data.
 
-        That is an `.npz`, HDF5 or Zarr with an array for each field; a folder with a file for each
-        episode; or what robomimic, LIBERO, ManiSkill, d3rlpy, Diffusion Policy, LeRobot, DrQ-v2
-        or DreamerV3 writes.
+        If the saved or copied handle had a `seed`, the new one draws on where that left off.
+
+        A data set is an `.npz`, HDF5 or Zarr with an array for each field; a folder with a file for
+        each episode; or what robomimic, LIBERO, ManiSkill, d3rlpy, Diffusion Policy, LeRobot,
+        DrQ-v2 or DreamerV3 writes.
 
         Args:
             path: A file for the new buffer to live in.
@@ -219,17 +226,27 @@ class ReplayBuffer(Queued):
             image_size: The height and width to scale pictures to, as they are decoded.
             ends: How its episodes ended, if it does not say.
             obs_after_action: Whether each observation was recorded after the action in its row.
-            options: Those of the constructor, except `extras` and `reward`. They override the
-                saved ones. To `metadata`, a data set adds the keys that it knows.
+            options: Those of the constructor, except `reward`. They override the saved ones.
+                `extras` adds fields, filled with zeros. To `metadata`, a data set adds the keys
+                that it knows.
 
         Raises `FormatError` or `OutOfSharedMemory`, and leaves no segment. Nothing is unpickled.
         """
         from ._importers.hints import Hints
-        from ._load import load, opened
+        from ._load import borrowed, load, opened
+        from ._read.subset import SubsetReader
 
         about = (max_episode_steps, like, episodes, image_size, ends, obs_after_action)
         hints = Hints.checked(fields, *about)
-        contents = opened(source, hints)
+        contents: AbstractContextManager[Any]
+        if isinstance(source, ReplayBuffer):
+            contents = borrowed(source._store, None, source._place(), hints)
+        elif not isinstance(source, Source):
+            contents = opened(source, hints)
+        elif isinstance(rows := reader_of(source), SubsetReader):
+            contents = borrowed(rows.whole.store, rows.keys, {}, hints)
+        else:
+            raise TypeError(f"a {type(source).__name__} has several buffers; load one of them")
         return cls.__new__(cls)._create(load, contents, capacity, options | {"path": path})
 
     def save(
@@ -240,20 +257,27 @@ class ReplayBuffer(Queued):
         It holds exactly the rows that are live when it begins. A write waits only if it would
         change or evict a row that has not been copied yet.
 
-        It keeps rows, keys, episodes, priorities, bootstrap resamples and `options`. After an
-        `OSError` or a kill, any earlier file at `path` is still whole. Raises `LockTimeout` if
-        another thread's pause outlasts `timeout`, and `BufferExists` if a buffer lives at `path`.
-        Another format's suffix, such as `.hdf5`, is a `ValueError`.
+        It keeps rows, keys, episodes, priorities, bootstrap resamples, `options` and `stats()`, and
+        what a seeded handle would draw next. After an `OSError` or a kill, any earlier file at
+        `path` is still whole. Raises `LockTimeout` if another thread's pause outlasts `timeout`,
+        and `BufferExists` if a buffer lives at `path`. Another format's suffix, such as `.hdf5`,
+        is a `ValueError`.
         """
         from ._checkpoint.native import save
 
-        save(self._store, path, compress, timeout)
+        save(self._store, path, compress, timeout, self._place())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._on, (self._store,)
 
     def __copy__(self: Self) -> Self:
         return self._on(copy.copy(self._store))
+
+    def __deepcopy__(self: Self, memo: dict[int, Any]) -> Self:
+        store = copy.deepcopy(self._store, memo)
+        if store.progress:
+            store.progress.handle = self._place()
+        return self._on(store)
 
     def close(self) -> None:
         """Detach. The creating handle also removes the name, unless `persist` was set.
@@ -441,8 +465,7 @@ class ReplayBuffer(Queued):
 
     def keys(self) -> NDArray[np.int64]:
         """The live keys, oldest first."""
-        counts = self._store.counts()
-        return np.arange(counts.tail, counts.head, dtype=np.int64)
+        return self._store.keys(self._store.counts())
 
     def view(self) -> TransitionBatch:
         """Read-only views into the segment: a row for each slot used so far, in slot order.
@@ -455,7 +478,7 @@ class ReplayBuffer(Queued):
         return used
 
     def paused(self, *, timeout: float | None = None) -> AbstractContextManager[None]:
-        """Make `add`, `extend`, `update` and `clear` wait until the block ends or its process dies.
+        """Make writes, `update` and `discard` wait until the block ends or its process dies.
 
         Sampling and priority updates go on. Other threads' pauses and saves wait their turn;
         entering raises `LockTimeout` if that wait outlasts `timeout`. A write from this

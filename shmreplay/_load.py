@@ -11,8 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ._checkpoint import native, segment
-from ._checkpoint.like import saved_like
+from ._checkpoint.like import Likeness, likeness, saved_like
+from ._checkpoint.live import LiveBuffer
 from ._checkpoint.restore import SavedBuffer
 from ._checkpoint.tasks import index_leaves, with_all_tasks
 from ._checkpoint.truth import METADATA
@@ -48,7 +52,12 @@ from ._store.room import explaining_limits
 from ._util.interrupts import deferred
 from ._util.warn import warn
 
-BUFFER_OPTIONS = (*(field.name for field in dataclasses.fields(Options)), "metadata")
+BUFFER_OPTIONS = (
+    *(x.name for x in dataclasses.fields(Options)),
+    "metadata",
+    "extras",
+    "max_length",
+)
 HANDLE_OPTIONS = ("name", "path", "persist", "seed", "lock_timeout")
 
 # Each gives a layout or `None`, and the last takes whatever is left.
@@ -56,7 +65,7 @@ IN_FOLDER = (dreamer.in_folder, drq.in_folder, episode_files.in_folder)
 IN_GROUPS = (robomimic.in_file, maniskill.in_file, d3rlpy.in_file, diffusion_policy.in_file)
 IN_FILE = (dreamer.in_file, episode_files.in_file, table.in_file)
 
-Contents = SavedBuffer | Imported
+Contents = SavedBuffer | LiveBuffer | Imported
 Source = AbstractContextManager[Contents]
 
 
@@ -95,20 +104,55 @@ def _find(stack: ExitStack, path: Path, hints: Hints) -> Layout | SavedBuffer:
     return next(filter(None, (find(group, path, hints) for find in finders)))
 
 
-def _own(saved: SavedBuffer, hints: Hints) -> SavedBuffer:
+def _own(saved: SavedBuffer, hints: Hints) -> SavedBuffer | LiveBuffer:
+    if not (wanted := _likeness(saved.label, saved.spec, hints)):
+        return saved
+    has_lengths = (x.pool.has_lengths or x.schema.varying for x in (saved.spec, wanted.spec))
+    if saved.discarded or any(has_lengths):
+        return _in_memory(saved, wanted)
+    return saved_like(saved, wanted)
+
+
+@contextmanager
+def borrowed(
+    store: Store, keys: NDArray[np.int64] | None, handle: dict[str, Any], hints: Hints
+) -> Iterator[LiveBuffer]:
+    """A buffer, or with `keys`, a dataset. That loads with no queue, limit or fixed pool."""
+    label, spec = "the buffer" if keys is None else "the dataset", store.spec
+    if keys is not None:
+        keys, frames = np.unique(keys), spec.options.frames
+        frames = frames and dataclasses.replace(frames, spare=None, memory=None)
+        options = Options(spec.options.priority, frames)
+        spec = dataclasses.replace(spec, capacity=max(len(keys), 1), options=options)
+    wanted = _likeness(label, spec, hints)
+    yield LiveBuffer(label, store, wanted.spec if wanted else spec, handle, keys, wanted)
+
+
+def _in_memory(saved: SavedBuffer, wanted: Likeness | None = None) -> LiveBuffer:
+    """A private buffer with its rows, from which they can be given any form."""
+    queue = saved.spec.options.queue
+    spec = dataclasses.replace(saved.spec, capacity=max(saved.span, queue.length if queue else 1))
+    if frames := spec.options.frames:
+        frames = dataclasses.replace(frames, spare=None, memory=None)
+        spec = dataclasses.replace(spec, options=dataclasses.replace(spec.options, frames=frames))
+    store = _create(saved, spec, Store.private)
+    default = wanted.spec if wanted else saved.spec
+    return LiveBuffer(saved.label, store, default, saved.progress.handle, likeness=wanted)
+
+
+def _likeness(label: str, spec: Spec, hints: Hints) -> Likeness | None:
+    """Of the hints, only `like` is for our own rows."""
     others = {name: x for name, x in vars(hints).items() if name not in ("like", "tasks")}
     if given := [name for name, hint in others.items() if _is_given(hint)]:
-        raise ValueError(
-            f"{given[0]} is for other tools' files, and {saved.label} is shmreplay's own"
-        )
-    return saved_like(saved, hints.like, hints.tasks) if hints.like else saved
+        raise ValueError(f"{given[0]} is for other tools' files, and {label} is shmreplay's own")
+    return likeness(label, spec, hints.like, hints.tasks) if hints.like else None
 
 
 def _is_given(hint: Any) -> bool:
     return bool(hint) if isinstance(hint, Mapping) else hint is not None
 
 
-def outline(source: Source) -> tuple[Contents, Store, int]:
+def outline(source: Source) -> tuple[SavedBuffer | Imported, Store, int]:
     """Also a private buffer with the rewards, flags, episodes and priorities, and `frame_bytes`."""
     with deferred(), source as file:
         if isinstance(file, Imported):
@@ -116,7 +160,8 @@ def outline(source: Source) -> tuple[Contents, Store, int]:
             _warn_of_losses(file)
             return file, store, 0
         schema = Schema(Field(0), Field(0), reward=file.spec.schema.fields["reward"])
-        spec = Spec(max(file.count, 1), schema, Options(file.spec.options.priority), 0)
+        assert isinstance(file, SavedBuffer), "only `like` makes a file anything else"
+        spec = Spec(max(file.span, 1), schema, Options(file.spec.options.priority), 0)
         populate = partial(file.populate, leave_out=("obs", "action", "next_obs"))
         return file, Store.private(spec, populate), file.frame_bytes()
 
@@ -150,7 +195,9 @@ def load(
             f"load has no option {unknown[0]!r}; it has {BUFFER_OPTIONS + HANDLE_OPTIONS}"
         )
     overrides = {name: options.pop(name) for name in BUFFER_OPTIONS if name in options}
-    given = overrides.pop("metadata", None)
+    given, extras, max_length = (
+        overrides.pop(x, None) for x in ("metadata", "extras", "max_length")
+    )
 
     with source as file:
         if isinstance(file, Imported) and file.doubt:
@@ -160,15 +207,16 @@ def load(
         metadata = old.metadata if given is None else as_metadata(given)
         if index_leaves(old.schema):
             metadata = with_all_tasks(metadata, old.metadata)
-        if isinstance(file, SavedBuffer):
-            _check_frames(file.label, old.options, chosen)
+        if not isinstance(file, Imported):
             salt = old.salt
         else:
             metadata = old.metadata | metadata  # rows may refer to it, as `task_index` to `tasks`
             if asked := overrides.get("frames"):
                 chosen = dataclasses.replace(chosen, frames=file.frames(asked))
         capacity = old.capacity if capacity is None else capacity
-        spec = Spec(capacity, old.schema, chosen, salt, metadata)
+        spec = Spec(capacity, old.schema.with_extras(extras, max_length), chosen, salt, metadata)
+        if isinstance(file, SavedBuffer) and not file.can_populate(spec):
+            file = _in_memory(file)
         with _naming_ways_out(file, spec):
             return _create(file, spec, partial(new, **options))
 
@@ -215,16 +263,3 @@ def _warn_of_losses(file: Contents) -> None:
         warn(remark)
     if file.unused:
         warn(f"these arrays of {file.label} were not used: {listed(file.unused)}")
-
-
-def _check_frames(label: str, old: Options, new: Options) -> None:
-    if old.frames and new.frames and old.frames.jpeg != new.frames.jpeg:
-        raise ValueError(
-            f"{label} was saved with jpeg={old.frames.jpeg}, which cannot change; keep it, or "
-            "add its episodes to a new buffer"
-        )
-    if len({x.frames and (x.frames.stack, x.frames.only, x.frames.axis) for x in (old, new)}) > 1:
-        raise ValueError(
-            f"{label} was saved with frames={old.frames}, of which only spare can change, or "
-            "compress and memory; keep its stack, only and axis, or leave out frames"
-        )

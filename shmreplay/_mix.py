@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import time
 from collections.abc import Iterable, Mapping, Set
 from typing import TYPE_CHECKING, Any, cast
@@ -84,7 +83,7 @@ class Mix(Source):
         Mix.__init__(
             self, state["_members"], state["_shares"], balance=state.get("_balance", False)
         )
-        self._reader.offsets, self._reader.rng = list(map(int, state["_offsets"])), random.Random()
+        self._reader.offsets = list(map(int, state["_offsets"]))
 
     def __repr__(self) -> str:
         return f"<Mix of {len(self._members)} buffers with shares {self.shares}>"
@@ -117,8 +116,6 @@ class MixReader(PartsReader):
         self._left_out = {x for each in schemas for x in each.extras} - {*self.spec.schema.extras}
         self.shares: dict[int, float] = {}  # those above 0
         self.balance, self.offsets = balance, _key_offsets(self._stores)
-        # Seeded buffers have seeded salts, so their mix is reproducible too.
-        self.rng = random.Random(str([store.spec.salt for store in self._stores]))
 
     def size(self) -> int:
         return sum(member.size() for member in self._members)
@@ -153,8 +150,9 @@ class MixReader(PartsReader):
     def _join(self, plan: Plan, items: Items, terms: Terms) -> Arrays:
         chosen: Iterable[int]
         if plan.is_draw:
-            counts = split(items[-1], chosen := self.shares, self.rng.random())
-            source = _core.deal(counts, self.rng.getrandbits(64))
+            seed = self._stores[0].core.next_seed()  # so it repeats, and resumes, as that does
+            counts = split(items[-1], chosen := self.shares, seed / 2**64)
+            source = _core.deal(counts, seed)
             if len(items) > 1:
                 source = np.tile(source, (items[0], 1))
         else:
@@ -207,7 +205,7 @@ class MixReader(PartsReader):
         return {
             i: getattr(self._members[i], method)(*args)
             for i, args in arguments.items()
-            if method == "update" or self._stores[i].spec.options.priority
+            if "priorities" not in method or self._stores[i].spec.options.priority
         }
 
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from .._containers.chunks import Rows
 from .._errors import FormatError, SchemaError
 from .._spec.convert import convert
-from .._spec.field import Field, bounded, bounds_of, fields_of
+from .._spec.field import Field, bounded, bounds_of, fields_of, max_length_of, varies
 from .._spec.schema import STANDARD, Schema
 from .._spec.spec import Spec
 from .._util.tree import Path, Tree, dotted, walk
 from .restore import SavedBuffer
-from .tasks import renumbering
+from .tasks import Renumbering, renumbering
 from .truth import FRAME_IDS, leaf_names
 
 
@@ -44,6 +44,12 @@ def fields_like(like: Any) -> dict[str, Tree]:
         raise TypeError(
             f"like must be a buffer, or a dict such as its fields, not a {type(like).__name__}"
         )
+    for path, field in (leaf for x in given for leaf in walk(fields_of(given[x], (x,)), (x,))):
+        if varies(field) and not max_length_of(field):
+            raise SchemaError(
+                f"in like, {dotted(path)!r} varies in length and has no limit; pass a buffer that "
+                "was made with max_length, or its fields"
+            )
     fields = schema_of({"obs": given.get("next_obs", Field()), "action": Field(), **given}).fields
     implied = ("next_obs", "terminated", "truncated")
     for name in implied:
@@ -75,18 +81,23 @@ def check_shapes(fields: Tree, like: Tree, name: str) -> None:
     """Before any memory is taken, whether `add` takes a value of each of the file's shapes."""
     found = walk(parts_like(fields, like, (name,)))
     for (path, wanted), (_, field) in zip(walk(like, (name,)), found, strict=True):
-        convert(dotted(path), Field(wanted.shape, bool), np.zeros(field.shape, bool))
+        if not (varies(wanted) or varies(field)):  # where each row has its own
+            convert(dotted(path), Field(wanted.shape, bool), np.zeros(field.shape, bool))
 
 
 def _branches(tree: Tree) -> list[tuple[Any, Tree]]:
     return list(tree.items() if isinstance(tree, Mapping) else enumerate(tree))
 
 
-def saved_like(saved: SavedBuffer, like: Mapping[str, Tree], tasks: list[Any]) -> SavedBuffer:
-    """As if it had been saved with those fields: it keeps its keys, links and priorities."""
-    old = saved.spec
+class Likeness(NamedTuple):
+    spec: Spec
+    origins: list[int]  # the position that each of its leaves had
+    tasks: Renumbering
+
+
+def likeness(label: str, old: Spec, like: Mapping[str, Tree], tasks: list[Any]) -> Likeness:
     like = {name: fields for name, fields in like.items() if name in old.schema.fields}
-    with checking(saved.label):
+    with checking(label):
         sources = dict(old.schema.positions)
         for name, fields in (like | {"next_obs": like["obs"]} if "obs" in like else like).items():
             check_shapes(old.schema.fields[name], fields, name)
@@ -94,8 +105,15 @@ def saved_like(saved: SavedBuffer, like: Mapping[str, Tree], tasks: list[Any]) -
         schema = schema_of(old.schema.fields | like)
         renumbered = renumbering(schema, old.metadata, tasks)
         new = _changed(old, schema, old.metadata | renumbered.metadata)
+    return Likeness(new, [at for _, at in walk(sources)], renumbered)
 
-    old_names, origins = leaf_names(old), [at for _, at in walk(sources)]
+
+def saved_like(saved: SavedBuffer, likeness: Likeness) -> SavedBuffer:
+    """As if it had been saved with those fields: it keeps its keys, links and priorities.
+
+    It is for a file with no lengths and no discarded rows.
+    """
+    old, old_names, (new, origins, renumbered) = saved.spec, leaf_names(saved.spec), likeness
     shapes = {part.position: part.field.shape for part in new.pool.parts}
     wanted = [(origins[at], new.schema.leaves[at].field) for at in shapes]
     packed = [(at, old.schema.leaves[at].field) for at, _, _ in old.pool.parts]

@@ -4,35 +4,43 @@ from __future__ import annotations
 
 import json
 import os
-from typing import BinaryIO
+from functools import partial
+from operator import itemgetter
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
 from .._containers import npz
-from .._containers.chunks import Rows, in_step, rows_per_chunk
+from .._containers.chunks import Rows, rows_per_chunk
 from .._errors import FormatError
 from .._spec.encoding import MAX_JSON_BYTES, decode_spec, decoding, encode_spec
-from .._store import Counts, Store
-from .._util.interrupts import allowed, deferred
+from .._spec.spec import Spec
+from .._store import Store, entropy
+from .._store.copying import Pinned, pinned
+from .._store.progress import Draws, Progress
+from .._util.interrupts import deferred
 from .atomic import check_target, replacing
-from .npz_writer import Writer, writing
-from .restore import QueuePlace, SavedBuffer, with_default_pool
+from .frames import Frames
+from .npz_writer import writing
+from .restore import SavedBuffer, with_default_pool
 from .truth import (
+    EPISODE_ORDER,
     FRAME_IDS,
+    LINKS,
     METADATA,
     PAGES,
     PRIORITY,
+    RANKS,
     UNROLL,
     VERSION,
     RingRows,
-    frame_arrays,
-    renumber,
     row_arrays,
 )
 
 FORMAT_VERSION = 4
+TOTALS = ("episodes", "sampled", "stale_updates", "recoveries")
 # Those under which people, and other programs, would take a checkpoint for something else.
 OTHER_SUFFIXES = (
     *(".h5", ".hdf", ".hdf5", ".zarr", ".nc", ".mat", ".npy", ".tfrecord", ".tfrecords"),
@@ -54,96 +62,65 @@ def check_path(path: str | os.PathLike[str]) -> str:
     return check_target(path)
 
 
-def save(store: Store, path: str | os.PathLike[str], compress: bool, timeout: float | None) -> None:
+def save(
+    store: Store,
+    path: str | os.PathLike[str],
+    compress: bool,
+    timeout: float | None,
+    handle: dict[str, Any],
+) -> None:
     spool_folder = os.path.dirname(check_path(path))
-    pin = _core.Pin(store.core, timeout, True)
-    # Ctrl-C comes at a checkpoint, except that it ends the wait for a pause at once.
-    with deferred(), replacing(path) as file, allowed(), pin as counts, deferred():
-        _write(store, Counts(*counts), pin, file, compress, spool_folder)
+    with deferred(), replacing(path) as file:
+        write = partial(_write, handle, file, compress, spool_folder)
+        pinned(store, write, timeout, to_resume=True)
+
+
+def _about(pin: Pinned, handle: dict[str, Any]) -> dict[str, NDArray[Any]]:
+    """The arrays that are not of rows or frames."""
+    progress, arrays = pin.progress, {}
+    about = {"spec": encode_spec(pin.store.spec), "discarded": pin.counts.discarded}
+    about |= {name: getattr(progress, name) for name in ("next_key", *TOTALS)} | {"handle": handle}
+    if pin.store.spec.options.queue:
+        about["queue"] = {"cursor": progress.cursor, "not_taken": progress.not_taken}
+    if progress.draws:
+        draws = about["draws"] = progress.draws._asdict()
+        arrays = {RANKS: draws.pop("ranks"), EPISODE_ORDER: draws.pop("episodes")}
+    text = np.array(json.dumps(about).encode())
+    return {VERSION: np.array(FORMAT_VERSION, np.int64), METADATA: text} | arrays
 
 
 def _write(
-    store: Store, counts: Counts, pin: _core.Pin, file: BinaryIO, compress: bool, spool_folder: str
+    handle: dict[str, Any], file: BinaryIO, compress: bool, spool_folder: str, pin: Pinned
 ) -> None:
-    """Oldest rows first, so that the pin soon leaves those that writers need to evict."""
-    spec, arrays = store.spec, store.arrays()
-    first = (counts.tail - counts.origin) % spec.capacity
-    rows = {name: RingRows(name, x, first, counts.size) for name, x in row_arrays(arrays).items()}
-    frames = _Frames(store, rows.get(FRAME_IDS))
-    metadata = {"spec": encode_spec(spec), "next_key": counts.head, "episodes": counts.episodes}
-    if spec.options.queue:
-        metadata["queue"] = {"cursor": counts.cursor, "not_taken": counts.queued + counts.dropped}
-    whole = {
-        VERSION: np.array(FORMAT_VERSION, np.int64),
-        METADATA: np.array(json.dumps(metadata).encode()),
-    }
+    spec, counts, span = pin.store.spec, pin.counts, pin.counts.head - pin.counts.tail
+    slots = row_arrays(pin.store.arrays())
+    slots |= {PRIORITY: pin.slots["priority"]} if PRIORITY in slots else {}
+    rows = {name: RingRows(name, x, pin.first_slot, span) for name, x in slots.items()}
+    frames, whole = Frames(pin.store, rows), _about(pin, handle)
     forms = {name: (x.shape, x.dtype) for name, x in whole.items()}
     forms |= {name: (x.shape, x.dtype) for name, x in rows.items()}
     forms |= {name: ((frames.count, *x.shape[1:]), x.dtype) for name, x in frames.pools.items()}
 
     # Beside compressed frames, the rest of a row is no longer small.
     deflated = [name for name in forms if compress or (spec.pool.is_packed and name != PAGES)]
-    frame_bytes = frames.count * frames.bytes_each // max(counts.size, 1)
+    frame_bytes = frames.count * frames.bytes_each // max(span, 1)
     step = rows_per_chunk(sum(x.row_bytes for x in rows.values()) + frame_bytes)
     with writing(file, forms, deflated, spool_folder) as archive:
         for name, array in whole.items():
             archive.append(name, array)
-        for start in range(0, counts.size, step):
-            stop = min(start + step, counts.size)
+        for start in range(0, span, step):
+            stop = min(start + step, span)
+            is_stored = rows["_episode"].read(start, stop) != _core.DISCARDED
             for name, column in rows.items():
                 chunk = column.read(start, stop)
-                if name == PRIORITY:  # no pin keeps these still between the checksum and the write
+                if name == FRAME_IDS:
+                    chunk = frames.write(chunk, is_stored, archive)
+                # No pin keeps priorities still between the checksum and the write.
+                elif name == PRIORITY or (counts.discarded and name not in LINKS):
                     chunk = chunk.copy()
-                archive.append(name, frames.write(chunk, archive) if name == FRAME_IDS else chunk)
+                    chunk[~is_stored] = np.zeros((), chunk.dtype)
+                archive.append(name, chunk)
             pin.move_to(counts.tail + stop)
-
-
-class _Frames:
-    """The pages that some rows use, numbered in the order of their first use."""
-
-    UNSEEN = np.iinfo(np.uint32).max
-
-    def __init__(self, store: Store, ids: Rows | None) -> None:
-        self.pools, self._core, pool = frame_arrays(store.arrays()), store.core, store.spec.pool
-        pages = max(map(len, self.pools.values()), default=0)
-        self.bytes_each, self._bits = sum(x[0].nbytes for x in self.pools.values()), pool.id_bits
-        self._numbers, self._written = np.zeros(pages, np.uint32), 0
-        self._last_ids = np.zeros(pages * pool.is_packed, np.uint32)
-        self._has_lengths = pool.has_lengths
-        self._no_frames = np.zeros((0, pool.frame_size), np.uint8)
-        for _, (chunk,) in in_step([ids]) if ids else ():
-            self._numbers[chunk >> self._bits] = self.UNSEEN
-            if pool.is_packed:
-                np.maximum.at(self._last_ids, chunk.ravel() >> self._bits, chunk.ravel())
-        self.count = int(np.count_nonzero(self._numbers))
-
-    def write(self, ids: NDArray[np.uint32], archive: Writer) -> NDArray[np.uint32]:
-        """Append those of these frames' pages that are new, and return the ids in the file."""
-        pages = ids >> self._bits
-        new = np.unique(pages[self._numbers[pages] == self.UNSEEN])
-        self._numbers[new] = np.arange(self._written, self._written + len(new))
-        self._written += len(new)
-        for start in range(0, len(new), step := rows_per_chunk(self.bytes_each)):
-            some = new[start : start + step]
-            for name, pool in self.pools.items():
-                archive.append(name, self._trimmed(some) if name == PAGES else pool[some])
-        return renumber(ids, self._numbers, self._bits)
-
-    def _trimmed(self, pages: NDArray[np.uint32]) -> NDArray[np.uint8]:
-        """Past the last entry that the rows name are a writer's newer frames, or evicted ones."""
-        if self._has_lengths:
-            ends = self._core.entry_ends(self.pools[PAGES], self._last_ids[pages].astype(np.int64))
-            copies = self.pools[PAGES][pages]
-            for copy, end in zip(copies, ends.tolist(), strict=True):
-                copy[end:] = 0
-            return copies
-        entries = self._last_ids[pages] % 2**self._bits + 1
-        return np.concatenate(
-            [
-                self._core.pack(self._no_frames, self.pools[PAGES][page : page + 1], count)[0]
-                for page, count in zip(pages.tolist(), entries.tolist(), strict=True)
-            ]
-        )
 
 
 def read(archive: npz.Reader) -> SavedBuffer:
@@ -157,16 +134,32 @@ def read(archive: npz.Reader) -> SavedBuffer:
     with decoding(f"the metadata of {archive.label}"):
         metadata = json.loads(archive.member(METADATA).read_scalar(MAX_JSON_BYTES))
         spec = decode_spec(metadata["spec"])
+        totals = {name: metadata[name] for name in TOTALS if name in metadata}
+        progress = Progress(metadata["next_key"], **totals, handle=metadata.get("handle", {}))
+        if spec.options.queue:
+            progress.cursor, progress.not_taken = itemgetter("cursor", "not_taken")(
+                metadata["queue"]
+            )
+        if draws := metadata.get("draws"):
+            ranks, episodes = (_slots(archive.member(x), spec) for x in (RANKS, EPISODE_ORDER))
+            progress.draws = Draws(**draws, ranks=ranks, episodes=episodes)
+            entropy(progress.draws.seed)
+        known = {VERSION, METADATA, PRIORITY, UNROLL, RANKS, EPISODE_ORDER}
         return SavedBuffer(
             archive.label,
             kind=f"format {version}",
             format_version=version,
             spec=spec if version >= 4 else with_default_pool(spec),
-            count=archive.member("key").shape[0],
-            next_key=metadata["next_key"],
-            episodes=metadata["episodes"],
+            span=archive.member("key").shape[0],
+            progress=progress,
             open=archive.member,
+            discarded=metadata.get("discarded", 0),
             is_packed=spec.pool.is_packed,
-            queue=QueuePlace(**metadata["queue"]) if spec.options.queue else QueuePlace(),
-            unused=sorted(set(archive.members) - {VERSION, METADATA, PRIORITY, UNROLL}),
+            unused=sorted(set(archive.members) - known),
         )
+
+
+def _slots(rows: Rows, spec: Spec) -> NDArray[np.uint32]:
+    if len(rows.shape) != 1 or rows.shape[0] > spec.capacity or rows.dtype.kind != "u":
+        raise FormatError(f"{rows.label} is not a list of slots")
+    return rows.read(0, rows.shape[0]).astype(np.uint32)

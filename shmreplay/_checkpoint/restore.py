@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,14 @@ from numpy.typing import NDArray
 from .. import _core
 from .._containers.chunks import Rows, bar_if_slow, in_step, read_to_end, side_by_side
 from .._errors import FormatError
+from .._spec.encoding import decoding
 from .._spec.field import Field
 from .._spec.options import USUAL_SPARE
 from .._spec.pool import FEWEST_PAGES, Pool
 from .._spec.spec import Spec
 from .._store import Store
+from .._store.copying import put
+from .._store.progress import Progress
 from .._util.checks import whole
 from .._util.progress import Bar
 from .._util.tree import Path
@@ -36,12 +39,9 @@ from .truth import (
 )
 from .unpacking import unpacked
 
+OF_OPTIONS = {PRIORITY: "priority", UNROLL: "queue"}  # arrays that only come with one
+
 Renumber = Callable[[NDArray[np.uint32]], NDArray[np.uint32]]
-
-
-class QueuePlace(NamedTuple):
-    cursor: int = 0
-    not_taken: int = 0  # the unrolls that wait, and those that were dropped
 
 
 def with_default_pool(spec: Spec) -> Spec:
@@ -60,23 +60,35 @@ class SavedBuffer:
     kind: str
     format_version: int | None
     spec: Spec
-    count: int
-    next_key: int
-    episodes: int
+    span: int  # its rows, with those that were discarded
+    progress: Progress
     open: Callable[[str], Rows]
+    discarded: int = 0
     unused: list[str] = field(default_factory=list)
-    queue: QueuePlace = field(default_factory=QueuePlace)
     is_packed: bool = False  # its frames come in compressed pages, whatever `spec` asks for
     is_seekable: bool = False  # its frames are quick to read in any order
     verify: Callable[[], None] = lambda: None  # that what was read is still so
     end = "newest"  # what to call the rows that are stored last
 
     def __post_init__(self) -> None:
-        whole("the number of rows", self.count, 0, self.spec.capacity)
-        self.next_key = whole("next_key", self.next_key, self.count, _core.MAX_KEY // 2)
-        self.episodes = whole("episodes", self.episodes, 0, _core.MAX_KEY)
-        whole("the queue's cursor", self.queue.cursor, 0, self.next_key)
-        whole("the count of unrolls", self.queue.not_taken, 0, _core.MAX_KEY)
+        progress = self.progress
+        whole("the number of rows", self.span, 0, self.spec.capacity)
+        self.count = self.span - whole("discarded", self.discarded, 0, self.span)
+        progress.next_key = whole("next_key", progress.next_key, self.span, _core.MAX_KEY // 2)
+        whole("the queue's cursor", progress.cursor, 0, progress.next_key)
+        for name in ("episodes", "sampled", "stale_updates", "recoveries", "not_taken"):
+            setattr(progress, name, whole(name, getattr(progress, name), 0, _core.MAX_KEY))
+        if progress.draws:
+            last = min(self.spec.capacity - 1, progress.next_key - self.span)
+            whole("the first slot", progress.draws.first_slot, 0, last)
+
+    def can_populate(self, spec: Spec) -> bool:
+        """Otherwise its rows must be read from a buffer, and written anew."""
+        old, form = self.spec, self.spec.form
+        if self.discarded and (spec.capacity < self.span or self.is_packed != spec.pool.is_packed):
+            return False
+        sharing = ((x.pool.stack, x.pool.parts, x.pool.form[-1]) for x in (old, spec))
+        return form == spec.form[: len(form)] and next(sharing) == next(sharing)
 
     def _open_like(self, name: str, view: NDArray[Any], count: int | None) -> Rows:
         array, wanted = self.open(name), Field(view.shape[1:], view.dtype)
@@ -94,12 +106,12 @@ class SavedBuffer:
         for name, (_, path, leaf) in zip(
             leaf_names(self.spec), self.spec.schema.leaves, strict=True
         ):
-            rows = self._open_like(name, np.empty((0, *leaf.shape), leaf.dtype), self.count)
+            rows = self._open_like(name, np.empty((0, *leaf.shape), leaf.dtype), self.span)
             yield from ((path, chunk) for _, (chunk,) in in_step([rows]))
         self.verify()
 
     def _open_ids(self) -> Rows:
-        return self._open_like(FRAME_IDS, np.empty((0, 2 * self.spec.pool.stack), "u4"), self.count)
+        return self._open_like(FRAME_IDS, np.empty((0, 2 * self.spec.pool.stack), "u4"), self.span)
 
     def _open_frames(self) -> list[Rows]:
         pool, frames = self.spec.pool, list[Rows]()
@@ -142,51 +154,40 @@ class SavedBuffer:
             (plain := self.with_plain_frames()).populate(store, leave_out)
             self.unused = plain.unused
             return
-        targets = row_arrays(store.arrays())
-        for name in leave_out:
-            del targets[name]
-        if store.spec.options.priority and not self.spec.options.priority:
-            targets.pop(PRIORITY)[: self.count] = 1
-        queue, saved_queue = store.spec.options.queue, self.spec.options.queue
-        if queue and queue.length != (saved_queue and saved_queue.length):
-            del targets[UNROLL]  # so the saved rows are in no unroll
-        arrays = {name: self._open_like(name, view, self.count) for name, view in targets.items()}
+        targets, slots = row_arrays(store.arrays()), store.arrays().slots()
+        new_extras = leaf_names(store.spec)[len(self.spec.schema.leaves) :]
+        lacking = [x for x, option in OF_OPTIONS.items() if not getattr(self.spec.options, option)]
+        for name in (*leave_out, *new_extras, *lacking):
+            targets.pop(name, None)
+        arrays = {name: self._open_like(name, view, self.span) for name, view in targets.items()}
         frames = self._open_frames() if store.spec.pool.pages else []
 
-        skipped = max(self.count - store.spec.capacity, 0)
+        skipped = max(self.span - store.spec.capacity, 0)
         with bar_if_slow("load", sum(x.nbytes for x in (*arrays.values(), *frames))) as bar:
             if frames:
                 is_as_wanted = self.is_packed == store.spec.pool.is_packed
                 bring = self._copy_frames if is_as_wanted else self._pack_frames
                 skipped, new_ids = bring(frames, store, skipped, bar)
+            first = self.progress.first_slot(
+                self.spec, store.spec, not skipped and store.seed is None
+            )
 
             def place(name: str, start: int, chunk: NDArray[Any]) -> None:
                 wanted = chunk[max(skipped - start, 0) :]
                 wanted = new_ids(wanted) if name == FRAME_IDS else wanted
-                targets[name][max(start - skipped, 0) :][: len(wanted)] = wanted
+                put(targets[name], first + max(start - skipped, 0), wanted)
 
             side_by_side(arrays, place, bar)
 
         self.verify()
-        if (
-            (old := self.spec.options.priority)
-            and (new := store.spec.options.priority)
-            and new.stride % old.stride
-        ):
-            _give_priorities(store, self.count - skipped, old.stride)
-        if queue:
-            self._place_queue(store, self.count - skipped)
-        store.start(self.next_key - (self.count - skipped), self.next_key, self.episodes)
+        with decoding(self.label):
+            store.start_from(
+                self.progress, self.spec, slots, range(first, first + self.span - skipped)
+            )
         if problem := store.core.check():
             raise FormatError(f"{self.label} is damaged: {problem}")
-
-    def _place_queue(self, store: Store, count: int) -> None:
-        """A waiting unroll that has not come through whole counts as dropped."""
-        arrays = store.arrays()
-        lasts = np.flatnonzero(spans := arrays.by_slot("unroll")[:count])
-        waits = (lasts + self.next_key - count >= self.queue.cursor) & (spans[lasts] <= lasts + 1)
-        arrays.set_number("cursor", self.queue.cursor)
-        arrays.set_number("dropped", max(self.queue.not_taken - int(waits.sum()), 0))
+        if not skipped:  # a discard may have been under way
+            self.count = store.counts().size
 
     def _copy_frames(
         self, frames: list[Rows], store: Store, skipped: int, bar: Bar
@@ -207,7 +208,7 @@ class SavedBuffer:
         self, frames: list[Rows], store: Store, skipped: int, bar: Bar
     ) -> tuple[int, Renumber]:
         packer = Packer(store, self._uses_of(frames[0], with_first=True), skipped)
-        prev = self._open_like("_prev", np.empty(0, "u4"), self.count)
+        prev = self._open_like("_prev", np.empty(0, "u4"), self.span)
         packer.pack(frames, prev, self.is_seekable, bar)
         for part in frames:
             read_to_end(part)
@@ -216,22 +217,17 @@ class SavedBuffer:
     def _uses_of(self, pages: Rows, with_first: bool = False) -> Uses:
         damaged = FormatError(f"{self.label} is damaged: its rows and frames do not match")
         count, width = pages.shape[0], 2 * self.spec.pool.stack
-        if count > max(width * self.count, pages.nbytes):
+        if count > max(width * self.span, pages.nbytes):
             raise damaged
-        first = np.full(count * with_first, width * self.count, np.int64)
+        first = np.full(count * with_first, width * self.span, np.int64)
         last_row = np.full(count, -1, np.int32)
-        for start, (ids,) in in_step([self._open_ids()]):
-            named = ids.ravel() >> self.spec.pool.id_bits * self.is_packed
-            if named.max() >= count:
+        episodes = self._open_like("_episode", np.empty(0, np.int64), self.span)
+        for start, (ids, episode) in in_step([self._open_ids(), episodes]):
+            places = np.flatnonzero((episode != _core.DISCARDED).repeat(width))
+            named = ids.ravel()[places] >> self.spec.pool.id_bits * self.is_packed
+            if len(named) and named.max() >= count:
                 raise damaged
-            rows = np.arange(start, start + len(ids), dtype=np.int32)
-            np.maximum.at(last_row, named, rows.repeat(width))
+            np.maximum.at(last_row, named, (start + places // width).astype(np.int32))
             if with_first:
-                np.minimum.at(first, named, start * width + np.arange(ids.size))
+                np.minimum.at(first, named, start * width + places)
         return Uses(first, last_row)
-
-
-def _give_priorities(store: Store, count: int, old_stride: int) -> None:
-    """Rows that had no priority take the largest, as new rows do."""
-    priorities, steps = (store.arrays().by_slot(name)[:count] for name in ("priority", "step"))
-    priorities[steps % old_stride != 0] = priorities.max(initial=0) or 1

@@ -7,6 +7,8 @@ from typing import BinaryIO, Literal
 
 import numpy as np
 
+from .. import _core
+from .._containers.chunks import in_step
 from .._errors import FormatError
 from .._os import host
 from .._os.base import Memory
@@ -16,8 +18,9 @@ from .._store.file_system import using
 from .._store.growth import check_length
 from .._store.header import read_header
 from .._store.last_use import LastUse
+from .._store.progress import Progress
 from .._util.checks import whole
-from .restore import QueuePlace, SavedBuffer, with_default_pool
+from .restore import SavedBuffer, with_default_pool
 from .truth import RingRows, frame_arrays, row_arrays
 
 
@@ -41,10 +44,9 @@ def read(file: BinaryIO, path: str) -> SavedBuffer:
 
     with decoding(label):
         live = own = mapped("r")
-        queue = QueuePlace()
+        cursor = waiting = dropped = 0
         if spec.options.queue:  # before the head, which the cursor must not be past
             cursor, waiting, dropped = map(live.number, ("cursor", "waiting", "dropped"))
-            queue = QueuePlace(cursor, waiting + dropped)
         tail, edits, origin, head = map(live.number, ("tail", "edits", "origin", "head"))
         first = whole("the tail", tail - origin, 0, tail) % spec.capacity
         if tail <= (unfinished := live.number("journal_key")) < head:
@@ -57,8 +59,17 @@ def read(file: BinaryIO, path: str) -> SavedBuffer:
         }
         arrays |= {name: RingRows(label, x, 0, len(x)) for name, x in frame_arrays(own).items()}
 
+        def count_discarded() -> int:
+            chunks = in_step([arrays["_episode"]])
+            return sum(int(np.count_nonzero(x == _core.DISCARDED)) for _, (x,) in chunks)
+
+        discarded = count_discarded()
+
         def verify() -> None:
-            if (tail, edits) != (live.number("tail"), live.number("edits")):
+            if (tail, edits, discarded) != (
+                *map(live.number, ("tail", "edits")),
+                count_discarded(),
+            ):
                 raise FormatError(
                     f"rows of {label} changed while it was read; stop its writers first, or "
                     "attach to it and save it"
@@ -67,12 +78,15 @@ def read(file: BinaryIO, path: str) -> SavedBuffer:
         verify()
         if header.version < 3:
             spec = with_default_pool(spec)
-        about = (f"layout {header.version}", None, spec, head - tail, head, live.number("episodes"))
+        progress = Progress(
+            head, live.number("episodes"), cursor=cursor, not_taken=waiting + dropped
+        )
+        about = (f"layout {header.version}", None, spec, head - tail, progress)
         return SavedBuffer(
             label,
             *about,
             arrays.__getitem__,
-            queue=queue,
+            discarded,
             is_packed=spec.pool.is_packed,
             is_seekable=True,
             verify=verify,

@@ -14,6 +14,7 @@ from .._store.arrays import Arrays
 VERSION, METADATA, FRAME_IDS, PRIORITY = "format_version", "_shmreplay", "_frame_ids", "_priority"
 PAGES = "_pages"
 UNROLL = "_unroll"
+RANKS, EPISODE_ORDER = "_ranks", "_episode_order"
 LINKS = {"key": "key", "_episode": "episode", "_step": "step", "_prev": "prev"}
 
 
@@ -62,6 +63,8 @@ def frame_arrays(arrays: Arrays) -> dict[str, NDArray[Any]]:
 
 def renumber(ids: NDArray[np.uint32], pages: NDArray[np.uint32], bits: int) -> NDArray[np.uint32]:
     """The ids once each page has moved to its place in `pages`."""
+    if not len(pages):  # every row is discarded
+        return np.zeros_like(ids)
     moved: NDArray[np.uint32] = pages.take(ids >> bits, mode="clip")
     moved <<= bits
     moved |= ids % 2**bits

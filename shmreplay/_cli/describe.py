@@ -64,11 +64,14 @@ def describe_file(place: str, hints: Hints, values: bool) -> dict[str, Any]:
         return about
     if store.spec.schema is file.spec.schema:  # its outline is the whole of it
         moments = _tally_of(store)
-    elif isinstance(file, SavedBuffer) and (file.spec.pool.pages or file.spec.schema.varying):
+    elif isinstance(file, SavedBuffer) and (
+        file.spec.pool.pages or file.spec.schema.varying or file.count < file.span
+    ):
         # Its rows must be rebuilt.
         moments = _tally_of(privately(source_at(place, hints)))
     else:
         with deferred(), source_at(place, hints) as again:
+            assert isinstance(again, type(file))
             moments = tally(again.columns(), True)
     return about | _describe_values(file.spec, moments)
 
@@ -103,7 +106,7 @@ def _describe_rows(spec: Spec, store: Store, pin: bool) -> dict[str, Any]:
     """A pin gives the rows of one moment, but may hold up a writer."""
     reader, request = Reader(store), with_episodes()
     if pin:
-        size, episodes = reader.stream(request, lambda keys, rows: (len(keys), episodes_in(rows)))
+        size, episodes = reader.stream(request, lambda size, rows: (size, episodes_in(rows)))
     else:
         size, episodes = store.counts().size, episodes_in(reader.scan(request))
 

@@ -58,7 +58,7 @@ def fill(
     progress: bool = True,
     start_method: str | None = None,
 ) -> FillResult:
-    """Add exactly `size - len(buffer)` transitions, from worker processes.
+    """Add exactly as many transitions as bring the buffer to `size`, from worker processes.
 
     Args:
         env: An id, a factory, or an instance, which is copied and reseeded.
@@ -109,7 +109,7 @@ def fill(
     )
     before = buffer.stats()
     store.refuse_own_pause()
-    wanted = max(size - before.size, 0)
+    wanted = store.rows_to_add(size)
 
     if wanted and workers:
         _fill_in_workers(crew, workers, wanted, buffer, before.added, progress)
@@ -117,6 +117,8 @@ def fill(
         _fill_here(crew, wanted, progress)
     if (reached := len(buffer)) < size:
         advice = f"if its frames have run out, raise SharedFrames({store.spec.pool.sized_by}=...)"
+        if store.counts().discarded:
+            advice = "discarded rows still have slots, which ReplayBuffer.load(buffer) frees"
         warnings.warn(
             f"the buffer stopped at {reached:,} rows of the {size:,} asked for; {advice}",
             stacklevel=2,

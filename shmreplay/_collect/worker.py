@@ -100,7 +100,7 @@ def _as_a_vector(
     steps = VectorSteps(envs, mode, infos, decide, writer, job, task, tally, schema)
 
     def run(rng: np.random.Generator) -> None:
-        if may_overshoot and 0 < (room := store.spec.capacity - store.counts().size) < count:
+        if may_overshoot and 0 < (room := store.rows_to_add(store.spec.capacity)) < count:
             steps.run(_seed(rng), tally.transitions + room)
         steps.run(_seed(rng), task.quota)
 

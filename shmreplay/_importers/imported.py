@@ -14,7 +14,7 @@ from .._checkpoint.like import check_shapes, checking, parts_like, schema_of
 from .._checkpoint.tasks import renumbering
 from .._containers.chunks import bar_if_slow
 from .._errors import FormatError
-from .._spec.field import Field, varies
+from .._spec.field import Field, zeros
 from .._spec.metadata import what_fits
 from .._spec.options import Options, SharedFrames
 from .._spec.pool import FEWEST_PAGES, Pool
@@ -53,8 +53,7 @@ class Imported:
         with checking(self.label):
             schema = schema_of(spaces | like)
             for name, space in spaces.items() if self.count else ():
-                leaves = (leaf for _, leaf in walk((space, like.get(name))))
-                if name in like and all(isinstance(x, Field) and not varies(x) for x in leaves):
+                if name in like and all(isinstance(leaf, Field) for _, leaf in walk(space)):
                     check_shapes(space, like[name], name)
             self._tasks = renumbering(schema, layout.metadata, hints.tasks)
         tasks = self._tasks.metadata  # which come first, so that they are never left out
@@ -105,7 +104,7 @@ class Imported:
         self, store: Store, runs: Runs, leaves: Callable[[dict[str, Tree]], list[Any]]
     ) -> None:
         store.start()
-        stream = None
+        stream, new_extras = None, store.spec.schema.leaves[len(self.spec.schema.leaves) :]
         with closing(runs), bar_if_slow("load", self.count, " rows") as bar:
             for run in runs:
                 if stream is None or (run.opens and self._layout.has_streams):
@@ -113,8 +112,9 @@ class Imported:
                     # episode start.
                     stream = _core.Stream(store.core, limited=False, overwrite=True)
                 rows, joining = len(run.values["reward"]), (run.consecutive, run.fresh)
+                blanks = (zeros(leaf.field, rows) for leaf in new_extras)
                 with checking(run.label):
-                    stream.extend(rows, *joining, None, None, *leaves(run.values))
+                    stream.extend(rows, *joining, None, None, *leaves(run.values), *blanks)
                 bar.update(rows)
         self.count = store.counts().head
 

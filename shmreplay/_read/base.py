@@ -18,7 +18,7 @@ from .._store import Store
 from .._util.checks import as_keys
 from .._util.tree import Tree, map_leaves
 from .._util.warn import warn
-from .options import UNPLANNED, Defaults, Request, Terms, amended
+from .options import UNPLANNED, Defaults, Request, Terms, amended, rows_with
 from .plan import Arrays, Asked, Plan
 from .rows import plan_rows
 from .windows import fillers_for, plan_windows
@@ -34,6 +34,8 @@ Items = Any  # the shape of a draw, or the keys to read
 
 
 class BaseReader(ABC):
+    kept_warnings: dict[str, str] | None = None  # for whoever is drawing, in another process
+
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self._plans: dict[Request, Plan] = {}
@@ -46,6 +48,12 @@ class BaseReader(ABC):
 
     @abstractmethod
     def update(self, keys: Keys, fields: dict[str, Tree], timeout: float | None) -> int: ...
+
+    @abstractmethod
+    def discard(self, keys: Keys, timeout: float | None) -> int: ...
+
+    @abstractmethod
+    def are_discarded(self, keys: Keys) -> NDArray[np.bool_]: ...
 
     @abstractmethod
     def update_priorities(self, keys: Keys, errors: NDArray[Any]) -> int: ...
@@ -68,11 +76,20 @@ class BaseReader(ABC):
     def stores(self) -> list[Store]:
         """This process's own holds on what it reads."""
 
+    def check_flags(self, keys: Keys, fields: dict[str, Tree]) -> None:
+        """Raise as `update` would for a flag on a row whose episode goes on."""
+        for key in keys[fields.get("terminated", False) | fields.get("truncated", False)]:
+            with suppress(StaleKeyError):
+                if self.read(rows_with((), "to_next"), np.array(key))["_to_next"] > 0:
+                    self.update(np.array([key]), {"terminated": np.ones(1, bool)}, None)
+
     def as_keys(self, keys: ArrayLike) -> Keys:
         return as_keys(keys, self.largest_key)
 
     def warn_once(self, topic: str, message: str) -> None:
-        if topic not in self._warned:
+        if self.kept_warnings is not None:
+            self.kept_warnings[topic] = message
+        elif topic not in self._warned:
             self._warned.add(topic)
             warn(message)
 

@@ -48,6 +48,12 @@ class Dataset(Source):
             state = {"whole": state["_source"].reader, "keys": state["_keys"]}
         Dataset.__init__(self, **state)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Dataset:
+        state = copy.deepcopy(self.__getstate__(), memo)
+        if progress := state["whole"].store.progress:
+            state["keys"] = progress.new_keys(state["keys"])
+        return Dataset(**state)
+
     def __getitem__(self, index: Any) -> TransitionBatch:
         try:
             return self._reader.read(self._request, self._reader.as_keys(self._reader.keys[index]))
@@ -112,12 +118,12 @@ class Dataset(Source):
 def dataset_of(whole: Reader, keys: ArrayLike | None, options: Mapping[str, Any]) -> Dataset:
     plan = whole.plan(("get", *request_for("dataset", options)[1:]))
     if keys is None:
-        counts = whole.store.counts()
-        own = np.arange(counts.tail, counts.head, dtype=np.int64)
+        own = whole.store.keys(whole.store.counts())
     else:
         own = (given := whole.as_keys(keys))[given != -1]
         if own.size:  # so that a key that is gone, or is another's, is refused now
-            whole.read(rows_with(()), np.array([own.min(), own.max()]))
+            doubtful = [own.min(), own.max(), *own[whole.are_discarded(own)][:1]]
+            whole.read(rows_with(()), np.array(doubtful))
     if plan.query["reach"] or plan.query["needs_next"]:
         own = own[whole.core.suits(plan.compiled, own)]
     return Dataset(whole, own, plan.request)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ from numpy.typing import NDArray
 
 from .._batch import TransitionBatch
 from .._errors import StaleKeyError
+from .._store.copying import Pinned, pinned
 from .._util.interrupts import checkpoint
 from .base import AT_ONCE, Keys
 from .options import Request, amended, request_for, rows_with
-from .reader import Reader, Run
+from .reader import Reader
 
 RUN_ROWS = 2**14  # among which to look for ends, between moves of the pin
 
@@ -22,7 +24,7 @@ def all_episodes(reader: Reader, fields: Iterable[str] | None) -> Iterator[Trans
     """They are chosen now, and copied one at a time."""
     request = reader.plan(request_for("get_windows", {"fields": fields})).request  # checked now
     reader.check_episodes()
-    starts, lengths = reader.pinned(RUN_ROWS, lambda _, runs: _complete_among(reader, runs))
+    starts, lengths = pinned(reader.store, partial(_complete_among, reader))
 
     def copies() -> Iterator[TransitionBatch]:
         for at in np.argsort(starts):
@@ -36,16 +38,20 @@ def all_episodes(reader: Reader, fields: Iterable[str] | None) -> Iterator[Trans
     return copies()
 
 
-def _complete_among(reader: Reader, runs: Iterable[Run]) -> tuple[Keys, NDArray[np.int64]]:
+def _complete_among(reader: Reader, rows: Pinned) -> tuple[Keys, NDArray[np.int64]]:
     """The starts and lengths. Only the rows that have no next step are read.
 
     Those are found without the lock, since a writer or a repair can only make more seem so.
     """
     request = rows_with((), "completes", "episode", "step")
-    to_next = reader.store.arrays().by_slot("next")
-    starts, last_steps = [], []
-    for keys, slots in runs:
-        lasts = reader.read(request, np.flatnonzero(to_next[slots] <= 0) + np.int64(keys.start))
+    arrays, counts, start = reader.store.arrays(), rows.counts, rows.counts.tail
+    to_next, episodes = arrays.by_slot("next"), arrays.by_slot("episode")
+    starts, last_steps = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+    while start < counts.head:
+        slot = (start - counts.origin) % len(to_next)
+        ends = np.flatnonzero((run := to_next[slot:][: min(RUN_ROWS, counts.head - start)]) <= 0)
+        lasts = reader.read(request, ends[episodes[slot + ends] >= 0] + np.int64(start))
+        rows.move_to(start := start + len(run))
         starts.append(lasts["_episode"][lasts["_completes"]])
         last_steps.append(lasts["_step"][lasts["_completes"]])
     return np.concatenate(starts), np.concatenate(last_steps).astype(np.int64) + 1

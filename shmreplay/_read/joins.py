@@ -57,6 +57,7 @@ def _spread(last: int, count: int) -> list[int]:
 def _cuts_in(reader: BaseReader, first: int, end: int) -> tuple[TransitionBatch, TransitionBatch]:
     """Their links, and those of all the rows."""
     keys = np.arange(first, end, dtype=np.int64)
+    keys = keys[~reader.are_discarded(keys)]
     links = reader.read(rows_with((), "episode", "step", "to_next"), keys)
     lasts = links[links["_to_next"] <= 0]
     flags = reader.read(rows_with(("terminated", "truncated")), lasts.key)

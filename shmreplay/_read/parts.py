@@ -16,6 +16,8 @@ from .base import BaseReader, Items, Keys
 from .options import Terms
 from .plan import Arrays, Asked, Plan, fill
 
+FLAGS = frozenset(("terminated", "truncated"))
+
 Routes = dict[int, tuple[NDArray[np.bool_], Keys]]  # which keys are a member's, and its own names
 
 
@@ -54,13 +56,25 @@ class PartsReader(BaseReader):
             i: (own, map_leaves(itemgetter(its), fields), timeout)
             for i, (its, own) in self.route(keys).items()
         }
+        if len(shares) > 1 and not FLAGS.isdisjoint(fields):  # before any changes
+            self._ask("check_flags", {i: share[:2] for i, share in shares.items()})
         return sum(self._ask("update", shares).values())
 
+    def discard(self, keys: Keys, timeout: float | None) -> int:
+        shares = {i: (own, timeout) for i, (_, own) in self.route(keys).items()}
+        return sum(self._ask("discard", shares).values())
+
+    def are_discarded(self, keys: Keys) -> NDArray[np.bool_]:
+        return self._ask_each("are_discarded", keys, np.zeros(keys.shape, bool))
+
+    def _ask_each(self, method: str, keys: Keys, answers: NDArray[Any]) -> NDArray[Any]:
+        routes = self.route(keys)
+        for i, own in self._ask(method, {i: x[1:] for i, x in routes.items()}).items():
+            answers[routes[i][0]] = own
+        return answers
+
     def priorities(self, keys: Keys) -> NDArray[np.float32]:
-        priorities, routes = np.full(keys.shape, np.nan, np.float32), self.route(keys)
-        for i, own in self._ask("priorities", {i: x[1:] for i, x in routes.items()}).items():
-            priorities[routes[i][0]] = own
-        return priorities
+        return self._ask_each("priorities", keys, np.full(keys.shape, np.nan, np.float32))
 
     def update_priorities(self, keys: Keys, errors: NDArray[Any]) -> int:
         errors = errors.reshape(keys.shape)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _core
 from .._batch import TransitionBatch, lengths_in
 from .._errors import StaleKeyError, WorkerError
 from .._spec.field import most_bytes
 from .._store import Counts, Store
+from .._store.copying import CHUNK_BYTES, Pinned, pinned
 from .._util.tree import Path, Tree, dotted, walk
 from .base import AT_ONCE, BaseReader, Items, Keys
 from .cameras import read_cameras
@@ -26,15 +26,13 @@ from .waiting import REASONS, Wait, check_hope, explain
 if TYPE_CHECKING:
     from .moments import Tally
 
-CHUNK_BYTES = 2**18  # of a long copy, between moves of its pin
-SCAN_BYTES = 2**21  # or of one without a pin
+SCAN_BYTES = 2**21  # at a time, in a copy that has no pin
 SCAN_ROWS = 2**13  # so that finding them under the lock is brief
 MAX_MISSES = 1000  # of a scan, in a row
 QUEUE_IS_FULL = "Writers are waiting too, as the queue is full; call take() first"
 
 T = TypeVar("T")
 Among = tuple[Keys, Keys]  # the only starts of a draw, and the edges of their groups: see read.h
-Run = tuple[range, slice]  # keys, and their slots
 Part = tuple[Keys, int, int]  # each item's owner, the one whose items to read, and its keys' offset
 
 
@@ -137,6 +135,12 @@ class Reader(BaseReader):
         rows = (x if x is None else x.reshape(keys.size, *x.shape[keys.ndim :]) for x in columns)
         return self.core.update(keys, tuple(rows), timeout)
 
+    def discard(self, keys: Keys, timeout: float | None) -> int:
+        return self.core.discard(keys, timeout)
+
+    def are_discarded(self, keys: Keys) -> NDArray[np.bool_]:
+        return self.core.are_discarded(keys)
+
     def update_priorities(self, keys: Keys, errors: NDArray[Any]) -> int:
         self.require_priorities()
         return self.core.update_priorities(keys, errors)
@@ -149,33 +153,19 @@ class Reader(BaseReader):
         if self.spec.options.priority is None:
             raise ValueError(NO_PRIORITIES)
 
-    def pinned(self, step: int, take: Callable[[range, Iterator[Run]], T]) -> T:
-        """Give `take` the keys that are live now, and their runs of up to `step`, oldest first.
+    def stream(self, request: Request, take: Callable[[int, Iterator[TransitionBatch]], T]) -> T:
+        """Give `take` the number of rows that are stored now, and at least one chunk of them.
 
-        A pin keeps each run's rows until the next is asked for. There is always at least one.
+        A pin keeps each chunk's rows until the next is asked for.
         """
 
-        def runs(start: int, counts: Counts) -> Iterator[Run]:
-            while True:
-                slot = (start - counts.origin) % self.spec.capacity
-                size = min(step, counts.head - start, self.spec.capacity - slot)
-                yield range(start, start + size), slice(slot, slot + size)
-                pin.move_to(start := start + size)
-                if start == counts.head:
-                    return
+        def chunks(rows: Pinned) -> Iterator[TransitionBatch]:
+            counts, step = rows.counts, self.rows_a_chunk(request)
+            for start in range(counts.tail, max(counts.head, counts.tail + 1), step):
+                yield self.read(request, self.store.keys(counts, start, start + step))
+                rows.move_to(start + step)
 
-        with (pin := _core.Pin(self.core, None, False)) as numbers:
-            counts = Counts(*numbers)
-            return take(range(counts.tail, counts.head), runs(counts.tail, counts))
-
-    def stream(self, request: Request, take: Callable[[range, Iterator[TransitionBatch]], T]) -> T:
-        """As `pinned`, with each run's rows as a batch."""
-
-        def chunks(runs: Iterator[Run]) -> Iterator[TransitionBatch]:
-            for keys, _ in runs:
-                yield self.read(request, np.arange(keys.start, keys.stop, dtype=np.int64))
-
-        return self.pinned(self.rows_a_chunk(request), lambda keys, runs: take(keys, chunks(runs)))
+        return pinned(self.store, lambda rows: take(rows.counts.size, chunks(rows)))
 
     def scan(self, request: Request) -> Iterator[TransitionBatch]:
         """As many rows as are live now, in chunks, oldest first. Nothing is pinned.
@@ -183,10 +173,10 @@ class Reader(BaseReader):
         Rows that writers are overwriting are passed over, and newer ones make up the number.
         """
         step, counts = self._scan_step(request), self.store.counts()
-        start, left, lead, misses = counts.tail, counts.size, 0, 0
+        start, left, lead, misses = counts.tail, counts.head - counts.tail, 0, 0
         while start < (stop := min(start + min(step, left), counts.head)):
             try:
-                yield self.read(request, np.arange(start, stop, dtype=np.int64))
+                yield self.read(request, self.store.keys(counts, start, stop))
                 start, left, lead, misses = stop, left - (stop - start), lead // 2, 0
             except StaleKeyError:
                 if (misses := misses + 1) == MAX_MISSES:
@@ -195,7 +185,9 @@ class Reader(BaseReader):
                     ) from None
                 lead = 2 * lead + 1  # over the writers, until it is enough
             counts = self.store.counts()
-            start = max(start, counts.tail + (lead := min(lead, max(counts.size - 1, 0))))
+            start = max(
+                start, counts.tail + (lead := min(lead, max(counts.head - counts.tail - 1, 0)))
+            )
 
     def chunks_of(self, request: Request, keys: Keys) -> Iterator[TransitionBatch]:
         step = self._scan_step(request)

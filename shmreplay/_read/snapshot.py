@@ -2,157 +2,79 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._batch import TransitionBatch
-from .._os.base import HUGE_PAGE
 from .._spec.encoding import decode_spec, encode_spec
 from .._spec.field import Field
-from .._spec.options import Options, Proportional
+from .._spec.options import Options
 from .._spec.schema import STANDARD, Schema
 from .._spec.spec import Spec
 from .._store import Store
+from .._store.copying import Bring, Pinned, Slots, as_stored, is_stored_alike, pinned, preparing
 from .._util.tree import map_leaves, walk
 from .base import Keys
 from .options import rows_with
-from .reader import Reader, Run
+from .reader import Reader
 
 _TRUTH = rows_with(None, "episode", "step", "to_prev", "priority")
-_LINKS = {"episode": "_episode", "step": "_step", "prev": "_to_prev"}
-
-T = TypeVar("T")
+_BESIDE = {"episode": "_episode", "step": "_step", "prev": "_to_prev", "priority": "_priority"}
 
 
 class SnapshotReader(Reader):
     def __reduce__(self) -> tuple[Any, ...]:
         spec, counts = self.spec, self.store.counts()
-        if not (spec.pool.pages or spec.schema.varying):
+        if not (spec.pool.pages or spec.schema.varying or counts.discarded):
             return _unpickle, (encode_spec(spec), vars(self.everything(_TRUTH)))
-        stored = {name: x[: counts.size] for name, x in _by_slot(self.store).items()}
+        stored = {name: x[: counts.head - counts.tail] for name, x in _by_slot(self.store).items()}
         if spec.pool.pages:
-            used = counts.frame_bytes // spec.pool.page_size
-            stored["pages"] = self.store.arrays().pages()[:used]
+            stored["pages"] = self.store.arrays().pages()[
+                : int(stored["ids"].max(initial=0) >> spec.pool.id_bits) + 1
+            ]
         return _unpickle_stored, (encode_spec(spec), counts.tail, stored)
 
 
 def snapshot_of(reader: Reader) -> SnapshotReader:
-    """Frames that have lengths stay as they are stored. Other shared frames are expanded."""
+    """It keeps their keys. Frames that have lengths stay as they are stored, and others expand."""
     spec, seed = reader.spec, reader.store.seed
-    priority = spec.options.priority  # they are kept, but nothing is drawn by them
     frames = spec.options.frames if spec.pool.has_lengths else None
-    options = Options(
-        priority and Proportional(stride=priority.stride),
-        frames and replace(frames, spare=None, memory=None),
-    )
-    like = replace(spec, capacity=1, options=options)
-    if spec.pool.pages and not like.pool.pages:
-        return reader.stream(_TRUTH, partial(_filled, like, seed, int, _store_batches))
+    options = Options(spec.options.priority, frames and replace(frames, spare=None, memory=None))
 
-    def pages() -> int:
-        return reader.store.counts().frame_bytes // max(spec.pool.page_size, 1)
+    def copy(rows: Pinned) -> SnapshotReader:
+        keys, counts = rows.keys(), rows.counts
+        new = replace(spec, capacity=max(counts.head - counts.tail, 1), options=options)
+        bringer = as_stored if is_stored_alike(spec, new) else _expanding
+        populate = partial(rows.copy_into, keys=keys, bringer=bringer, keeps_keys=True)
+        pages = counts.frame_bytes // max(spec.pool.page_size, 1)
+        return SnapshotReader(Store.private(new, populate, seed, lambda: pages))
 
-    fill = partial(_filled, like, seed, pages, partial(_copy_slots, reader.store))
-    return reader.pinned(reader.rows_a_chunk(_TRUTH), fill)
+    return pinned(reader.store, copy)
 
 
-def _filled(
-    like: Spec,
-    seed: int | None,
-    pages: Callable[[], int],
-    fill: Callable[[Store, T], None],
-    keys: range,
-    rows: T,
-) -> SnapshotReader:
-    def populate(store: Store) -> None:
-        fill(store, rows)
-        if not store.spec.pool.pages:
-            store.expect_writes(store.mapping)
-        store.start(keys.start, keys.stop)
+def _expanding(source: Store, store: Store, first_key: int) -> Bring:
+    reader, prepare = Reader(source), preparing(store)
+    views = {leaf.path: store.arrays().leaf(at) for at, leaf in enumerate(store.spec.schema.leaves)}
 
-    spec = replace(like, capacity=max(len(keys), 1))
-    return SnapshotReader(Store.private(spec, populate, seed, pages))
+    def bring(keys: Keys, their_slots: Slots, our_slots: Slots) -> None:
+        prepare(our_slots)
+        for path, values in walk(vars(reader.read(rows_with(None), keys))):
+            if path in views:
+                views[path][our_slots] = values
 
-
-def _next_slots(store: Store) -> Callable[[int], slice]:
-    """Takes their memory as it goes, since writers would wait while it took all of it."""
-    records, links = store.arrays().records(), store.arrays().by_slot("key")
-    done = ready = 0
-
-    def take(count: int) -> slice:
-        nonlocal done, ready
-        if (done := done + count) > ready:
-            end = done + HUGE_PAGE // records.shape[1]
-            store.expect_writes(records[ready:end])
-            store.expect_writes(links[ready:end])
-            ready = end
-        return slice(done - count, done)
-
-    return take
-
-
-def _parts_beside_records(spec: Spec) -> dict[str, str]:
-    """Each one's name in a segment, and in a batch."""
-    return _LINKS | ({"priority": "_priority"} if spec.options.priority else {})
+    return bring
 
 
 def _by_slot(store: Store) -> dict[str, NDArray[Any]]:
     """All that it stores for each row, in no layout of its own."""
     spec, arrays = store.spec, store.arrays()
-    views = {name: arrays.by_slot(name) for name in _parts_beside_records(spec)}
     plain = (at for at in range(len(spec.schema.leaves)) if at not in spec.pool.leaves)
-    views |= {str(at): arrays.leaf(at) for at in plain}
+    views = arrays.slots() | {str(at): arrays.leaf(at) for at in plain}
     return views | {"ids": arrays.frame_ids()} if spec.pool.pages else views
-
-
-def _copy_slots(source: Store, store: Store, runs: Iterable[Run]) -> None:
-    """The records of the two are laid out alike."""
-    theirs, ours, next_slots = source.arrays(), store.arrays(), _next_slots(store)
-    pairs = [(theirs.by_slot(x), ours.by_slot(x)) for x in _parts_beside_records(store.spec)]
-    pairs.append((theirs.records(), ours.records()))
-    pages = _Pages(source, store) if store.spec.pool.pages else None
-    for keys, slots in runs:
-        source.check_open()
-        own_slots = next_slots(len(keys))
-        for their, our in pairs:
-            our[own_slots] = their[slots]
-        if pages:
-            pages.bring(ours.frame_ids()[own_slots])
-
-
-class _Pages:
-    """Copies each page when a row first names it."""
-
-    def __init__(self, source: Store, store: Store) -> None:
-        self._theirs, self._store, self._count = source.arrays().pages(), store, 0
-        self._numbers = np.full(len(self._theirs), -1, np.int64)
-
-    def bring(self, ids: NDArray[np.uint32]) -> None:
-        """It renumbers them in place."""
-        bits, numbers = self._store.spec.pool.id_bits, self._numbers
-        new = np.unique(pages := ids >> bits)
-        new, first = new[numbers[new] < 0], self._count
-        self._count += len(new)
-        self._store.reserve_pages(self._count)
-        self._store.arrays().pages()[first : self._count] = self._theirs[new]
-        numbers[new] = range(first, self._count)
-        ids[...] = numbers[pages] << bits | ids % 2**bits
-
-
-def _store_batches(store: Store, batches: Iterable[TransitionBatch]) -> None:
-    arrays, next_slots = store.arrays(), _next_slots(store)
-    views = {leaf.path: arrays.leaf(at) for at, leaf in enumerate(store.spec.schema.leaves)}
-    views |= {(name,): arrays.by_slot(x) for x, name in _parts_beside_records(store.spec).items()}
-    for batch in batches:
-        slots = next_slots(len(batch.key))
-        for path, values in walk(vars(batch)):
-            if path in views:
-                views[path][slots] = values
 
 
 def _unpickle(spec: dict[str, Any], fields: dict[str, Any]) -> SnapshotReader:
@@ -160,22 +82,29 @@ def _unpickle(spec: dict[str, Any], fields: dict[str, Any]) -> SnapshotReader:
 
 
 def _unpickle_stored(spec: dict[str, Any], first: int, stored: dict[str, Any]) -> SnapshotReader:
-    pages = stored.get("pages", ())
+    return _of_stored(decode_spec(spec), first, stored)
 
-    def fill(store: Store, stored: dict[str, Any]) -> None:
+
+def _of_stored(spec: Spec, first: int, stored: dict[str, Any]) -> SnapshotReader:
+    pages, count = stored.get("pages", ()), len(stored["step"])
+
+    def populate(store: Store) -> None:
         for name, view in _by_slot(store).items():
-            view[: len(stored[name])] = stored[name]
+            view[:count] = stored[name]
         if len(pages):
             store.reserve_pages(len(pages))
             store.arrays().pages()[: len(pages)] = pages
+        store.start(first, first + count)
 
-    keys = range(first, first + len(stored["step"]))
-    return _filled(decode_spec(spec), None, pages.__len__, fill, keys, stored)
+    spec = replace(spec, capacity=max(count, 1))
+    return SnapshotReader(Store.private(spec, populate, None, pages.__len__))
 
 
 def _of_rows(spec: Spec, rows: TransitionBatch) -> SnapshotReader:
-    first = int(rows.key[0]) if len(rows.key) else 0
-    return _filled(spec, None, int, _store_batches, range(first, first + len(rows.key)), [rows])
+    values = dict(walk(vars(rows)))
+    stored = {name: values.get((x,)) for name, x in _BESIDE.items()}
+    stored |= {str(at): values[leaf.path] for at, leaf in enumerate(spec.schema.leaves)}
+    return _of_stored(spec, int(rows.key[0]) if len(rows.key) else 0, stored)
 
 
 def of_unlinked_rows(rows: TransitionBatch, episodes: Keys) -> SnapshotReader:

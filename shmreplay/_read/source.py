@@ -209,15 +209,26 @@ class Source(Protocol):
         return self._reader.read(request, (whole("batch_size", batch_size),), options)
 
     def update(self, keys: ArrayLike, *, timeout: float | None = None, **fields: Any) -> int:
-        """Write `reward` or extras, each `(*keys.shape, ...)`, back to rows. Returns how many.
+        """Write fields, each `(*keys.shape, ...)`, back to rows. Returns how many.
 
-        Key -1 is ignored, and a key that is gone is counted in `stale_updates`. Raises
-        `SchemaError` for any other field or a mismatched value, and changes nothing then.
+        It takes any but the observations. A flag may be set only on an episode's last or newest
+        row, and ends it. Key -1 is ignored, and a key that is gone is counted in `stale_updates`.
+
+        Raises `SchemaError` for another field or a mismatched value, and `ValueError` for a flag on
+        an earlier row. It changes nothing then.
         """
         keys = self._reader.as_keys(keys)
         return self._reader.update(
             keys, self._reader.spec.schema.edits(fields, keys.shape), timeout
         )
+
+    def discard(self, keys: ArrayLike, *, timeout: float | None = None) -> int:
+        """Remove each key's whole episode, or an unrelated row alone. Returns how many rows.
+
+        Stale keys and -1 are ignored. A writer whose open episode is discarded starts a new one.
+        Slots come back as the ring passes them. `timeout` bounds the wait for a pause or a save.
+        """
+        return self._reader.discard(self._reader.as_keys(keys), timeout)
 
     def update_priorities(self, keys: ArrayLike, td_errors: ArrayLike) -> int:
         """Set rows' priorities to `abs(td_errors)`. Returns how many were applied.

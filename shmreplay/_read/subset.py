@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Hashable
-from functools import cached_property
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import NotEnoughData, StaleKeyError
+from .._errors import BufferClosed, NotEnoughData, StaleKeyError
 from .._store import Store
 from .._util.tree import Tree
 from .base import BaseReader, Items, Keys
@@ -36,8 +36,18 @@ class SubsetReader(BaseReader):
         """No read may leave the unit that it was `split_by`, for it would reach the other part."""
         options = dataclasses.replace(whole.spec.options, priority=None)
         super().__init__(dataclasses.replace(whole.spec, options=options))
-        self.whole, self.keys, self.defaults, self.split_by = whole, keys, defaults, split_by
+        self.whole, self._keys, self.defaults, self.split_by = whole, keys, defaults, split_by
         self._starts: dict[Hashable, Among] = {}
+        self._rebuilds = 0  # the buffer's, when discarded rows were last left out
+
+    @property
+    def keys(self) -> Keys:
+        with suppress(BufferClosed):
+            if (rebuilds := self.whole.core.rebuilds()) != self._rebuilds:
+                if (discarded := self.whole.are_discarded(self._keys)).any():
+                    self._keys, self._starts = self._keys[~discarded], {}
+                self._rebuilds = rebuilds
+        return self._keys
 
     def size(self) -> int:
         return len(self.keys)
@@ -50,6 +60,14 @@ class SubsetReader(BaseReader):
 
     def update(self, keys: Keys, fields: dict[str, Tree], timeout: float | None) -> int:
         return self.whole.update(keys, fields, timeout)
+
+    def discard(self, keys: Keys, timeout: float | None) -> int:
+        rows = self.whole.discard(keys, timeout)
+        self.size()  # now, or rows that the ring has passed would seem overwritten
+        return rows
+
+    def are_discarded(self, keys: Keys) -> NDArray[np.bool_]:
+        return self.whole.are_discarded(keys)
 
     def update_priorities(self, keys: Keys, errors: NDArray[Any]) -> int:
         return self.whole.update_priorities(keys, errors)
@@ -106,10 +124,6 @@ class SubsetReader(BaseReader):
         except StaleKeyError:
             raise overwritten() from None
 
-    @cached_property
-    def _sorted(self) -> Keys:
-        return self.keys if (self.keys[1:] >= self.keys[:-1]).all() else np.sort(self.keys)
-
     def _starts_for(self, plan: Plan) -> Among:
         asked = plan.asked
         grouping = asked.by == "episode" and asked.stride
@@ -122,7 +136,8 @@ class SubsetReader(BaseReader):
 
     def _find_starts(self, asked: Asked) -> Among:
         """What writers cannot change. The core passes over those that do not suit at the time."""
-        keys = self._sorted[-asked.newest :] if asked.newest else self._sorted
+        keys = self.keys
+        keys = (keys if (keys[1:] >= keys[:-1]).all() else np.sort(keys))[-(asked.newest or 0) :]
         if asked.call == "sample_episodes":
             rows = self.whole.read(rows_with((), "episode", "step", "completes"), np.unique(keys))
             episodes, counts = np.unique(rows["_episode"], return_counts=True)

@@ -18,7 +18,8 @@ from weakref import WeakSet, proxy
 import numpy as np
 
 from .._errors import NotEnoughData, StaleKeyError
-from .base import AT_ONCE, BaseReader
+from .base import AT_ONCE, BaseReader, Keys
+from .options import amended
 from .plan import Arrays, Plan, fill
 from .waiting import watching
 
@@ -52,6 +53,18 @@ class Takes(ABC):
 
     def hold(self, plan: Plan, arrays: Arrays) -> None:
         self._held.append(Unrolls(plan, arrays))
+
+    def held_starts(self) -> list[int]:
+        with self._lock:
+            return [
+                x for plan, arrays in self._held for x in arrays[plan.places["start_key"]].tolist()
+            ]
+
+    def hold_again(self, starts: Keys) -> None:
+        """Those that another handle held, and whose rows are still stored."""
+        if queue := self._reader.spec.options.queue:
+            request = amended(("take",), fields=(), length=queue.length, across_episodes=True)
+            self._held += self._read(self._reader.plan(request), starts)
 
     def drop_held(self) -> None:
         with self._lock:
@@ -95,12 +108,21 @@ class Takes(ABC):
 
     def _read_as(self, plan: Plan, unrolls: Unrolls) -> list[Unrolls]:
         """The rows of a taken unroll stay for a while, so other options can be read from them."""
-        if unrolls.plan.request == plan.request:
-            return [unrolls]
+        keys, starts = (unrolls.arrays[unrolls.plan.places[x]] for x in ("key", "start_key"))
+        is_kept = ~self._reader.are_discarded(keys).any(axis=1)
+        self.dropped += int(np.count_nonzero(~is_kept))
+        if unrolls.plan.request != plan.request:
+            return self._read(plan, starts[is_kept])
+        return [
+            unrolls if is_kept.all() else Unrolls(plan, tuple(x[is_kept] for x in unrolls.arrays))
+        ]
+
+    def _read(self, plan: Plan, starts: Keys) -> list[Unrolls]:
         again, found = self._reader.plan(("get_windows", *plan.request[1:])), []
-        for key in (starts := unrolls.arrays[unrolls.plan.places["start_key"]]):
+        for key in starts:
             with suppress(StaleKeyError):
-                found.append(Unrolls(plan, self._reader.carry_out(again, key[None], AT_ONCE, ())))
+                arrays = self._reader.carry_out(again, key[None], AT_ONCE, ())
+                found += [Unrolls(plan, arrays)] * bool(arrays[again.places["mask"]][0, -1])
         self.dropped += len(starts) - len(found)
         return found
 

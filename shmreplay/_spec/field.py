@@ -123,6 +123,11 @@ def most_bytes(field: Field) -> int:
     return length * math.prod(element_of(field).shape) * field.dtype.itemsize
 
 
+def zeros(field: Field, count: int) -> Any:
+    """So many rows' values. Those that vary in length have none."""
+    return np.zeros((count, *(size or 0 for size in field.shape)), field.dtype)
+
+
 def bounded(shape: Sequence[int | None], dtype: DTypeLike, bounds: Sequence[Any] | None) -> Field:
     result = Field(shape, dtype)
     if bounds is not None:

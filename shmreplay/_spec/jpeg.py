@@ -39,6 +39,10 @@ def library() -> Any:
     return simplejpeg
 
 
+class Encoded(np.ndarray[Any, Any]):
+    """Frames as a buffer gave them, for another that keeps them alike."""
+
+
 class Jpeg:
     """For one camera, in obs and next_obs."""
 
@@ -49,6 +53,7 @@ class Jpeg:
         self.most_bytes = DIGEST + self._size
         # A quarter, beside the tables, is more than a camera takes at any usual quality.
         self.ample_bytes = min(self._size // 4 + 1024, self.most_bytes)
+        self.form = field.shape, quality
         self._remembered: dict[bytes, bytes] = {}
 
     def encode(self, pictures: NDArray[np.uint8], cores: Callable[[], int]) -> NDArray[np.object_]:

@@ -66,6 +66,10 @@ def as_bytes(values: NDArray[Any], lead: tuple[int, ...]) -> NDArray[np.object_]
     return np.array([row.tobytes() for row in values.flat], object).reshape(lead)
 
 
+def from_bytes(field: Field, value: bytes) -> NDArray[Any]:
+    return np.frombuffer(value, field.dtype).reshape(-1, *field.shape[1:])
+
+
 def padded(columns: list[tuple[Field, NDArray[Any]]]) -> list[tuple[NDArray[Any], Lengths]]:
     """Each field's values with zeros after them, and their lengths.
 
@@ -88,9 +92,8 @@ def _measured(field: Field, values: NDArray[Any]) -> tuple[Lengths, int, int]:
     each = math.prod(field.shape[1:]) * field.dtype.itemsize
     lengths = np.fromiter(map(len, values.flat), np.int64, values.size) // each
     longest = int(lengths.max(initial=1))
-    # A power of two, so that a compiled function meets few shapes. In a mix, another buffer's
-    # limit may be higher.
-    width = min(1 << (longest - 1).bit_length(), max(max_length_of(field) or 0, longest))
+    # A power of two, so that a compiled function meets few shapes.
+    width = min(1 << (longest - 1).bit_length(), max_length_of(field) or 0)
     return lengths.reshape(values.shape), width, each
 
 

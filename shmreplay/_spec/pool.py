@@ -105,6 +105,12 @@ class Pool:
             self.pages, self.first_pages = max(self.pages, first), first
         whole("the number of frames", self.pages, 1, 2**32 - 1)
 
+    @property
+    def form(self) -> Any:
+        """What decides the bytes of its pages."""
+        cameras = {at: camera.form for at, camera in self.cameras.items()}
+        return self.stack, self.is_packed, self.parts, cameras
+
     def describe(self) -> Any:
         parts = tuple(part.describe() for part in self.parts)
         return self.pages, self.page_size, self.stack, self.id_bits, self.grows, parts

@@ -15,7 +15,7 @@ from .._errors import SchemaError
 from .._util.checks import as_array
 from .._util.tree import Path, Tree, dotted, map_leaves, prune, walk
 from .convert import convert
-from .field import Field, fields_of, max_length_of, varies
+from .field import Field, fields_of, max_length_of, varies, zeros
 from .flatten import flatten, form_of
 from .lengths import with_limits
 
@@ -71,6 +71,7 @@ class Schema:
         if size > MAX_ROW_BYTES:
             raise SchemaError(f"a row holds at most {MAX_ROW_BYTES:,} bytes, not {size:,}")
 
+        self.row_bytes = size  # at most
         self._forms = {name: form_of(tree) for name, tree in self.fields.items()}
         positions = itertools.count()
         self.positions: dict[str, Tree] = map_leaves(lambda _: next(positions), self.fields)
@@ -171,10 +172,27 @@ class Schema:
 
     def edits(self, fields: Mapping[str, Any], lead: tuple[int, ...]) -> dict[str, Tree]:
         """The checked values of an update."""
-        editable = ("reward", *self.extras)
+        editable = ("action", "reward", "terminated", "truncated", *self.extras)
         if not fields or fields.keys() - editable:
             raise SchemaError(f"update takes some of {list(editable)}, but got {list(fields)}")
         return {name: self.copy_field(name, value, lead) for name, value in fields.items()}
+
+    def with_extras(self, extras: Mapping[str, Any] | None, max_length: Any) -> Schema:
+        """With more extras, after its own. Their rows may all be zeros."""
+        fields, own = self.fields, {name: self.fields[name] for name in self.extras}
+        if not isinstance(extras, (Mapping, type(None))):
+            raise TypeError(f"extras must map names to spaces, not be a {type(extras).__name__}")
+        for name, space in (extras or {}).items():
+            if name in own and fields_of(space, (name,)) != own[name]:
+                raise SchemaError(
+                    f"{name!r} is a field already, as {own[name]}; change it with like=, or give "
+                    "the new one another name"
+                )
+            own.setdefault(name, space)
+        schema = Schema(fields["obs"], fields["action"], own, fields["reward"], max_length)
+        for name, _, field in schema.leaves[len(self.leaves) :]:
+            convert(name, field, zeros(field, 1), (1,))
+        return schema
 
     def check_extras(self, extras: Mapping[str, Any]) -> None:
         for name in extras:

@@ -15,6 +15,7 @@ from .._util.checks import whole
 from .._util.warn import warn
 from .advice import advise
 from .field import Field, bounds_of, most_bytes, varies
+from .jpeg import Encoded
 from .lengths import as_bytes
 from .metadata import as_metadata
 from .options import Options, Rank
@@ -48,6 +49,11 @@ class Spec:
         """The number of waiting unrolls at which writers stop, or 0 if there is none."""
         queue = self.options.queue
         return queue.depth if queue and isinstance(queue.depth, int) else 0
+
+    @property
+    def form(self) -> list[Any]:
+        """What decides the bytes of each leaf."""
+        return [(field, most_bytes(field)) for *_, field in self.schema.leaves]
 
     def new_core(
         self,
@@ -90,6 +96,8 @@ class Spec:
         self, position: int, value: Any, lead: tuple[int, ...], cores: Callable[[], int] = lambda: 1
     ) -> NDArray[Any]:
         """As the schema does, and then to bytes, for a leaf that has a length."""
+        if type(value) is Encoded:
+            return np.array(value)
         values = self.schema.convert(position, value, lead)
         if camera := self.pool.cameras.get(position):
             return camera.encode(values, cores)

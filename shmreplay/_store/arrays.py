@@ -54,6 +54,14 @@ class Arrays:
         """Every slot's priority, mark in the queue, or one part of its link."""
         return self._view(self._places[name], self.spec.capacity, _BY_SLOT[name])
 
+    def slots(self) -> dict[str, NDArray[Any]]:
+        """The truth that is not in a record, and with a queue, its numbers as arrays of one."""
+        options = self.spec.options
+        names = ["episode", "step", "prev"] + ["priority"] * bool(options.priority)
+        views = {name: self.by_slot(name) for name in names + ["unroll"] * bool(options.queue)}
+        numbers = ("cursor", "dropped") if options.queue else ()
+        return views | {name: self._view(self._places[name], 1, np.int64) for name in numbers}
+
     def leaf(self, position: int) -> NDArray[Any]:
         """A leaf's value in every slot or, if it is in plain frames, its part of every one.
 

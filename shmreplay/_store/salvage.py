@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _core
 from .arrays import Arrays
 
 
@@ -22,12 +23,13 @@ def salvage(arrays: Arrays) -> None:
     if tail <= (unfinished := arrays.number("journal_key")) < head:
         arrays.replay_journal(slots[unfinished - tail])
 
-    sound = arrays.by_slot("key")[slots] == keys
+    is_discarded = arrays.by_slot("episode")[slots] == _core.DISCARDED
+    sound = (arrays.by_slot("key")[slots] == keys) | is_discarded
     if spec.options.priority:
         priorities = arrays.by_slot("priority")[slots]
         sound &= np.isfinite(priorities) & ~np.signbit(priorities)
     if spec.pool.pages:
-        sound &= _have_their_frames(arrays)[slots]
+        sound &= _have_their_frames(arrays)[slots] | is_discarded
     terminated, truncated = (
         arrays.leaf(spec.schema.positions[flag])[slots] for flag in ("terminated", "truncated")
     )

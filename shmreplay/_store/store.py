@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,40 +24,17 @@ from .._spec import jpeg
 from .._spec.spec import Spec
 from .._util.checks import real, whole
 from .._util.copies import KEEPS_HANDLES
-from .._util.interrupts import allowed, deferred
 from . import shared_memory
 from .arrays import Arrays
+from .counts import Counts
 from .growth import Growth, pages_if_it_cannot_grow
 from .header import Header
 from .home import Home, Memory
 from .in_memory import InMemory
+from .progress import Progress
 from .room import check_memory, explaining_limits
 
 SHARD_KEYS = 2**48  # shard i of a ShardedBuffer counts its keys from i times this
-
-
-class Counts(NamedTuple):
-    """The cursors and totals at one moment."""
-
-    tail: int
-    head: int
-    origin: int
-    sampled: int
-    episodes: int
-    stale_updates: int
-    recoveries: int
-    live_episodes: int  # an unrelated row counts as one
-    frame_bytes: int
-    total_mass: float
-    cursor: int  # this and the rest are the queue's
-    queued: int
-    dropped: int
-    was_overtaken: bool
-    is_jammed: bool  # whether writers have found no room beside the unrolls that wait
-
-    @property
-    def size(self) -> int:
-        return self.head - self.tail
 
 
 def entropy(seed: int | None) -> tuple[int, int]:
@@ -82,6 +59,8 @@ def home_at(name: str | None, path: str | os.PathLike[str] | None, force: bool =
 class Store:
     is_one_of_many_shards = False
     failure: str | None = None  # a worker's error, for draws to raise
+    progress: Progress | None = None  # of the buffer whose rows it started with
+    is_started = False
 
     def __init__(
         self,
@@ -231,28 +210,9 @@ class Store:
         return _reattach(*self.as_handle()[1])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Store:
-        if KEEPS_HANDLES in memo:
-            return self.__copy__()
-        self.check_open()
-        options: dict[str, Any] = {"seed": self.seed, "lock_timeout": self.lock_timeout}
-        with deferred():
-            return Store.create(
-                self.spec, populate=self._copy_into, expected_pages=self._pages, **options
-            )
+        from .copying import twin_of
 
-    def _copy_into(self, twin: Store) -> None:
-        """Byte for byte. Then all that is derived is made anew, as for a file that is reopened."""
-        header, body, own = twin.header, twin._body(twin.mapping), self._body(self.mapping)
-        with allowed(), _core.Pause(self.core, None):
-            twin.reserve_pages(pages := self._pages())
-            reserved = twin._pages()
-            for part in header.parts(header.length_with(pages)):
-                within = slice(max(part.start - header.size, 0), part.stop - header.size)
-                body[within] = own[within]
-        twin._set_pages(reserved)
-        if problem := twin.core.renew(body):
-            raise FormatError(f"{self.name!r} is damaged: {problem}")
-        twin._open()
+        return self.__copy__() if KEEPS_HANDLES in memo else twin_of(self)
 
     def as_handle(self, is_lent: bool = False) -> tuple[Any, ...]:
         """A reduction for another process. Unless it `is_lent`, the name is kept until exit."""
@@ -265,11 +225,34 @@ class Store:
         name = self.name if is_lent else self.home.give_out_name()
         return _reattach, (name, self.header.identity, self.lock_timeout)
 
-    def start(self, tail: int = 0, head: int = 0, episodes: int = 0) -> None:
-        """Set up a new segment. The rows [tail, head) have been written through the views."""
-        self._open(tail, head, episodes)
+    def start(
+        self, tail: int = 0, head: int = 0, first_slot: int = 0, totals: tuple[int, ...] = (0,) * 4
+    ) -> None:
+        """Set up a new segment. The rows [tail, head) have been written through the views.
 
-    def _open(self, *contents: int) -> None:
+        Views from before the first call stay writable, so it can be called again.
+        """
+        contents = (tail - first_slot, tail, head, *totals)
+        if self.is_started:
+            self.core.restart(contents)
+        else:
+            self._open(contents)
+
+    def start_from(
+        self, progress: Progress, old: Spec, slots: dict[str, NDArray[Any]], ring: range
+    ) -> None:
+        """With another buffer's rows, which are in `ring`, counted from slot 0."""
+        progress.adapt(slots, ring, old.options, self.spec.options)
+        totals = (progress.episodes, progress.sampled, progress.stale_updates, progress.recoveries)
+        self.start(progress.next_key - len(ring), progress.next_key, ring.start, totals)
+        if (draws := progress.draws) and self.seed is None:
+            self.seed, order = draws.seed, draws[3:] if progress.is_exact else ()
+            if not self.core.resume(draws.random, *order):
+                raise FormatError("the saved order of its draws does not match its rows")
+        self.progress, progress.draws = progress, None  # which are as large as the keys
+
+    def _open(self, *contents: tuple[int, ...]) -> None:
+        self.is_started = True
         self.mapping.flags.writeable = False  # from here on, only the core writes
         self.core.open(self.home.for_core(self._body(self.mapping), self.close), *contents)
 
@@ -299,6 +282,20 @@ class Store:
 
     def counts(self) -> Counts:
         return Counts(*self.core.counts())
+
+    def keys(self, counts: Counts, start: int = 0, stop: int = _core.MAX_KEY) -> NDArray[np.int64]:
+        """Of the rows that were stored at that moment, those from `start` and before `stop`."""
+        keys = np.arange(max(start, counts.tail), min(stop, counts.head), dtype=np.int64)
+        return keys[~self.core.are_discarded(keys)] if counts.discarded else keys
+
+    def rows_to_add(self, size: int) -> int:
+        """For it to have that size. A discarded row makes room only when the ring passes it."""
+        counts = self.counts()
+        room = self.spec.capacity - counts.size - counts.discarded
+        if (lacking := size - counts.size) <= room:
+            return max(lacking, 0)
+        ages = np.flatnonzero(self.core.are_discarded(np.arange(counts.tail, counts.head)))
+        return room + int(ages[: lacking - room].max(initial=-1)) + 1
 
     def largest_key(self) -> int:
         """Of those that a caller may hold."""

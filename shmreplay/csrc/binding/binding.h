@@ -100,10 +100,10 @@ typedef struct {
 
 int parse_keys(PyObject *object, Keys *keys);
 
-/* The cursors and totals at one moment: see Counts in _store/store.py. */
+/* The cursors and totals at one moment: see Counts in _store/counts.py. */
 typedef struct {
-    long long tail, head, origin, sampled, episodes, stale_updates, recoveries, live_episodes,
-        frame_bytes;
+    long long tail, head, origin, discarded, sampled, episodes, stale_updates, recoveries,
+        live_episodes, frame_bytes;
     double total_mass;
     QueueState queue;
 } Counts;
@@ -111,7 +111,23 @@ typedef struct {
 Counts read_counts(const Buffer *b); /* needs the lock */
 PyObject *counts_as_tuple(const Counts *counts);
 
+/* What the next draws depend on beside the truth: see Draws in _store/progress.py. */
+typedef struct {
+    PyObject *priorities, *ranks, *episodes; /* arrays, each with room for the capacity */
+    uint64_t random;
+    int64_t n_ranks, n_episodes, changes, reach;
+    LimitState limit;
+} Draws;
+
+bool draws_open(Draws *draws, const Buffer *b);
+void draws_read(Draws *draws, Buffer *b); /* needs the lock */
+PyObject *draws_as_tuple(const Draws *draws);
+void draws_close(Draws *draws);
+
 PyObject *core_update(Core *self, PyObject *args);
+PyObject *core_discard(Core *self, PyObject *args);
+PyObject *core_are_discarded(Core *self, PyObject *keys);
+PyObject *core_resume(Core *self, PyObject *args);
 PyObject *core_update_priorities(Core *self, PyObject *args);
 PyObject *core_priorities(Core *self, PyObject *keys);
 PyObject *core_pack(Core *self, PyObject *args);

@@ -149,7 +149,8 @@ static void raise_status(const HostCall *host, Status status) {
                     detail, host->needs);
         break;
     case STALE_KEY:
-        raise_error("StaleKeyError", "the row of key %lld has been overwritten or cleared", detail);
+        raise_error("StaleKeyError",
+                    "the row of key %lld has been overwritten, cleared or discarded", detail);
         break;
     case UNKNOWN_KEY:
         raise_error("StaleKeyError",
@@ -167,6 +168,12 @@ static void raise_status(const HostCall *host, Status status) {
         break;
     case SHORT_WINDOW:
         raise_error("NotEnoughData", "the window at key %lld needs %U", detail, host->needs);
+        break;
+    case NOT_LAST_STEP:
+        PyErr_Format(PyExc_ValueError,
+                     "the episode of key %lld goes on after it, so it cannot have a flag; give the "
+                     "key of its last row. Nothing was changed",
+                     detail);
         break;
     case FULL:
         raise_error("BufferFull", "the buffer has no room for this call's rows, and stored none; "

@@ -2,6 +2,7 @@
 #include "binding/binding.h"
 
 #include "index/index.h"
+#include "ops/starts.h"
 #include "sync/backlog.h"
 #include "sync/recover.h"
 
@@ -179,18 +180,30 @@ static PyObject *core_renew(Core *self, PyObject *args) {
     return Py_BuildValue("z", problem);
 }
 
-/* open(memory) attaches. open(memory, tail, head, episodes) sets up a new segment. */
+/* (origin, tail, head, episodes, sampled, stale updates, recoveries) */
+static bool start_with(Buffer *b, PyObject *contents) {
+    State *s = b->state;
+    long long origin, tail, head;
+    if (!PyArg_ParseTuple(contents, "LLLLLLL", &origin, &tail, &head, &s->episodes, &s->sampled,
+                          &s->stale_updates, &s->recoveries))
+        return false;
+    initialize(b, origin, tail, head);
+    return true;
+}
+
+/* For a new segment that is open, and whose truth has since been changed through views. */
+static PyObject *core_restart(Core *self, PyObject *contents) {
+    return check_open(self) && start_with(&self->buffer, contents) ? Py_NewRef(Py_None) : NULL;
+}
+
+/* open(memory) attaches. open(memory, contents) sets up a new segment. */
 static PyObject *core_open(Core *self, PyObject *args) {
     Buffer *b = &self->buffer;
     PyArrayObject *memory;
-    long long tail = NO_KEY, head = NO_KEY, episodes = 0;
-    if (!PyArg_ParseTuple(args, "O!|LLL", &PyArray_Type, &memory, &tail, &head, &episodes) ||
-        !bind_memory(b, memory))
+    PyObject *contents = NULL;
+    if (!PyArg_ParseTuple(args, "O!|O", &PyArray_Type, &memory, &contents) ||
+        !bind_memory(b, memory) || (contents && !start_with(b, contents)))
         return NULL;
-    if (tail != NO_KEY) {
-        initialize(b, tail, head);
-        b->state->episodes = episodes;
-    }
     bool intact = mutex_is_intact(&b->state->lock);
     for (int i = 0; i < N_HOLDS; i++) intact &= mutex_is_intact(&b->state->holds[i].mutex);
     if (!intact) return raise_error("FormatError", "its locks are damaged");
@@ -204,6 +217,7 @@ Counts read_counts(const Buffer *b) {
     return (Counts){s->tail,
                     s->head,
                     s->origin,
+                    s->discarded,
                     s->sampled,
                     s->episodes,
                     s->stale_updates,
@@ -215,10 +229,10 @@ Counts read_counts(const Buffer *b) {
 }
 
 PyObject *counts_as_tuple(const Counts *c) {
-    return Py_BuildValue("(LLLLLLLLLdLLLii)", c->tail, c->head, c->origin, c->sampled, c->episodes,
-                         c->stale_updates, c->recoveries, c->live_episodes, c->frame_bytes,
-                         c->total_mass, c->queue.cursor, c->queue.waiting, c->queue.dropped,
-                         c->queue.was_overtaken, c->queue.is_jammed);
+    return Py_BuildValue("(LLLLLLLLLLdLLLii)", c->tail, c->head, c->origin, c->discarded,
+                         c->sampled, c->episodes, c->stale_updates, c->recoveries, c->live_episodes,
+                         c->frame_bytes, c->total_mass, c->queue.cursor, c->queue.waiting,
+                         c->queue.dropped, c->queue.was_overtaken, c->queue.is_jammed);
 }
 
 static PyObject *core_counts(Core *self, PyObject *Py_UNUSED(ignored)) {
@@ -259,6 +273,19 @@ static PyObject *core_head(Core *self, PyObject *Py_UNUSED(ignored)) {
     return check_open(self) ? PyLong_FromLongLong(self->buffer.state->head) : NULL;
 }
 
+/* Likewise, since every read of a dataset asks. It changes with each discard. */
+static PyObject *core_rebuilds(Core *self, PyObject *Py_UNUSED(ignored)) {
+    return check_open(self) ? PyLong_FromUnsignedLongLong(self->buffer.state->rebuilds) : NULL;
+}
+
+static PyObject *core_next_seed(Core *self, PyObject *Py_UNUSED(ignored)) {
+    HostCall host;
+    if (!begin_locked(&host, self)) return NULL;
+    uint64_t seed = next_seed(&self->buffer);
+    finish_locked(&host);
+    return PyLong_FromUnsignedLongLong(seed);
+}
+
 static PyObject *core_check(Core *self, PyObject *Py_UNUSED(ignored)) {
     HostCall host;
     if (!begin_locked(&host, self)) return NULL;
@@ -288,16 +315,22 @@ static PyMethodDef methods[] = {
     METHOD("layout", core_layout, METH_NOARGS),
     METHOD("renew", core_renew, METH_VARARGS),
     METHOD("open", core_open, METH_VARARGS),
+    METHOD("restart", core_restart, METH_O),
+    METHOD("resume", core_resume, METH_VARARGS),
     METHOD("close", core_close, METH_NOARGS),
     METHOD("counts", core_counts, METH_NOARGS),
     METHOD("come_to_take", core_come_to_take, METH_VARARGS),
     METHOD("least_probability", core_least_probability, METH_NOARGS),
     METHOD("head", core_head, METH_NOARGS),
+    METHOD("rebuilds", core_rebuilds, METH_NOARGS),
+    METHOD("next_seed", core_next_seed, METH_NOARGS),
     METHOD("check", core_check, METH_NOARGS),
     METHOD("rebalance", core_rebalance, METH_NOARGS),
     METHOD("clear", core_clear, METH_O),
     METHOD("read", core_read, METH_VARARGS),
     METHOD("update", core_update, METH_VARARGS),
+    METHOD("discard", core_discard, METH_VARARGS),
+    METHOD("are_discarded", core_are_discarded, METH_O),
     METHOD("update_priorities", core_update_priorities, METH_VARARGS),
     METHOD("priorities", core_priorities, METH_O),
     METHOD("pack", core_pack, METH_VARARGS),

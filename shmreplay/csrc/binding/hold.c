@@ -8,22 +8,26 @@ typedef struct {
     PyObject_HEAD
     Core *core;
     PyObject *timeout;
-    int after_pause;
+    int after_pause, notes_draws;
+    Draws draws;
     int hold, depth;
     unsigned forks;
     PyObject *memory; /* while it is held, since its mutex must stay mapped */
 } Holder;
 
-/* Pause(core, timeout), Pin(core, timeout, after_pause) */
+/* Pause(core, timeout), Pin(core, timeout, after_pause[, notes_draws]) */
 static PyObject *holder_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     PyObject *core, *timeout;
-    int after_pause = true;
-    if (!PyArg_ParseTuple(args, "O!O|p", core_type, &core, &timeout, &after_pause)) return NULL;
+    int after_pause = true, notes_draws = false;
+    if (!PyArg_ParseTuple(args, "O!O|pp", core_type, &core, &timeout, &after_pause, &notes_draws))
+        return NULL;
     Holder *self = (Holder *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->core = (Core *)Py_NewRef(core);
     self->timeout = Py_NewRef(timeout);
     self->after_pause = after_pause;
+    self->notes_draws = notes_draws;
+    if (notes_draws && !draws_open(&self->draws, &self->core->buffer)) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
@@ -34,6 +38,7 @@ static void release(Holder *self) {
 static void holder_free(Holder *self) {
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     release(self);
+    draws_close(&self->draws);
     Py_DECREF(self->core);
     Py_DECREF(self->timeout);
     PyObject_Free(self);
@@ -48,6 +53,7 @@ static bool enter(Holder *self, bool pin, Counts *counts) {
     Status status = lock_and_hold(&host.call, pin, self->after_pause, &hold);
     if (!status) {
         *counts = read_counts(host.call.buffer);
+        if (self->notes_draws) draws_read(&self->draws, host.call.buffer);
         unlock(&host.call);
     }
     bool entered = finish(&host, status);
@@ -70,6 +76,11 @@ static PyObject *pause_enter(Holder *self, PyObject *Py_UNUSED(ignored)) {
 static PyObject *pin_enter(Holder *self, PyObject *Py_UNUSED(ignored)) {
     Counts counts;
     return enter(self, true, &counts) ? counts_as_tuple(&counts) : NULL;
+}
+
+/* As they were at that moment, or None. */
+static PyObject *pin_draws(Holder *self, PyObject *Py_UNUSED(ignored)) {
+    return self->notes_draws ? draws_as_tuple(&self->draws) : Py_NewRef(Py_None);
 }
 
 static PyObject *pin_move(Holder *self, PyObject *args) {
@@ -98,6 +109,7 @@ static PyMethodDef pause_methods[] = {
 static PyMethodDef pin_methods[] = {
     METHOD("__enter__", pin_enter, METH_NOARGS),
     METHOD("__exit__", holder_exit, METH_VARARGS),
+    METHOD("draws", pin_draws, METH_NOARGS),
     METHOD("move_to", pin_move, METH_VARARGS),
     {0},
 };

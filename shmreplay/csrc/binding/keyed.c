@@ -43,6 +43,32 @@ PyObject *core_update(Core *self, PyObject *args) {
     return good ? PyLong_FromLongLong(applied) : NULL;
 }
 
+PyObject *core_discard(Core *self, PyObject *args) {
+    Keys keys;
+    PyObject *timeout;
+    HostCall host;
+    int64_t rows = 0;
+    bool good = PyArg_ParseTuple(args, "O&O", parse_keys, &keys, &timeout) &&
+                begin(&host, self, timeout) &&
+                finish(&host, discard_episodes(&host.call, keys.data, keys.count, &rows));
+    return good ? PyLong_FromLongLong(rows) : NULL;
+}
+
+/* A row that has left the ring does not count as one. */
+PyObject *core_are_discarded(Core *self, PyObject *object) {
+    const Buffer *b = &self->buffer;
+    Keys keys;
+    PyObject *result = parse_keys(object, &keys) ? shaped_like(keys, NPY_BOOL) : NULL;
+    HostCall host;
+    if (!result || !begin_locked(&host, self)) return Py_XDECREF(result), NULL;
+    const Ring ring = ring_now(b);
+    bool *discarded = PyArray_DATA((PyArrayObject *)result);
+    for (int64_t i = 0; i < keys.count; pulse(b, i++))
+        discarded[i] = is_live(&ring, keys.data[i]) && !is_stored(b, &ring, keys.data[i]);
+    finish_locked(&host);
+    return result;
+}
+
 PyObject *core_update_priorities(Core *self, PyObject *args) {
     Keys keys;
     PyObject *given;
@@ -124,7 +150,7 @@ PyObject *core_unchanged(Core *self, PyObject *args) {
     bool *unchanged = PyArray_DATA((PyArrayObject *)result);
     for (int64_t i = 0; i < keys.count; pulse(b, i++)) {
         int64_t key = keys.data[i];
-        unchanged[i] = is_live(&ring, key) && !was_edited(b, link_of(b, &ring, key), then);
+        unchanged[i] = is_stored(b, &ring, key) && !was_edited(b, link_of(b, &ring, key), then);
     }
     finish_locked(&host);
     return result;

@@ -102,17 +102,22 @@ static bool claim(Stream *self) {
     return false;
 }
 
+static void remember_bytes(Stream *self, int64_t lane, int leaf, Sized bytes) {
+    char *to = (char *)cell(self->last_obs[leaf], lane);
+    if (self->core->buffer.leaves[leaf].has_length) {
+        *(Sized *)to = (Sized){to + sizeof(Sized), bytes.size};
+        to += sizeof(Sized);
+    }
+    memcpy(to, bytes.data, bytes.size);
+}
+
 static void remember_obs(Stream *self, int64_t lane, const Column *obs, int64_t row) {
     const Buffer *b = &self->core->buffer;
     for (int i = 0; i < b->n_obs; i++) {
-        char *to = (char *)cell(self->last_obs[i], lane);
-        const char *value = cell(obs[i], row);
-        if (!b->leaves[i].has_length) {
-            memcpy(to, value, b->leaves[i].size);
-            continue;
-        }
-        Sized own = *(Sized *)to = (Sized){to + sizeof(Sized), as_sized(value)->size};
-        memcpy(own.data, as_sized(value)->data, own.size);
+        char *value = (char *)cell(obs[i], row);
+        const Leaf *leaf = &b->leaves[i];
+        remember_bytes(self, lane, i,
+                       leaf->has_length ? *as_sized(value) : (Sized){value, leaf->size});
     }
 }
 
@@ -291,10 +296,59 @@ static PyObject *stream_reset(Stream *self, PyObject *const *args, Py_ssize_t co
     return done ? Py_NewRef(Py_None) : NULL;
 }
 
+/* For each lane: its last key, whether its episode is open, and its unroll's first key and steps.
+ * A signal's handler may ask during a write's wait, so this works while the stream is busy. */
+static PyObject *stream_lanes(Stream *self, PyObject *Py_UNUSED(ignored)) {
+    if (self->forks != os_forks && claim(self)) self->busy = false;
+    PyObject *lanes = PyList_New(self->n_lanes);
+    for (int64_t i = 0; lanes && i < self->n_lanes; i++) {
+        const Lane *lane = &self->lanes[i];
+        PyObject *one = Py_BuildValue("LiLL", lane->key, lane->episode != NO_KEY,
+                                      lane->unrolling.first, lane->unrolling.steps);
+        if (!one || PyList_SetItem(lanes, i, one) < 0) Py_CLEAR(lanes);
+    }
+    return lanes;
+}
+
+/* resume(number, lane, obs) goes on after a stream's last row, given its next_obs as bytes. */
+static PyObject *stream_resume(Stream *self, PyObject *args) {
+    const Buffer *b = &self->core->buffer;
+    Lane lane = {.page.key = NO_KEY};
+    unsigned number;
+    int is_open;
+    PyObject *obs;
+    if (!PyArg_ParseTuple(args, "I(LpLL)O!", &number, &lane.key, &is_open, &lane.unrolling.first,
+                          &lane.unrolling.steps, &PyTuple_Type, &obs))
+        return NULL;
+    if (number >= self->n_lanes || self->busy) return PyErr_BadArgument(), NULL;
+    for (int i = 0; i < b->n_obs; i++) {
+        Py_ssize_t size;
+        char *data;
+        PyObject *bytes = PyTuple_GetItem(obs, i);
+        if (!bytes || PyBytes_AsStringAndSize(bytes, &data, &size)) return NULL;
+        if ((size_t)size > (b->leaves[i].has_length ? b->leaves[i].most : b->leaves[i].size))
+            return PyErr_BadArgument(), NULL;
+        remember_bytes(self, number, i, (Sized){data, (size_t)size});
+    }
+    HostCall host;
+    if (!begin_locked(&host, self->core)) return NULL;
+    const Ring ring = ring_now(b);
+    const Link *last = is_live(&ring, lane.key) ? link_of(b, &ring, lane.key) : NULL;
+    if (last && last->episode >= 0 && !last->next) {
+        bool goes_on = is_open && !has_ended(b, record_at(b, slot_of(&ring, lane.key)));
+        lane.episode = goes_on ? last->episode : NO_KEY;
+        lane.step = last->step;
+        self->lanes[number] = lane;
+    }
+    finish_locked(&host);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
-    METHOD("add", stream_add, METH_FASTCALL),   METHOD("extend", stream_extend, METH_FASTCALL),
-    METHOD("step", stream_step, METH_FASTCALL), METHOD("reset", stream_reset, METH_FASTCALL),
-    METHOD("cut", stream_cut, METH_VARARGS),    {0},
+    METHOD("add", stream_add, METH_FASTCALL),      METHOD("extend", stream_extend, METH_FASTCALL),
+    METHOD("step", stream_step, METH_FASTCALL),    METHOD("reset", stream_reset, METH_FASTCALL),
+    METHOD("cut", stream_cut, METH_VARARGS),       METHOD("lanes", stream_lanes, METH_NOARGS),
+    METHOD("resume", stream_resume, METH_VARARGS), {0},
 };
 
 static PyType_Slot slots[] = {

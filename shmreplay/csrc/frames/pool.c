@@ -4,6 +4,12 @@
 
 #include "frames/sized.h"
 
+/* A discarded row has let go of its frames. */
+static const uint32_t *ids_of(const Buffer *b, const Ring *ring, int64_t key) {
+    int64_t slot = slot_of(ring, key);
+    return is_discarded(b, &b->links[slot]) ? NULL : (const uint32_t *)record_at(b, slot);
+}
+
 uint32_t frames_take(Buffer *b) {
     uint32_t page = b->free_list[--b->state->free_frames];
     CRASH_POINT("frames:taken");
@@ -34,17 +40,17 @@ void frames_release(Buffer *b, const char *record) {
 }
 
 int frames_discount(Buffer *b, const Ring *ring, int64_t key) {
-    const uint32_t *ids = (const uint32_t *)record_at(b, slot_of(ring, key));
+    const uint32_t *ids = ids_of(b, ring, key);
     int freed = 0;
-    for (int i = 0; i < 2 * b->stack; i++) freed += --b->frame_refs[page_of(b, ids[i])] == 0;
+    for (int i = 0; ids && i < 2 * b->stack; i++) freed += --b->frame_refs[page_of(b, ids[i])] == 0;
     CRASH_POINT("frames:discounted");
     return freed;
 }
 
 void frames_recount(Buffer *b, const Ring *ring, int64_t end) {
     for (int64_t key = ring->tail; key < end; pulse(b, key++)) {
-        const uint32_t *ids = (const uint32_t *)record_at(b, slot_of(ring, key));
-        for (int i = 0; i < 2 * b->stack; i++) b->frame_refs[page_of(b, ids[i])]++;
+        const uint32_t *ids = ids_of(b, ring, key);
+        for (int i = 0; ids && i < 2 * b->stack; i++) b->frame_refs[page_of(b, ids[i])]++;
     }
 }
 
@@ -60,8 +66,8 @@ bool frames_can_free(Buffer *b, const Ring *ring, int64_t wanted, int64_t key) {
 static bool count_references(Buffer *b, const Ring *ring, uint32_t amount) {
     bool in_range = true;
     for (int64_t key = ring->tail; key < ring->head; key++) {
-        const uint32_t *ids = (const uint32_t *)record_at(b, slot_of(ring, key));
-        for (int i = 0; i < 2 * b->stack; i++) {
+        const uint32_t *ids = ids_of(b, ring, key);
+        for (int i = 0; ids && i < 2 * b->stack; i++) {
             if (page_of(b, ids[i]) < b->pool_size) b->frame_refs[page_of(b, ids[i])] += amount;
             else in_range = false;
         }
@@ -102,8 +108,8 @@ static const char *check_entries(const Buffer *b, const Ring *ring) {
     int16_t *sound = calloc((size_t)b->pool_size, sizeof *sound); /* each page's, once known */
     const char *problem = sound ? NULL : "there is too little memory to check it";
     for (int64_t key = ring->tail; key < ring->head && !problem; key++, heartbeat(b)) {
-        const uint32_t *ids = (const uint32_t *)record_at(b, slot_of(ring, key));
-        for (int i = 0; i < 2 * b->stack; i++) {
+        const uint32_t *ids = ids_of(b, ring, key);
+        for (int i = 0; ids && i < 2 * b->stack; i++) {
             if (!is_sound(b, ids[i], &sound[page_of(b, ids[i])]))
                 problem = "a frame cannot be decoded";
         }

@@ -70,7 +70,8 @@ void episodes_rebuild(Buffer *b, const Ring *ring) {
     for (int64_t entry = 0; entry < b->capacity; pulse(b, entry++))
         b->episode_order[entry] = b->episodes[entry].position = (uint32_t)entry;
     CRASH_POINT("episodes:rebuilding");
-    for (int64_t key = ring->tail; key < ring->head; pulse(b, key++)) episodes_insert(b, ring, key);
+    for (int64_t key = ring->tail; key < ring->head; pulse(b, key++))
+        if (is_stored(b, ring, key)) episodes_insert(b, ring, key);
 }
 
 const char *episodes_check(const Buffer *b, const Ring *ring) {
@@ -82,6 +83,7 @@ const char *episodes_check(const Buffer *b, const Ring *ring) {
         if (b->hints[i] >= b->capacity) return "a hint is outside the ring";
     int64_t count = 0;
     for (int64_t key = ring->tail; key < ring->head; pulse(b, key++)) {
+        if (!is_stored(b, ring, key)) continue;
         int64_t slot = slot_of(ring, key), prev = key_before(b, ring, key, false);
         if (b->episode_of[slot] >= b->capacity ||
             episode_at(b, slot)->position >= b->state->live_episodes)

@@ -58,17 +58,25 @@ static inline void episodes_insert(Buffer *b, const Ring *ring, int64_t key) {
     }
 }
 
+/* It trades places with the entry that is there. */
+static inline void episodes_move(Buffer *b, uint32_t entry, uint32_t position) {
+    uint32_t other = b->episode_order[position];
+    b->episode_order[b->episodes[other].position = b->episodes[entry].position] = other;
+    b->episode_order[b->episodes[entry].position = position] = entry;
+}
+
+static inline void episodes_remove(Buffer *b, uint32_t entry) {
+    uint32_t last = (uint32_t)--b->state->live_episodes;
+    CRASH_POINT("episodes:leaving");
+    episodes_move(b, entry, last);
+}
+
 /* For the row that the tail has just passed. */
 static inline void episodes_evict(Buffer *b, const Ring *ring, int64_t slot) {
     uint32_t entry = b->episode_of[slot];
-    if (b->links[slot].next > 0) {
-        b->episodes[entry].oldest = (uint32_t)slot_of(ring, ring->tail - 1 + b->links[slot].next);
-        return;
-    }
-    uint32_t last = (uint32_t)--b->state->live_episodes, moved = b->episode_order[last];
-    CRASH_POINT("episodes:leaving");
-    b->episode_order[b->episodes[moved].position = b->episodes[entry].position] = moved;
-    b->episode_order[b->episodes[entry].position = last] = entry;
+    int32_t next = b->links[slot].next;
+    if (next > 0) b->episodes[entry].oldest = (uint32_t)slot_of(ring, ring->tail - 1 + next);
+    else episodes_remove(b, entry);
 }
 
 /* Each of `keys` is the newest of its episode. Replace it by the key of a step that is stored. */

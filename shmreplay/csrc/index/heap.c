@@ -75,6 +75,7 @@ static void remove_slot(Buffer *b, int64_t slot) {
     if (last.slot != slot) settle(h, h->positions[slot], last);
     h->positions[slot] = NO_POSITION;
     mark(h, slot);
+    h->counts->changes += is_discarded(b, &b->links[slot]); /* no new row will count for it */
 }
 
 /* Where an entry is likely to move to. */
@@ -293,6 +294,19 @@ static void locate(const Buffer *b, double *points, int64_t *slots, int count) {
     for (int i = 0; i < count; i++) slots[i] = h->entries[slots[i]].slot;
 }
 
+static int64_t list(const Buffer *b, uint32_t *slots) {
+    const Heap *h = heap_of(b);
+    for (int64_t i = 0; i < h->counts->size; pulse(b, i++)) slots[i] = h->entries[i].slot;
+    return h->counts->changes;
+}
+
+static void arrange(Buffer *b, const uint32_t *slots, int64_t changes) {
+    Heap *h = heap_of(b);
+    for (int64_t i = 0; i < h->counts->size; pulse(b, i++))
+        place(h, i, (Entry){b->priorities[slots[i]], slots[i]});
+    h->counts->changes = changes;
+}
+
 static float largest(const Buffer *b) { return heap_of(b)->entries[0].priority; }
 
 static void bind(Buffer *b, char *memory) {
@@ -307,8 +321,8 @@ static void bind(Buffer *b, char *memory) {
 Index *new_heap(int64_t capacity, IndexOptions options, size_t *size) {
     Heap *h = malloc(sizeof *h);
     if (!h) return NULL;
-    h->index = (Index){bind,        insert, remove_slot, change,     clear,      rebuild, check,
-                       sort_is_due, sort,   largest,     total_mass, least_mass, mass,    locate};
+    h->index = (Index){bind, insert,  remove_slot, change,     clear, rebuild, check, sort_is_due,
+                       sort, largest, total_mass,  least_mass, mass,  locate,  list,  arrange};
     rank_law_init(&h->law, options.alpha);
     h->rebalance_every = options.rebalance_every;
     *size = sizeof(Counts);

@@ -33,6 +33,11 @@ typedef struct Index {
     double (*mass)(const Buffer *b, int64_t slot);
     /* Find the slot at each point of [0, total mass), and replace the point by its mass. */
     void (*locate)(const Buffer *b, double *points, int64_t *slots, int count);
+
+    /* A kind whose masses drift also lists its slots in their order, which returns the changes
+     * since it was sorted, and can be put back in that order. */
+    int64_t (*list)(const Buffer *b, uint32_t *slots);
+    void (*arrange)(Buffer *b, const uint32_t *slots, int64_t changes);
 } Index;
 
 /* Whether a slot belongs in the index. */

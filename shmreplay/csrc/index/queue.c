@@ -13,12 +13,24 @@ int64_t queue_next(const Buffer *b, const Ring *ring, int64_t *at) {
 void queue_drop(Buffer *b, const Ring *ring, int64_t first) {
     Unroll *start = &b->unrolls[slot_of(ring, first)];
     b->queue->dropped++;
-    b->queue->was_overtaken = true;
     atomic_signal_fence(memory_order_seq_cst);
     CRASH_POINT("queue:dropping");
     b->unrolls[slot_of(ring, first + start->to_last - 1)].to_first = 0;
     start->to_last = 0;
     b->queue->waiting--;
+}
+
+bool queue_is_unbroken(const Buffer *b, const Ring *ring, int64_t first, int64_t last) {
+    if (!b->state->discarded) return true;
+    if (is_discarded(b, link_of(b, ring, last))) return false;
+    for (int64_t step = 0; last > first; pulse(b, step++)) last = key_before(b, ring, last, true);
+    return last == first;
+}
+
+void queue_drop_if_broken(Buffer *b, const Ring *ring, int64_t last) {
+    int64_t first = last + 1 - b->unrolls[slot_of(ring, last)].to_first;
+    bool waits = first <= last && first >= ring->tail && last >= b->queue->cursor;
+    if (waits && !queue_is_unbroken(b, ring, first, last)) queue_drop(b, ring, first);
 }
 
 void queue_take(Buffer *b, int64_t cursor, int64_t count) {
@@ -33,8 +45,10 @@ void queue_rebuild(Buffer *b, const Ring *ring) {
     for (int64_t slot = 0; slot < b->capacity; pulse(b, slot++)) b->unrolls[slot].to_last = 0;
     b->queue->waiting = 0;
     b->queue->is_jammed = false;
-    for (int64_t at = b->queue->cursor; queue_next(b, ring, &at) != NO_KEY;)
+    for (int64_t at = b->queue->cursor; queue_next(b, ring, &at) != NO_KEY;) {
         queue_insert(b, ring, at - 1);
+        queue_drop_if_broken(b, ring, at - 1);
+    }
 }
 
 const char *queue_check(const Buffer *b, const Ring *ring) {

@@ -18,6 +18,9 @@ static inline bool queue_is_full(const Buffer *b) {
     return b->queue_depth && b->queue->waiting >= b->queue_depth;
 }
 
+/* Whether no discard has cut the links between two live rows of a stream. */
+bool queue_is_unbroken(const Buffer *b, const Ring *ring, int64_t first, int64_t last);
+
 /* For a row that is about to become live, and then once it has. */
 static inline void queue_mark(Buffer *b, const Ring *ring, Unrolling *own, const Link *link) {
     Unroll *unroll = &b->unrolls[slot_of(ring, link->key)];
@@ -28,8 +31,9 @@ static inline void queue_mark(Buffer *b, const Ring *ring, Unrolling *own, const
     }
     if (!link->prev || own->steps == b->unroll_length) *own = (Unrolling){link->key, 0};
     if (++own->steps < b->unroll_length) return;
-    if (own->first >= ring->tail) unroll->to_first = (uint32_t)(link->key - own->first + 1);
-    else b->queue->dropped++, b->queue->was_overtaken = true;
+    if (own->first < ring->tail) b->queue->dropped++, b->queue->was_overtaken = true;
+    else if (!queue_is_unbroken(b, ring, own->first, link->key)) b->queue->dropped++;
+    else unroll->to_first = (uint32_t)(link->key - own->first + 1);
 }
 
 static inline void queue_insert(Buffer *b, const Ring *ring, int64_t key) {
@@ -59,6 +63,7 @@ static inline void queue_evict(Buffer *b, const Ring *ring) {
 int64_t queue_next(const Buffer *b, const Ring *ring, int64_t *at);
 
 void queue_drop(Buffer *b, const Ring *ring, int64_t first);
+void queue_drop_if_broken(Buffer *b, const Ring *ring, int64_t last); /* of any live row */
 void queue_take(Buffer *b, int64_t cursor, int64_t count);
 
 void queue_rebuild(Buffer *b, const Ring *ring);

@@ -166,8 +166,8 @@ static void bind(Buffer *b, char *memory) { tree_bind(&ranks_of(b)->tree, memory
 Index *new_ranks(int64_t capacity, IndexOptions options, size_t *size) {
     Ranks *r = malloc(sizeof *r);
     if (!r) return NULL;
-    r->index = (Index){bind, insert, remove_slot, change,     clear,      rebuild, check,
-                       NULL, NULL,   largest,     total_mass, least_mass, mass,    locate};
+    r->index = (Index){bind, insert,  remove_slot, change,     clear, rebuild, check, NULL,
+                       NULL, largest, total_mass,  least_mass, mass,  locate,  NULL,  NULL};
     rank_law_init(&r->law, options.alpha);
     *size = tree_plan(&r->tree, capacity);
     return &r->index;

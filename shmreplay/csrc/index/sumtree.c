@@ -207,8 +207,8 @@ static void bind(Buffer *b, char *memory) {
 Index *new_sum_tree(int64_t capacity, IndexOptions options, size_t *size) {
     Tree *t = calloc(1, sizeof *t);
     if (!t) return NULL;
-    t->index = (Index){bind, insert, remove_slot, change,     clear,      rebuild, check,
-                       NULL, NULL,   largest,     total_mass, least_mass, mass,    locate};
+    t->index = (Index){bind, insert,  remove_slot, change,     clear, rebuild, check, NULL,
+                       NULL, largest, total_mass,  least_mass, mass,  locate,  NULL,  NULL};
     t->last_priority = NAN;
     t->alpha = options.alpha;
     t->epsilon = options.epsilon > 0 ? fmax(options.epsilon, DBL_MIN) : 0; /* see `powers` */

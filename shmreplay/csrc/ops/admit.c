@@ -16,7 +16,10 @@ static bool all_rows_fit(const Buffer *b, const Write *w, Notes *notes) {
         rows += !is_skipped(w, row);
         frames += frames_for(b, &ring, w, notes, row);
     }
-    return ring_size(&ring) + rows <= b->capacity && (b->grows || frames <= b->state->free_frames);
+    int64_t last_evicted = ring.head + rows - b->capacity - 1;
+    while (ring.tail <= last_evicted && ring_size(&ring) && !is_stored(b, &ring, ring.tail))
+        pulse(b, ring.tail++);
+    return ring.tail > last_evicted && (b->grows || frames <= b->state->free_frames);
 }
 
 /* Those with a stored episode that has not ended, or else the write's own. */
@@ -24,8 +27,8 @@ static int64_t count_streams(const Buffer *b, const Ring *ring, const Write *w) 
     int64_t open = 0, own = w->joining == PARALLEL ? w->count : 1;
     for (int64_t key = ring->tail; key < ring->head; pulse(b, key++)) {
         const Link *link = link_of(b, ring, key);
-        open += !link->next && link->episode != NO_KEY &&
-                !has_ended(b, record_at(b, slot_of(ring, key)));
+        open +=
+            !link->next && link->episode >= 0 && !has_ended(b, record_at(b, slot_of(ring, key)));
     }
     return open > own ? open : own;
 }
@@ -100,7 +103,8 @@ static bool may_evict(Buffer *b, const void *noted, int64_t from, int64_t to) {
         bool follows_own_row = w->joining == CONSECUTIVE && row > 0 && notes->continues[row];
         frames += (follows_own_row ? 0 : b->stack) + incoming_frames(b, &notes->frames, row, true);
     }
-    if (b->reject && !w->overwrite) return false;
+    if (b->reject && !w->overwrite)
+        return b->state->discarded && ring.head + rows - b->capacity > from;
     return ring.head + rows - b->capacity > from || !frames_can_free(b, &ring, frames, from);
 }
 

@@ -86,7 +86,7 @@ static bool every_candidate_suits(const Draw *d) {
     const Query *q = d->r->query;
     bool may_lack_priority = d->by_priority && !d->index && d->b->priority_stride > 1;
     return q->by == BY_STEP && q->stride == 1 && !q->reach && q->pad != PAD_NEVER &&
-           !q->needs_next && !may_lack_priority;
+           !q->needs_next && !may_lack_priority && (d->index || !d->b->state->discarded);
 }
 
 /* Mark the last steps of each stream, after which there are too few for a window. */
@@ -363,11 +363,29 @@ static bool draw(Call *call, Draw *d) {
     return true;
 }
 
+/* Past discarded rows they must be counted, so it goes on from the last draw's count if it can. */
+static int64_t oldest_of_newest(Buffer *b, const Read *r) {
+    const Ring *ring = &r->ring;
+    Newest *known = &b->newest;
+    int64_t count = r->query->newest;
+    if (!b->state->discarded) return ring->head - count;
+    if (known->count == count && known->rebuilds == r->rebuilds && known->floor >= ring->tail) {
+        for (int64_t added = ring->head - known->head; added; pulse(b, known->floor))
+            added -= is_stored(b, ring, ++known->floor);
+    } else {
+        known->floor = ring->head;
+        for (int64_t left = count; left; pulse(b, known->floor))
+            left -= is_stored(b, ring, --known->floor);
+    }
+    *known = (Newest){count, ring->head, known->floor, r->rebuilds};
+    return known->floor;
+}
+
 bool draw_starts(Call *call, Read *r) {
     Buffer *b = call->buffer;
     const Query *q = r->query;
     Draw d = {.b = b, .r = r, .random = next_seed(b)};
-    d.floor = q->newest < ring_size(&r->ring) ? r->ring.head - q->newest : r->ring.tail;
+    d.floor = q->newest < r->size ? oldest_of_newest(b, r) : r->ring.tail;
     d.candidates = q->by == BY_STEP ? r->ring.head - d.floor : b->state->live_episodes;
     if ((d.among = r->among).keys) d.floor = d.among.keys[0], d.candidates = d.among.count;
     if (d.among.groups) d.candidates = d.among.groups;
@@ -389,7 +407,7 @@ bool replace_lost_starts(Call *call, Read *r) {
     Read fresh = *r; /* it borrows arrays that are filled in later */
     fresh.starts = r->paths;
     fresh.masses = (double *)r->steps;
-    if (ring_size(&r->ring) < r->min_size || !draw_starts(call, &fresh)) return false;
+    if (r->size < r->min_size || !draw_starts(call, &fresh)) return false;
     size_t set_size = r->query->method == DISTINCT ? new_set(b, r) : 0;
     for (int64_t i = 0; set_size && i < r->count; pulse(b, i++))
         remember(r->scratch, set_size, r->starts[i]);

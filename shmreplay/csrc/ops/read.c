@@ -18,7 +18,7 @@ static Status take_given_starts(Call *call, Read *r) {
         int64_t key = call->detail = r->starts[i] =
             r->places ? r->given[r->places[i]] - r->key_offset : r->given[i];
         if (key < 0 || key >= r->ring.head) return UNKNOWN_KEY;
-        if (key < r->ring.tail) return STALE_KEY;
+        if (!is_stored(b, &r->ring, key)) return STALE_KEY;
         if (!is_readable(b, r, key)) return STALE_FRAMES;
         if (!span_fits(b, r, key, &hops)) return SHORT_WINDOW;
     }
@@ -33,7 +33,7 @@ static Status find_unrolls(Call *call, Read *r) {
         int64_t first = r->starts[i] = queue_next(b, &r->ring, &r->next_cursor);
         if (first == NO_KEY) return DAMAGED;
         if (is_readable(b, r, first)) i++;
-        else queue_drop(b, &r->ring, first);
+        else b->queue->was_overtaken = true, queue_drop(b, &r->ring, first);
     }
     call->detail = b->queue->waiting;
     return r->count <= b->queue->waiting ? OK : TOO_FEW_UNROLLS;
@@ -44,10 +44,9 @@ static Status choose_starts(Call *call, Read *r, bool again) {
     if (r->query->method == GIVEN) return take_given_starts(call, r);
     if (r->query->method == QUEUED) return find_unrolls(call, r);
     if (r->among.keys && r->among.keys[0] < ring->tail) return STALE_KEY;
-    if (again ? replace_lost_starts(call, r)
-              : ring_size(ring) >= r->min_size && draw_starts(call, r))
+    if (again ? replace_lost_starts(call, r) : r->size >= r->min_size && draw_starts(call, r))
         return OK;
-    return ring_size(ring) < r->min_size ? TOO_FEW_ROWS : NO_START;
+    return r->size < r->min_size ? TOO_FEW_ROWS : NO_START;
 }
 
 /* Needs the lock. A read that is planned `again` keeps its starts, and is past the rate limit. */
@@ -56,7 +55,7 @@ static Status plan(Call *call, Read *r, bool again) {
     r->ring = ring_now(b);
     r->edits = b->state->edits;
     r->rebuilds = b->state->rebuilds;
-    call->detail = ring_size(&r->ring);
+    call->detail = r->size = ring_size(&r->ring) - b->state->discarded;
     Status status = choose_starts(call, r, again);
     /* Writers must never wait for a learner that is waiting for their rows. */
     if (status == TOO_FEW_ROWS || status == NO_START) limit_restart(b);

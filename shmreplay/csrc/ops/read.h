@@ -78,6 +78,7 @@ struct Read {
 
     /* What was found under the lock. */
     Ring ring;
+    int64_t size; /* its rows that are not discarded */
     int64_t edits;
     uint64_t rebuilds;
     int64_t cursor, next_cursor; /* the queue's, before and after a take */
@@ -136,7 +137,7 @@ static inline int64_t values_an_item(const Query *q, Extent extent) {
 }
 
 static inline double probability_of(const Read *r, int64_t item) {
-    return r->total_mass != 0 ? r->masses[item] / r->total_mass : 1 / (double)ring_size(&r->ring);
+    return r->total_mass != 0 ? r->masses[item] / r->total_mass : 1 / (double)r->size;
 }
 
 #define BLOCK_VALUES 1024

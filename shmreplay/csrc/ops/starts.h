@@ -4,14 +4,17 @@
 #include "index/episodes.h"
 #include "ops/read.h"
 
-/* A seed for one draw. A forked child must not repeat its parent's. */
-static inline uint64_t next_seed(Buffer *b) {
+/* A forked child must not repeat its parent's draws. */
+static inline uint64_t *own_random(Buffer *b) {
     if (b->random_forks != os_forks) {
         b->random_forks = os_forks;
         b->random = os_entropy();
     }
-    return random_bits(&b->random);
+    return &b->random;
 }
+
+/* For one draw. */
+static inline uint64_t next_seed(Buffer *b) { return random_bits(own_random(b)); }
 
 static inline const Episode *episode_with(const Buffer *b, const Read *r, int64_t key) {
     return episode_at(b, slot_of(&r->ring, key));
@@ -23,9 +26,9 @@ static inline int64_t first_readable_step(const Buffer *b, const Read *r, const 
     return oldest ? oldest + r->query->reach : 0;
 }
 
-/* Whether a row is live, with the history that it needs. */
+/* Whether a row is stored, with the history that it needs. */
 static inline bool is_readable(const Buffer *b, const Read *r, int64_t key) {
-    if (!is_live(&r->ring, key)) return false;
+    if (!is_stored(b, &r->ring, key)) return false;
     if (!r->query->reach) return true;
     const Link *link = link_of(b, &r->ring, key);
     return link->episode >= r->ring.tail ||

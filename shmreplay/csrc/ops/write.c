@@ -40,6 +40,10 @@ static inline void evict_oldest(Buffer *b, Ring *ring) {
     atomic_thread_fence(memory_order_release);
     CRASH_POINT("evict:tail_moved");
     if (ring->tail - ring->base == ring->capacity) ring->base = ring->tail;
+    if (is_discarded(b, &b->links[slot])) {
+        b->state->discarded--;
+        return;
+    }
     b->links[slot].key = NO_KEY;
     b->state->unrelated -= b->links[slot].episode == NO_KEY;
     CRASH_POINT("evict:unlinked");
@@ -154,6 +158,30 @@ static Status append_all(Call *call, Write *w, Notes *notes, bool is_long) {
     return status;
 }
 
+/* Whether the lane has changed, because its rows were discarded, or an update ended its episode. */
+static bool correct_lane(Buffer *b, const Ring *ring, Lane *lane) {
+    bool lost_page = is_live(ring, lane->page.key) && !is_stored(b, ring, lane->page.key);
+    if (lost_page) lane->page = (OpenPage){.key = NO_KEY};
+    if (!is_live(ring, lane->key)) return lost_page;
+    if (!is_stored(b, ring, lane->key)) {
+        if (b->queue) b->queue->dropped += lane->unrolling.steps < b->unroll_length;
+        lane->key = NO_KEY;
+    } else if (lane->episode == NO_KEY || !has_ended(b, record_at(b, slot_of(ring, lane->key)))) {
+        return lost_page;
+    }
+    lane->episode = NO_KEY;
+    return true;
+}
+
+static inline bool follow_corrections(Buffer *b, Write *w) {
+    if (!b->state->edits && !b->state->discarded) return false;
+    const Ring ring = ring_now(b);
+    bool changed = false;
+    for (int64_t i = 0; i < (w->joining == PARALLEL ? w->count : 1); pulse(b, i++))
+        changed |= correct_lane(b, &ring, &w->lanes[i]);
+    return changed;
+}
+
 /* Compressed frames are drafted for the rows that are live now, which is only ever a guess. */
 static bool examine_frames(const Buffer *b, const Write *w, Notes *notes, int64_t tail) {
     const Ring guess = {.tail = tail, .head = MAX_KEY};
@@ -171,12 +199,13 @@ static bool examine_frames(const Buffer *b, const Write *w, Notes *notes, int64_
 }
 
 static Status write_with_frames(Call *call, Write *w, Notes *notes, bool is_long) {
-    const Buffer *b = call->buffer;
+    Buffer *b = call->buffer;
     for (;;) {
         int64_t tail = b->state->tail;
         Status status = examine_frames(b, w, notes, tail) ? admit(call, w, notes) : NO_MEMORY;
         /* A buffer that rejects has been promised room, by drafts that a clear may have spoilt. */
         bool again = !status && b->reject && !w->overwrite && b->state->tail != tail;
+        again |= !status && follow_corrections(b, w);
         if (again) unlock(call);
         else if (!status) status = append_all(call, w, notes, is_long);
         incoming_close(&notes->frames);
@@ -200,8 +229,12 @@ Status write_rows(Call *call, Write *w, Shortage *shortage) {
     for (int64_t row = 0; row < w->count; row++) notes.continues[row] = continues(b, w, row);
     if (b->in_file) paging_before_write(call, w->count);
     Status status;
-    if (b->pool_size) status = write_with_frames(call, w, &notes, is_long);
-    else if (!(status = admit(call, w, &notes))) status = append_all(call, w, &notes, is_long);
+    if (b->pool_size) {
+        status = write_with_frames(call, w, &notes, is_long);
+    } else if (!(status = admit(call, w, &notes))) {
+        follow_corrections(b, w);
+        status = append_all(call, w, &notes, is_long);
+    }
     if (notes.continues != few) free(notes.continues);
     return status;
 }

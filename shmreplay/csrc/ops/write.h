@@ -41,8 +41,16 @@ typedef struct {
     int64_t streams;       /* that are being written, as far as can be told */
 } Shortage;
 
+typedef struct {
+    const int64_t *keys;
+    int64_t count;
+} KeyList;
+
 Status write_rows(Call *call, Write *write, Shortage *shortage);
 Status clear_rows(Call *call);
+
+/* It ignores keys that are not stored, and reports how many rows it discarded. */
+Status discard_episodes(Call *call, const int64_t *keys, int64_t count, int64_t *rows);
 
 /* These two ignore NO_KEY, count other dead keys as stale, and report how many they applied. */
 Status edit_rows(Call *call, const int64_t *keys, int64_t count, const Column *columns,

@@ -19,6 +19,7 @@
 
 #define CACHE_LINE 64
 #define NO_KEY ((int64_t)-1)
+#define DISCARDED ((int64_t)-2) /* as a row's episode: see ops/discard.c */
 #define MAX_KEY ((int64_t)1 << 62)
 #define MAX_CAPACITY ((int64_t)1 << 31)
 #define MAX_LEAVES 512
@@ -32,7 +33,7 @@
 /* A row's place in its stream: all that one source stores, episode after episode. Neighbours are
  * distances in keys, and 0 means none. */
 typedef struct {
-    int64_t key;     /* derived; NO_KEY in a slot with no live row */
+    int64_t key;     /* derived; NO_KEY in a slot with no live row, or a discarded one */
     int64_t episode; /* the first row's key; NO_KEY for a row that is related to no other */
     uint32_t step;   /* 0 at an episode's start */
     uint32_t prev;   /* an evicted predecessor keeps its distance */
@@ -112,9 +113,10 @@ typedef struct {
     uint32_t holding;          /* a bit for each hold that is not known to be over */
     uint32_t lightest;         /* derived: see index/sumtree.c */
     Waiter held_back;          /* by the holds */
-    _Atomic uint64_t rebuilds; /* of the derived state, counted as each begins */
+    _Atomic uint64_t rebuilds; /* repairs, clears and discards, counted as each begins */
     int64_t pages;             /* of a pool that grows, those that have been reserved */
     int32_t layout;            /* that it was made with; 0 before 3 */
+    uint32_t discarded;        /* derived: such rows in the ring */
     _Alignas(CACHE_LINE) Hold holds[N_HOLDS];
 } State;
 
@@ -151,6 +153,12 @@ typedef struct {
     _Atomic int64_t ready_until;         /* a key */
 } Paging;
 
+/* Where the newest rows began at one handle's last draw among them, past discarded ones. */
+typedef struct {
+    int64_t count, head, floor;
+    uint64_t rebuilds;
+} Newest;
+
 /* Private to a process, so that no damage to the segment can change where it reads or writes. */
 typedef struct {
     int64_t capacity;
@@ -185,6 +193,7 @@ typedef struct {
 
     uint64_t random; /* advanced under the lock */
     unsigned random_forks;
+    Newest newest;
 
     bool in_file;
     Paging paging;

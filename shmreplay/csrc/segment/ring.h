@@ -36,6 +36,16 @@ static inline Link *link_of(const Buffer *b, const Ring *ring, int64_t key) {
     return &b->links[slot_of(ring, key)];
 }
 
+/* Most buffers have no such row, and then this loads no link. */
+static inline bool is_discarded(const Buffer *b, const Link *link) {
+    return b->state->discarded && link->episode == DISCARDED;
+}
+
+/* Whether callers can see a row. */
+static inline bool is_stored(const Buffer *b, const Ring *ring, int64_t key) {
+    return is_live(ring, key) && !is_discarded(b, link_of(b, ring, key));
+}
+
 static inline char *record_at(const Buffer *b, int64_t slot) {
     return b->records + (size_t)slot * b->record_size;
 }
@@ -60,7 +70,20 @@ static inline int32_t next_towards(const Link *link) {
 }
 
 static inline bool has_priority(const Buffer *b, const Link *link) {
-    return b->index && (b->priority_stride == 1 || link->step % b->priority_stride == 0);
+    return b->index && (b->priority_stride == 1 || link->step % b->priority_stride == 0) &&
+           !is_discarded(b, link);
+}
+
+/* The row is discarded by the first store. Recovery would do the rest. */
+static inline void hide_row(Buffer *b, int64_t slot) {
+    Link *link = &b->links[slot];
+    b->state->discarded++;
+    link->episode = DISCARDED;
+    atomic_signal_fence(memory_order_seq_cst);
+    CRASH_POINT("discard:marked");
+    link->key = NO_KEY;
+    link->step = link->prev = 0;
+    link->next = 0;
 }
 
 static inline bool is_terminated(const Buffer *b, const char *record) {

@@ -20,10 +20,11 @@ typedef enum {
     TOO_FEW_ROWS,       /* detail: the size */
     TOO_FEW_UNROLLS,    /* detail: those that wait */
     NO_START,           /* rows exist, but none suits the query */
-    STALE_KEY,          /* detail: the key, as for the next three */
+    STALE_KEY,          /* detail: the key, as for the next four */
     UNKNOWN_KEY,
     STALE_FRAMES,
     SHORT_WINDOW,
+    NOT_LAST_STEP,
     FULL,
     FEW_FRAMES, /* grow the pool, or if it is fixed warn, and write again. See Shortage */
     OUTGROWN,   /* the pool is larger than this process's mapping */

@@ -22,11 +22,12 @@ static void forget_users(Buffer *b) {
     if (b->queue) b->queue->taker = this_caller(), b->queue->held_back.at = 0;
 }
 
-void initialize(Buffer *b, int64_t tail, int64_t head) {
+void initialize(Buffer *b, int64_t origin, int64_t tail, int64_t head) {
     State *s = b->state;
     forget_users(b);
     s->layout = LAYOUT_VERSION;
-    s->origin = s->tail = tail;
+    s->origin = origin;
+    s->tail = tail;
     s->head = head;
     s->journal_key = NO_KEY;
     if (b->grows) frames_follow(b);
@@ -41,19 +42,22 @@ static void rebuild_links(Buffer *b, const Ring *ring) {
         heartbeat(b);
     }
     CRASH_POINT("recover:unlinked");
-    b->state->unrelated = b->state->prioritized = 0;
+    b->state->unrelated = b->state->prioritized = b->state->discarded = 0;
     for (int64_t key = ring->tail; key < ring->head; key++) {
-        const Link *link = link_of(b, ring, key);
+        Link *link = link_of(b, ring, key);
         int64_t prev = key_before(b, ring, key, true);
-        if (prev != NO_KEY) link_of(b, ring, prev)->next = next_towards(link);
+        bool is_cut_off = prev != NO_KEY && !is_stored(b, ring, prev);
+        if (link->episode == DISCARDED || (is_cut_off && link->step))
+            hide_row(b, slot_of(ring, key));
+        else if (is_cut_off) link->prev = 0;
+        else if (prev != NO_KEY) link_of(b, ring, prev)->next = next_towards(link);
         b->state->prioritized += has_priority(b, link);
         b->state->unrelated += link->episode == NO_KEY;
         heartbeat(b);
     }
 }
 
-/* A reader that sees any link unmade must also see this. */
-static void announce_rebuild(Buffer *b) {
+void announce_rebuild(Buffer *b) {
     b->state->rebuilds++;
     atomic_thread_fence(memory_order_release);
 }
@@ -79,7 +83,7 @@ void forget_rows(Buffer *b, const Ring *gone) {
     for (int64_t key = gone->tail; key < gone->head; pulse(b, key++))
         link_of(b, gone, key)->key = NO_KEY;
     CRASH_POINT("clear:unlinked");
-    s->unrelated = s->prioritized = s->live_episodes = 0;
+    s->unrelated = s->prioritized = s->live_episodes = s->discarded = 0;
     if (b->queue) b->queue->waiting = 0, b->queue->is_jammed = false;
     CRASH_POINT("clear:uncounted");
     if (b->index) b->index->clear(b, gone);
@@ -98,7 +102,7 @@ static const char *check_row(const Buffer *b, const Ring *ring, int64_t key, boo
     int64_t prev = key_before(b, ring, key, true), next = key_after(b, ring, key, true);
     if (prev != NO_KEY) {
         const Link *before = link_of(b, ring, prev);
-        if (before->next != next_towards(link) || before->episode == NO_KEY)
+        if (before->next != next_towards(link) || before->episode < 0)
             return "a row's predecessor does not link back to it";
         if (link->step && (before->episode != link->episode || before->step != link->step - 1))
             return "linked rows are not consecutive steps of one episode";
@@ -117,17 +121,23 @@ static const char *check_row(const Buffer *b, const Ring *ring, int64_t key, boo
 static const char *check_all(Buffer *b, bool flags) {
     Ring ring = ring_now(b);
     const char *problem = NULL;
-    int64_t unrelated = 0, prioritized = 0;
+    int64_t unrelated = 0, prioritized = 0, discarded = 0;
     if (b->state->journal_key != NO_KEY) return "an update was left unfinished";
     for (int64_t slot = 0; slot < b->capacity; slot++) {
         int64_t key = key_at(&ring, slot);
-        bool live = is_live(&ring, key);
-        if (b->links[slot].key != (live ? key : NO_KEY)) return "a slot holds the wrong key";
+        const Link *link = &b->links[slot];
+        bool is_hidden = is_live(&ring, key) && link->episode == DISCARDED;
+        bool live = is_live(&ring, key) && !is_hidden;
+        if (is_hidden && (link->step || link->prev || link->next))
+            return "a discarded row has links";
+        discarded += is_hidden;
+        if (link->key != (live ? key : NO_KEY)) return "a slot holds the wrong key";
         if (live && (problem = check_row(b, &ring, key, flags))) return problem;
         prioritized += is_prioritized(b, slot);
-        unrelated += live && b->links[slot].episode == NO_KEY;
+        unrelated += live && link->episode == NO_KEY;
         heartbeat(b);
     }
+    if (discarded != b->state->discarded) return "the count of discarded rows is wrong";
     if (unrelated != b->state->unrelated) return "the count of unrelated rows is wrong";
     if (prioritized != b->state->prioritized) return "the count of rows with a priority is wrong";
     problem = episodes_check(b, &ring);

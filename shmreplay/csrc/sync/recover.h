@@ -3,8 +3,11 @@
 
 #include "segment/ring.h"
 
-/* Set up a new segment in which the rows [tail, head) are already in place, from slot 0. */
-void initialize(Buffer *b, int64_t tail, int64_t head);
+/* Set up a new segment in which the rows [tail, head) are already in place. */
+void initialize(Buffer *b, int64_t origin, int64_t tail, int64_t head);
+
+/* Before any link is unmade, so that a reader which sees that sees this too. */
+void announce_rebuild(Buffer *b);
 
 /* Take over a file that no process has open, whatever its last users left in its locks. Returns
  * what is wrong with it, or NULL. */

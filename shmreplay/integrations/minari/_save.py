@@ -22,7 +22,6 @@ from minari.dataset.minari_storage import MinariStorage
 from minari.namespace import create_namespace, list_local_namespaces
 from minari.storage import get_dataset_path
 
-from ... import _core
 from ..._batch import TransitionBatch
 from ..._buffer import ReplayBuffer, store_of
 from ..._containers.chunks import bar_if_slow
@@ -34,8 +33,10 @@ from ..._read.options import rows_with
 from ..._read.reader import Reader
 from ..._spec.field import Field, bounds_of, width_of
 from ..._spec.schema import Schema
+from ..._store.copying import Pinned, pinned
 from ..._util.checks import is_text
-from ..._util.interrupts import allowed, checkpoint, deferred
+from ..._util.interrupts import checkpoint, deferred
+from ..._util.progress import Bar
 from ..._util.tree import Tree, map_leaves
 from ..._util.warn import warn
 from ._load import OUR_METADATA
@@ -155,18 +156,20 @@ def _leaf_space(field: Field) -> spaces.Space[Any]:
 
 
 def _write_rows(reader: Reader, storage: MinariStorage) -> None:
-    def episodes() -> Iterator[EpisodeBuffer]:
-        for keys in _by_episode(reader, np.arange(tail, head, dtype=np.int64)):
+    def episodes(rows: Pinned, bar: Bar) -> Iterator[EpisodeBuffer]:
+        for keys in _by_episode(reader, rows.keys()):
             checkpoint()
-            pin.move_to(int(keys[0]))
+            rows.move_to(int(keys[0]))
             yield _as_episode(reader.read(rows_with(None), keys), reader.spec.schema)
             bar.update(len(keys))
 
-    with allowed(), (pin := _core.Pin(reader.core, None, False)) as (tail, head, *_), deferred():
-        if tail == head:
+    def write(rows: Pinned) -> None:
+        if not rows.counts.size:
             raise NotEnoughData("the buffer is empty, so there is nothing to save")
-        with bar_if_slow("save", head - tail, " rows") as bar:
-            storage.update_episodes(episodes())
+        with bar_if_slow("save", rows.counts.size, " rows") as bar:
+            storage.update_episodes(episodes(rows, bar))
+
+    pinned(reader.store, write)
 
 
 def _by_episode(reader: Reader, keys: Keys) -> Iterator[Keys]:

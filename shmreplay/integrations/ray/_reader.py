@@ -32,7 +32,7 @@ class ShardReader(PartsReader):
         self, spec: Spec, cluster: Cluster, n_shards: int, rng: np.random.Generator
     ) -> None:
         super().__init__(spec)
-        self._cluster, self._n_shards, self._rng = cluster, n_shards, rng
+        self._cluster, self._n_shards, self.rng = cluster, n_shards, rng
         self.local: Store | None = None  # this node's shard, once it has been attached
         self.lost_updates, self.takes = 0, ShardTakes(self, cluster, rng)
 
@@ -73,6 +73,10 @@ class ShardReader(PartsReader):
         self.refuse_own_pause("update")
         return super().update(keys, fields, timeout)
 
+    def discard(self, keys: Keys, timeout: float | None) -> int:
+        self.refuse_own_pause("discard")
+        return super().discard(keys, timeout)
+
     def _join(self, plan: Plan, items: Items, terms: Terms) -> Arrays:
         if plan.is_draw:
             check_hope(plan, items[-1], terms, self._cluster.capacity)
@@ -97,7 +101,7 @@ class ShardReader(PartsReader):
     def _draw(self, plan: Plan, items: Items, terms: Terms) -> Part:
         may_wait_forever = self.spec.options.limit and terms.timeout in (None, math.inf)
         paused = self._paused_shard() if may_wait_forever else None
-        draw = Draw(self._cluster, plan, items, self._rng, paused)
+        draw = Draw(self._cluster, plan, items, self.rng, paused)
         min_size = max(terms.min_size, 1 if plan.asked.replace else items[-1])
         self._patiently(partial(draw.attempt, min_size), plan, terms)
         return draw.merge(plan.beta if terms.beta is None else terms.beta)
@@ -127,7 +131,7 @@ class ShardReader(PartsReader):
         answers = self._cluster.ask(
             {i: ("by_key", (method, *args), {}) for i, args in arguments.items()}
         )
-        if method != "priorities":
+        if method in ("update", "update_priorities"):
             self.lost_updates += sum(
                 len(arguments[i][0]) for i in arguments.keys() - answers.keys()
             )

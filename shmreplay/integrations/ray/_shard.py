@@ -5,19 +5,22 @@ from __future__ import annotations
 import io
 import pickle
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ray import cloudpickle
 
-from ..._buffer import ReplayBuffer, Stats, buffer_on, store_of
+from ... import _core
+from ..._buffer import ReplayBuffer, buffer_on, store_of
+from ..._checkpoint.native import save
 from ..._collect.api import FillResult, fill
 from ..._read.base import Items
 from ..._read.moments import Tally
 from ..._read.options import Request, Terms
+from ..._read.place import place_of
 from ..._read.reader import Reader
+from ..._read.source import reader_of
 from ..._spec.options import Proportional
 from ..._spec.spec import Spec
 from ..._store import SHARD_KEYS, Store
@@ -32,17 +35,6 @@ class Reply(NamedTuple):
     mass: float  # what its share of a draw by priority is proportional to
     queued: int
     warnings: dict[str, str]
-
-
-class _QuietReader(Reader):
-    """It keeps its warnings for whoever is drawing, in another process."""
-
-    def __init__(self, store: Store) -> None:
-        super().__init__(store)
-        self.warnings: dict[str, str] = {}
-
-    def warn_once(self, topic: str, message: str) -> None:
-        self.warnings[topic] = message
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -83,7 +75,7 @@ class Shard:
         is_proportional = isinstance(self.buffer.options.priority, Proportional)
         mass = counts.total_mass if is_proportional else counts.size
         queued = counts.queued + self._reader.takes.held
-        return Reply(value, error, counts.size, mass, queued, self._reader.warnings)
+        return Reply(value, error, counts.size, mass, queued, self._reader.kept_warnings or {})
 
     def nothing(self) -> None:
         pass
@@ -122,24 +114,25 @@ class Shard:
         return self._reader.largest_key()
 
     @cached_property
-    def _reader(self) -> _QuietReader:
-        return _QuietReader(store_of(self.buffer))
-
-    def stats(self) -> Stats:
-        stats = self.buffer.stats()
-        return replace(stats, queued=stats.queued + self._reader.takes.held)
+    def _reader(self) -> Reader:
+        reader = cast(Reader, reader_of(self.buffer))
+        reader.kept_warnings = {}
+        return reader
 
     def list_files(self, folder: str) -> list[str]:
         return [path.name for path in Path(folder).glob("shard-*-of-*.npz")]
 
-    def load(self, path: str, **options: Any) -> tuple[str, Spec, int]:
+    def load(self, path: str, **options: Any) -> tuple[str, Spec, Any, int]:
         self.buffer = ReplayBuffer.load(path, **options)
         store = store_of(self.buffer)
-        return self.buffer.name, store.spec, store.counts().head // SHARD_KEYS
+        of_driver = store.progress and store.progress.handle.get("driver")
+        return self.buffer.name, store.spec, of_driver, store.counts().head // SHARD_KEYS
 
-    def save(self, path: str, compress: bool, timeout: float | None) -> None:
+    def save(self, path: str, compress: bool, timeout: float | None, of_driver: Any) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        self.buffer.save(path, compress=compress, timeout=timeout)
+        store = self._reader.store
+        place = place_of(self._reader, _core.Stream(store.core)) | {"driver": of_driver}
+        save(store, path, compress, timeout, place)
 
     def start_fill(self, *args: Any, **options: Any) -> None:
         """In a thread, so that the shard can still answer. Ray's threads rule out forking."""

@@ -83,13 +83,15 @@ class ShardedBuffer(Queued):
     @contextmanager
     def _starting(
         self, nodes: list[str], seed: int | None, lock_timeout: float
-    ) -> Iterator[list[int]]:
+    ) -> Iterator[list[int | None]]:
         rng, self._lock_timeout = np.random.default_rng(seed), lock_timeout
+        self._is_seeded = seed is not None
         _teach_ray(type(self))
         self._local: ReplayBuffer | None = None
         self._is_creator, self._n_shards, self._cluster = True, len(nodes), Cluster(nodes)
         try:
-            yield rng.integers(2**63, size=len(nodes)).tolist()
+            seeds = rng.integers(2**63, size=len(nodes)).tolist()
+            yield [each if self._is_seeded else None for each in seeds]
             self._reader = ShardReader(self._spec, self._cluster, self._n_shards, rng)
         except BaseException:
             self.close()
@@ -144,15 +146,24 @@ class ShardedBuffer(Queued):
                 i: ("load", (path,), {"seed": seeds[i], **options}) for i, path in enumerate(paths)
             }
             loaded, members = self._cluster.ask(requests), self._cluster.members
-            if len({spec.salt for _, spec, _ in loaded.values()}) > 1:
+            if len({spec.salt for _, spec, *_ in loaded.values()}) > 1:
                 raise FormatError(f"{folder!r} mixes the shards of different buffers")
-            self._cluster.members = {index: members[i] for i, (*_, index) in loaded.items()}
-            for name, spec, index in loaded.values():
+            self._cluster.members = dict(sorted((x[-1], members[i]) for i, x in loaded.items()))
+            for name, spec, _, index in loaded.values():
                 self._enrol(index, name, spec)
             self._n_shards = int(totals.pop())
             if len(loaded) < self._n_shards:
                 warn(f"only {len(loaded)} of {self._n_shards} shards were found")
+        self._go_on_from(next(iter(loaded.values()))[2])
         return self
+
+    def _go_on_from(self, place: dict[str, Any] | None) -> None:
+        """What the saving handle knew beside its shards."""
+        if place:
+            self._reader.takes.dropped = place["dropped"]
+            self._reader.takes.hold_again(np.array(place["held"], np.int64))
+        if place and place["random"] and not self._is_seeded:
+            self._reader.rng.bit_generator.state, self._is_seeded = place["random"], True
 
     def save(
         self,
@@ -164,9 +175,11 @@ class ShardedBuffer(Queued):
         """Have each node write `shard-I-of-N.npz` into `folder`, as that node sees it."""
         self._reader.refuse_own_pause("save")
         path = os.path.join(os.path.abspath(folder), "shard-")
+        takes, random = self._reader.takes, self._is_seeded and self._reader.rng.bit_generator.state
+        place = {"random": random, "held": takes.held_starts(), "dropped": takes.dropped}
         self._cluster.ask(
             {
-                i: ("save", (f"{path}{i}-of-{self._n_shards}.npz", compress, timeout), {})
+                i: ("save", (f"{path}{i}-of-{self._n_shards}.npz", compress, timeout, place), {})
                 for i in self._cluster.members
             }
         )
@@ -292,7 +305,12 @@ def _teach_ray(kind: type[ShardedBuffer]) -> None:
 
 
 def _as_handle(buffer: ShardedBuffer) -> Handle:
-    state = vars(buffer) | {"_is_creator": False, "_local": None, "_reader": None}
+    state = vars(buffer) | {
+        "_is_creator": False,
+        "_local": None,
+        "_reader": None,
+        "_is_seeded": False,
+    }
     return type(buffer), state | {"_cluster": copy.copy(state["_cluster"])}
 
 

@@ -23,6 +23,8 @@ from ..._batch import TransitionBatch
 from ..._buffer import ReplayBuffer, store_of
 from ..._importers.hints import Hints
 from ..._load import opened
+from ..._read.place import go_on_with_lanes
+from ..._read.reader import Reader
 from ..._read.views import view_slots
 from ..._spec.field import Field
 from ..._util.checks import real, whole
@@ -123,10 +125,13 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             state["priorities"] = self._priorities.state()
         with tempfile.TemporaryDirectory() as folder:
             self.buffer.save(path := Path(folder, "buffer.npz"))
-            return {**state, "file": path.read_bytes()}
+            return {**state, "file": path.read_bytes(), "lanes": self._steps.stream.lanes()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        model, options = calling_model("load_replay_buffer"), {}
+        model, lanes = calling_model("load_replay_buffer"), state.pop("lanes", None)
+        options: dict[str, Any] = {}
+        if lanes is None:  # an earlier release's file does not say what it would draw next
+            options["seed"] = _seed()
         wanted = getattr(model, "replay_buffer_kwargs", {})
         if "priorities" in state:
             self._priorities = Priorities.restored(*state.pop("priorities"))
@@ -140,8 +145,9 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
                 self._take_returns_of(model)
             with opened(path, Hints()) as saved:
                 options["metadata"] = with_scale(saved.spec.metadata, model)
-            self.buffer = ReplayBuffer.load(path, seed=_seed(), **options)
+            self.buffer = ReplayBuffer.load(path, **options)
         self._start_writing(self.n_envs)
+        go_on_with_lanes(Reader(self._store), self._steps.stream, lanes or [])
 
     def _take_returns_of(self, model: OffPolicyAlgorithm) -> None:
         """Rows do not depend on `n_steps` or `gamma`, so the model that loads them decides."""

@@ -85,7 +85,7 @@ class SharedHerReplayBuffer(SharedReplayBuffer, HerReplayBuffer):
         _check_one_step(self.n_steps)
 
     def truncate_last_trajectory(self) -> None:
-        """Cut the episodes in progress, as loading does, so that no later step is their goal."""
+        """Cut the episodes in progress, so that no later step is their goal."""
         self._start_writing(self.n_envs)
 
     def _draw(self, batch_size: int, env: VecNormalize | None, **how: Any) -> TransitionBatch:

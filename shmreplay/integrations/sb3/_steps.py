@@ -14,7 +14,7 @@ class Steps:
     """A stream for each environment, all written in one turn at the lock."""
 
     def __init__(self, store: Store, n_envs: int) -> None:
-        self._schema, self._stream = store.spec.schema, _core.Stream(store.core, n_envs)
+        self._schema, self.stream = store.spec.schema, _core.Stream(store.core, n_envs)
         self._shapes = [(n_envs, *leaf.field.shape) for leaf in self._schema.leaves]
         self.no_ends = np.zeros(n_envs, bool)
 
@@ -26,4 +26,4 @@ class Steps:
             x if getattr(x, "shape", None) == shape else np.reshape(x, shape)
             for x, shape in zip(values, self._shapes, strict=True)
         ]
-        self._stream.add(None, None, *leaves)
+        self.stream.add(None, None, *leaves)
