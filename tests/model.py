@@ -70,9 +70,11 @@ class Row:
     step: int
     stream: list  # likewise
     related: bool
+    discarded: bool = False
 
     tag = property(lambda self: self.action + 0.5)  # further extras
     rare = property(lambda self: self.action + 0.25)
+    ended = property(lambda self: self.terminated or self.truncated)
 
     def value(self, leaf):
         return getattr(self, leaf.partition(".")[0])
@@ -145,19 +147,38 @@ class Model:
             x + part: scale for x in ("obs", "next_obs") for part, scale in parts.items()
         }
         self.leaves |= dict.fromkeys(("action", "reward", "terminated", "truncated", *extras), 1)
-        self.all, self.live = [], []
+        self.all, self.ring = [], []
         self.queue, self.waiting, self.dropped = options.get("queue"), [], 0
         self.reach = 0  # the most steps before an unroll that a take has asked for
         self.new_writers()
 
+    live = property(lambda self: [row for row in self.ring if not row.discarded])
+
     def new_writers(self):
         self.last, self.streams = [None] * 3, [[], [], []]
+        self.is_open, self.unrolls = [False] * 3, [[], [], []]
+
+    def resume_first_writer(self):
+        stream = self.streams[0]
+        own = [each[0] for each in (self.last, self.streams, self.is_open, self.unrolls)]
+        self.new_writers()
+        if stream and stream[-1] in self.live:
+            self.last[0], self.streams[0], self.is_open[0], self.unrolls[0] = own
+
+    def correct(self, writer):
+        """A writer learns from its last row, unless that has been evicted."""
+        if (stream := self.streams[writer]) and stream[-1] in self.ring:
+            self.is_open[writer] &= not (stream[-1].ended or stream[-1].discarded)
+            if stream[-1].discarded:
+                self.dropped += bool(self.unrolls[writer])
+                self.streams[writer], self.unrolls[writer] = [], []
 
     def add(self, writer, goes_on, flags, related=True):
+        self.correct(writer)
         key, last = len(self.all), self.last[writer]
         number = self.base + key
         obs = last.next_obs if last and goes_on else 1000 + number
-        joined = related and last and goes_on and not (last.terminated or last.truncated)
+        joined = related and last and goes_on and self.is_open[writer]
         priority = (
             max((row.priority for row in self.live if self.has_priority(row)), default=0) or 1
         )
@@ -167,19 +188,51 @@ class Model:
         row.stream.append(row)
         row.episode.append(row)
         self.all.append(row)
-        self.live.append(row)
-        while len(self.live) > self.capacity or self.frames_used() > self.pool:
-            del self.live[0]
+        self.ring.append(row)
+        while len(self.ring) > self.capacity or self.frames_used() > self.pool:
+            del self.ring[0]
         if related:
-            self.last[writer] = row
-        if self.queue and len(stream) % self.queue.length == 0:
-            self.waiting.append(stream[-self.queue.length])
+            self.last[writer], self.is_open[writer] = row, not row.ended
+        if self.queue:
+            (unroll := self.unrolls[writer] if related else []).append(row)
+            if len(unroll) == self.queue.length:
+                self.waiting.append(unroll[0])
+                self.drop(unroll[:1] * (unroll[0].stream is not row.stream))
+                unroll.clear()
         self.drop([start for start in self.waiting if not self.has_history(start, 0)])
         return values
 
+    def discard(self, row):
+        """Its stream falls into three. Returns the number of rows."""
+        episode, stream = row.episode, row.stream
+        count = sum(each in self.ring for each in episode)
+        first, end = (
+            stream.index(row) - min(row.step, stream.index(row)),
+            stream.index(episode[-1]) + 1,
+        )
+        for each in episode:
+            each.discarded = True
+        for part in filter(None, (stream[:first], stream[first:end], stream[end:])):
+            for each in part:
+                each.stream = part
+        self.streams = [own[-1].stream if own is stream else own for own in self.streams]
+        length = self.queue and self.queue.length
+        self.drop(
+            [x for x in self.waiting if x.discarded or len(x.stream) - x.stream.index(x) < length]
+        )
+        return count
+
+    def close_gaps(self):
+        """As a copy does. If there are any between its rows, they all get new keys."""
+        self.ring = self.live
+        if self.ring and self.ring[0].key != len(self.all) - len(self.ring):
+            for row in self.ring:
+                row.key = len(self.all)
+                self.all.append(row)
+
     def would_lose_unroll(self, count):
         """Whether so many more rows would evict a waiting one, or what takers read before it."""
-        evicted = self.live[: max(len(self.live) + count - self.capacity, 0)]
+        evicted = self.ring[: max(len(self.ring) + count - self.capacity, 0)]
         return any(
             start.stream is row.stream
             and 0 <= row.stream.index(start) - row.stream.index(row) <= self.reach
@@ -232,11 +285,12 @@ class Model:
 
     def has_history(self, row, steps):
         """Whether it is stored, with that many of its episode's earlier steps."""
-        return bool(self.live) and row.episode[max(row.step - steps, 0)].key >= self.live[0].key
+        earliest = row.episode[max(row.step - steps, 0)]
+        return bool(self.ring) and not row.discarded and earliest.key >= self.ring[0].key
 
     def is_complete(self, episode):
         first, last = episode[0], episode[-1]
-        return first.related and self.has_history(first, 0) and (last.terminated or last.truncated)
+        return first.related and self.has_history(first, 0) and last.ended
 
     def goals(self, row, asked):
         first = {"final": -1, "episode": 0}.get(asked.future, row.step)

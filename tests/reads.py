@@ -63,7 +63,9 @@ class Member:
 
     @property
     def rows(self):
-        return self.model.live if self.subset is None else self.subset
+        return (
+            self.model.live if self.subset is None else [x for x in self.subset if not x.discarded]
+        )
 
     def by_priority(self, call, asked):
         priority = self.model.priority
@@ -170,7 +172,7 @@ class Subject:
     def check_given(self, call, asked):
         keys, errors = [], {}
         for member in self.members:
-            for row in member.model.all[-len(member.model.live) - 1 :]:
+            for row in member.model.all[-len(member.model.ring) - 1 :]:
                 if not member.model.has_history(row, asked.history):
                     errors[member.shift + row.key] = sr.StaleKeyError
                 elif not member.model.fits(row, asked):
@@ -280,6 +282,17 @@ class Subject:
             pytest.raises(ValueError, self.source.priorities, keys).match("priorities")
         self.check("get", {})
 
+    def check_discards(self):
+        """The episode of each member's middle row goes. Stale keys and -1 are ignored."""
+        rows = [(x, x.rows[len(x.rows) // 2]) for x in self.members]
+        keys = [-1, *(x.shift + row.key for x, row in rows), self.members[0].shift]
+        assert self.source.discard(keys * 2) == sum(x.model.discard(row) for x, row in rows)
+        assert len(self.source) == sum(len(member.rows) for member in self.members)
+        for call in CHOICES:
+            self.check(call, {"length": 3, "across_episodes": True} if "windows" in call else {})
+        rewards = [row.reward for member in self.members for row in member.rows]
+        assert sr.summarize(self.source)["reward"].std == pytest.approx(np.std(rewards))
+
     def check_all(self, turn=0, turns=1):
         """Each read with each option, and with one in `turns` of the pairs of options."""
         assert isinstance(self.source, sr.Source)
@@ -296,6 +309,7 @@ class Subject:
                 except (Exception, pytest.fail.Exception) as error:
                     raise AssertionError(f"{call} with {options}") from error
         self.check_updates()
+        self.check_discards()
 
 
 def dataset_of(buffer, model, rows):

@@ -13,7 +13,7 @@ import shmreplay as sr
 
 from .model import COMPRESSED, GROWING, STORED, WITH_LENGTHS, WOVEN, Asked, Model
 from .reads import Member, Subject, dataset_of, mix_of
-from .support import PRIORITIES
+from .support import PRIORITIES, assert_same
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:most rows", "ignore:the shared frames", "ignore:an unroll was"
@@ -170,25 +170,50 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def clear(self):
         self.buffer.clear()
-        self.live.clear()
+        self.model.ring.clear()
         self.model.drop(self.model.waiting)
         self.model.new_writers()
 
-    @precondition(lambda self: len(self.all) % 3 == 2)
-    @rule()
-    def save_and_load(self):
+    @precondition(lambda self: len(self.all) % 3)
+    @rule(how=st.sampled_from(["save", "deepcopy", "load"]), seed=st.sampled_from([None, None, 0]))
+    def go_on_with_a_copy(self, how, seed):
+        model, is_exact = self.model, seed is None or how == "deepcopy"
         with tempfile.TemporaryDirectory() as folder, self.buffer as old:
-            old.save(f"{folder}/saved")
-            self.buffer = sr.ReplayBuffer.load(f"{folder}/saved", seed=0)
-        self.new_writers()
-        self.model.reach = 0
+            if how == "save":
+                old.save(f"{folder}/saved")
+                self.buffer = sr.ReplayBuffer.load(f"{folder}/saved", seed=seed)
+            else:
+                self.buffer = (
+                    copy.deepcopy(old)
+                    if how == "deepcopy"
+                    else sr.ReplayBuffer.load(old, seed=seed)
+                )
+                is_exact &= model.live == model.ring
+                model.close_gaps()
+            if is_exact and any(map(model.has_priority, self.live)):
+                assert_same(self.buffer.sample(9), old.sample(9))
+                by_episode = {"by": "episode", "method": "uniform"}
+                assert_same(*(x.sample_windows(9, 2, **by_episode) for x in (old, self.buffer)))
+        self.writers = [self.buffer, self.buffer.writer(), self.buffer.writer()]
+        model.resume_first_writer() if is_exact else model.new_writers()
+        model.reach *= is_exact
 
-    @precondition(lambda self: len(self.all) % 3 == 1)
-    @rule()
-    def go_on_with_a_deep_copy(self):
-        with self.buffer as old:
-            self.buffer = copy.deepcopy(old)
-        self.new_writers()
+    @rule(ages=st.lists(st.integers(1, 16), min_size=1, max_size=2))
+    def discard(self, ages):
+        keys = [len(self.all) - age for age in ages]
+        rows = (row for key in keys for row in self.live if row.key == key)
+        assert self.buffer.discard(keys) == sum(map(self.model.discard, rows))
+
+    @precondition(lambda self: self.live)
+    @rule(age=st.integers(0, 5), flags=st.tuples(st.booleans(), st.booleans()))
+    def set_flags(self, age, flags):
+        row = self.live[-1 - age % len(self.live)]
+        values = {"terminated": flags[0], "truncated": flags[1], "action": -row.action}
+        if any(flags) and row is not row.episode[-1]:
+            pytest.raises(ValueError, self.buffer.update, row.key, **values).match("last row")
+        else:
+            assert self.buffer.update(row.key, **values) == 1
+            vars(row).update(values)
 
     @rule(ages=st.lists(st.integers(1, 16), max_size=5), value=st.integers(-9, 9))
     def write_back(self, ages, value):
@@ -368,7 +393,9 @@ class Machine(RuleBasedStateMachine):
             expected = self.observed(*columns, padded=True)
             np.testing.assert_equal([rows[name] for name in STORED], list(expected))
         view = buffer.view()
-        assert sorted(view.action[view.key >= 0]) == keys
+        assert sorted(view.key[view.key >= 0]) == keys
+        assert sorted(view.action[view.key >= 0]) == sorted(row.action for row in self.live)
+        assert len(buffer) == len(keys)
         if any(map(self.model.has_priority, self.live)) and not (
             buffer.options.frames or self.model.more
         ):

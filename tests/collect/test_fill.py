@@ -366,12 +366,15 @@ V1_PERIOD = {"cpu/cpu.cfs_period_us": "100000"}
 )
 @pytest.mark.system
 def test_a_cpu_quota_limits_the_default_workers(monkeypatch, tmp_path, own, files, workers):
+    from shmreplay._os.posix import linux
+
     for path, text in (files | {"cgroup": own}).items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text + "\n")
     monkeypatch.setattr("shmreplay._os.posix.cgroups.CGROUPS", tmp_path)
     monkeypatch.setattr("shmreplay._os.posix.cgroups.OWN_CGROUPS", tmp_path / "cgroup")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(4)))
+    monkeypatch.setattr(linux, "_core_quotas", linux._core_quotas.__wrapped__)
     rows, _ = filled(
         Counter,
         12,

@@ -182,10 +182,12 @@ def test_like(make, path, old, obs):
             assert_same(everything(loaded), rows)
 
 
-def test_the_axis_cannot_change(make, path):
-    make(obs=sr.Field((2, 2)), frames=sr.SharedFrames(2, axis=1)).save(path)
-    with pytest.raises(ValueError, match="keep its stack, only and axis"):
-        load(path, frames=PACKED)
+def test_the_axis_can_change(make, path):
+    buffer = make(obs=sr.Field((2, 2)), frames=sr.SharedFrames(2, axis=1))
+    buffer.add_episode(np.arange(12).reshape(3, 2, 2), [0, 0], [0, 0], True)
+    buffer.save(path)
+    with load(path, frames=sr.SharedFrames(2, compress=True)) as loaded:
+        assert_same(everything(loaded), everything(buffer))
 
 
 def test_another_tools_file_can_be_compressed(path):
@@ -235,8 +237,8 @@ def test_frames_that_are_added_during_a_save_are_not_in_it(make, path, tmp_path,
     for _ in range(10):
         add()
     buffer.save(quiet := tmp_path / "quiet.npz")
-    write = native._Frames.write
-    monkeypatch.setattr(native._Frames, "write", lambda *x: add() or write(*x))
+    write = native.Frames.write
+    monkeypatch.setattr(native.Frames, "write", lambda *x: add() or write(*x))
     buffer.save(path)
     assert len(buffer) > 10
     with np.load(path) as busy, np.load(quiet) as expected:

@@ -182,8 +182,6 @@ def test_options_can_change_on_loading(make, path, name):
         assert loaded.priorities(loaded.keys()).tolist() == [1] * 4
         loaded.save(path)
     assert load(path, priority=None).options.priority is None
-    with pytest.raises(ValueError, match="frames"):
-        load(path, frames=sr.SharedFrames())
 
 
 @pytest.mark.parametrize("frames", [None, sr.SharedFrames()])

@@ -543,6 +543,19 @@ def test_a_take_of_more_than_the_only_busy_shard_holds_loses_nothing(sharded):
     assert np.ravel([batch.obs for batch in batches]).tolist() == list(range(180))
 
 
+def test_seeded_shards_draw_on_where_they_were_saved(sharded, tmp_path):
+    buffer = scalars(sharded, priority=sr.Rank())
+    add_rows(buffer, [20, 9, 30])
+    buffer.discard(buffer.sample(3).key)
+    buffer.save(tmp_path)
+    with type(buffer).load(tmp_path) as loaded:
+        for _ in range(3):
+            assert_same(batch := loaded.sample(16), buffer.sample(16))
+            for each in (buffer, loaded):
+                each.update_priorities(batch.key, batch.key % 7)
+        assert loaded.stats() == buffer.stats()
+
+
 def test_varying_fields_and_jpeg_work_in_every_call(sharded, tmp_path):
     pytest.importorskip("simplejpeg")
     spaces, options = sized.form(jpeg=True)

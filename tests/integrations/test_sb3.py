@@ -208,6 +208,26 @@ def test_training_runs_and_a_seed_repeats_it(sb3, shared, algorithm, env):
     assert_same(*(model.policy.parameters_to_vector() for model in models))
 
 
+@pytest.mark.parametrize("priority", [None, sr.Rank(), sr.Proportional()])
+def test_a_loaded_replay_buffer_gives_the_batches_of_one_that_was_never_saved(
+    sb3, shared, tmp_path, priority
+):
+    options = {"replay_buffer_kwargs": {"n_steps": 3, "priority": priority}, "steps": 400}
+    models = [
+        trained(sb3, "DQN", "CartPole-v1", replay_buffer_class=shared, **options) for _ in range(2)
+    ]
+    models[1].save_replay_buffer(tmp_path / "buffer.pkl")
+    models[1].load_replay_buffer(tmp_path / "buffer.pkl")
+    batches = []
+    for model in models:
+        model.set_random_seed(1)
+        model.learn(90, reset_num_timesteps=False)
+        samples = model.replay_buffer.sample(200)._asdict()
+        batches.append({name: x.detach().numpy() for name, x in samples.items()})
+        batches[-1]["where"] = model.replay_buffer.observations, model.replay_buffer.pos
+    assert_same(*batches)
+
+
 def test_a_saved_replay_buffer_holds_its_data(sb3, shared, tmp_path):
     model = trained(sb3, "SAC", "Pendulum-v1", replay_buffer_class=shared)
     rows = everything(model.replay_buffer.buffer)

@@ -35,6 +35,8 @@ def played(request, make):
         subject = Subject(buffer, Member(model))
         subject.model, subject.writers = model, [buffer.writer() for _ in range(3)]
         model.play(subject.writers, steps)
+        if steps and request.param in ("priorities", "compressed"):
+            assert buffer.discard(model.all[-9].key) == model.discard(model.all[-9])
         return subject
 
     played.number = list(KINDS).index(request.param)
@@ -51,7 +53,7 @@ def subset(of):
 
 def outgrown(of):
     """Its episodes go on after it was made, and lose earlier steps."""
-    dataset = dataset_of(of.source, of.model, of.model.live[12:])
+    dataset = dataset_of(of.source, of.model, [x for x in of.model.ring[12:] if not x.discarded])
     dataset.source.sample_windows(1, 2, by="episode", pad=None, n_frames=3)
     of.model.play(of.writers, 6)
     return dataset
@@ -67,8 +69,6 @@ def pickled(subject):
     """A copy would otherwise be seeded by the system, and now and then miss a rare start."""
     with mock.patch("shmreplay._store.store.entropy", return_value=(0, 0)):
         copy = passed_on(subject.source)
-    if subject.is_mix:
-        copy._reader.rng.seed(0)
     return Subject(copy, *subject.members)
 
 

@@ -75,6 +75,7 @@ OPERATIONS = {
     "update": lambda buffer: write_back(buffer, buffer.get(EDITED), 5),
     "update_priorities": lambda buffer: buffer.update_priorities(EDITED, [0, 50, 60]),
     "sample": lambda buffer: buffer.sample(4),
+    "discard": lambda buffer: buffer.discard([12]),
     "clear": lambda buffer: buffer.clear(),
     "check": lambda buffer: buffer.check(),
     "paused": pause_then_add,
@@ -105,7 +106,10 @@ def assert_survived(buffer, operation):
     assert_same(rows.action, rows.key)
     assert buffer.stats().added >= ADDED
     # At most, the row that was making way for the victim's has gone with nothing in its place.
-    assert len(rows) >= CAPACITY - 1 or (operation == "clear" and not len(rows))
+    if operation == "discard":
+        assert old.tolist() in (list(range(8, ADDED)), list(range(16, ADDED)))
+    else:
+        assert len(rows) >= CAPACITY - 1 or (operation == "clear" and not len(rows))
     if operation == "update":
         assert buffer.get(EDITED).reward.tolist() in ([0, 0, 0], [5, 0, 0], [5, 5, 0], [5, 5, 5])
     elif operation == "update_priorities":
@@ -222,7 +226,7 @@ def test_every_crash_point_is_reached_and_leaves_a_whole_buffer(
         return point
 
     die_at_each_step(die, make, "evict an episode", **STRIDED)
-    for operation in ("extend", "update", "update_priorities", "clear", "paused"):
+    for operation in ("extend", "update", "update_priorities", "discard", "clear", "paused"):
         die_at_each_step(die, make, operation, **HEAP)
     for operation in ("add", "sample", "clear"):
         die_at_each_step(die, make, operation, **SUMS)
@@ -256,6 +260,7 @@ def test_death_at_each_step_leaves_a_whole_buffer(make, crash_points, options):
     {
         "update": {"operation": "update", "first_point": "edit:half_copied"},
         "extend": {"operation": "extend", "first_point": "append:committed"},
+        "discard": {"operation": "discard", "first_point": "discard:marked"},
         "add": {"operation": "add", "first_point": "evict:tail_moved"},
     },
     HOMES,
@@ -278,7 +283,7 @@ def test_death_at_each_step_of_growing(make, either_home, crash_points, compress
 @needs_fork
 def test_death_at_each_step_keeps_exact_ranks(make, either_home, crash_points):
     die_at_each_step_of_reshaping_ranks(die_at, make)
-    for operation in ("snapshot, add", "update_priorities", "clear"):
+    for operation in ("snapshot, add", "update_priorities", "discard", "clear"):
         die_at_each_step(die_at, make, operation, **EXACT)
     die_at_each_step_of_recovery(die_at, make, "update_priorities", "ranks:erasing", **EXACT)
 
@@ -353,6 +358,17 @@ def test_a_reader_whose_pages_are_reused_copies_again(make, crash_points, kind):
             extend_stamped(buffer, buffer.stats().added, 100)
 
 
+def test_a_reader_whose_rows_are_discarded_draws_others(make, crash_points):
+    buffer = prepared(make, PACKED)
+
+    def read():
+        assert_whole(batch := buffer.sample(50))
+        assert set(batch.key) <= {16, 17, 18}
+
+    with stopped_at("read:planned", read):
+        assert buffer.discard(12)
+
+
 def overtake_a_future(make):
     buffer = prepared(make, {"priority": sr.Proportional()})
 
@@ -399,7 +415,7 @@ MUTANTS = {
     ),
     "stale keys": (
         "ops/edit.c",
-        "if (is_live(ring, key)) return true;",
+        "if (is_stored(b, ring, key)) return true;",
         "if (key >= 0) return true;",
         lambda make: stale_keys(make, sr.Proportional()),
     ),

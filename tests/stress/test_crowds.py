@@ -131,6 +131,58 @@ def assert_nothing_lost(buffer, acknowledged):
     assert (rows.action[keys - rows.key[0]] == stamps).all()
 
 
+def correct(buffer, progress):
+    for turn in itertools.count():
+        rows = buffer.sample(4, method="uniform", timeout=60)
+        assert_whole(rows)
+        buffer.update(rows.key, action=rows.action, terminated=rows.terminated)
+        if turn % 4 == 0:
+            buffer.discard(rows.key[:1])
+            pytest.raises(sr.StaleKeyError, buffer.get, rows.key[0])
+        progress[0] += 1
+
+
+@pytest.mark.filterwarnings("ignore:the shared frames")
+@matrix(
+    {name: {"priority": kind} for name, kind in zip(KINDS, PRIORITIES, strict=True)},
+    {"plain": {}, "compressed": growing(True), "varying": VARYING},
+    {"no queue": {}, "queue": {"queue": sr.Queue(5, None)}},
+    HOMES,
+)
+def test_random_kills_leave_no_episode_half_discarded(make, scaled, tmp_path, options):
+    buffer = stamped_buffer(make, 300, **options)
+    if buffer._store.spec.pool.grows:
+        skip_if_it_cannot_grow(buffer)
+    extend_stamped(buffer, 0, buffer.capacity)
+    buffer.save(tmp_path / "saved")
+    progress, numbers, rng = shared_array(3, 1), itertools.count(1), random.Random(0)
+    roles = [
+        lambda: (write, buffer, next(numbers), progress[0], shared_array(1, 2)),
+        lambda: (correct, buffer, progress[1]),
+        lambda: (learn, buffer, 16, progress[2]),
+        lambda: (save, buffer, tmp_path / "saved"),
+    ]
+    processes = [start(*role()) for role in roles]
+    try:
+        for _ in range(scaled(40)):
+            wait_for_everyone(progress, processes)
+            [role] = rng.choices(range(len(roles)), weights=[1, 4, 1, 1])
+            stop_inside_the_lock(buffer, victim := processes[role], rng)
+            victim.kill()
+            victim.join()
+            buffer.check()  # which finds a step that follows a discarded one
+            with sr.ReplayBuffer.load(buffer) as copy:
+                assert_whole(everything(copy))
+                copy.check()
+            processes[role] = start(*roles[role]())
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+    with sr.ReplayBuffer.load(tmp_path / "saved") as loaded:
+        assert_whole(everything(loaded))
+
+
 @pytest.mark.filterwarnings("ignore:the shared frames")
 @matrix(
     {"small": {"width": SMALL, "capacity": 2000}, "large": {"width": LARGE, "capacity": 48}},
