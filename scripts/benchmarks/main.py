@@ -15,6 +15,7 @@ import agents
 import bulk
 import calls
 import contention
+import corrections
 import disk
 import floors
 import frames
@@ -23,6 +24,7 @@ import heavy
 import jpeg
 import large
 import layouts
+import lengths
 import loading
 import locks
 import psutil
@@ -44,7 +46,7 @@ BENCHMARKS = {
         *(calls.vector, calls.pixel, large.large, contention.together, bulk.fill),
         *(agents.agents, sources.sources),
         *(frames.frames, growth.growth, frames.deflate),
-        jpeg.jpeg,
+        *(lengths.lengths, corrections.corrections),
         *(actors.actors, unrolls.queue),
         *(sb3_steps.sb3, floors.floors, stalls.stalls),
         *(calls.size, contention.latency, contention.writers, calls.other, bulk.files),
@@ -52,6 +54,7 @@ BENCHMARKS = {
     )
 }
 ON_REQUEST = {
+    "jpeg": jpeg.jpeg,  # it needs a robot's video
     "scaling": scaling.scaling,  # it needs more cores than the rest were measured on
 }
 # These take a commit, and are only printed, since the docs describe one version.
