@@ -82,11 +82,15 @@ static int64_t count_episode_starts(const Draw *d, int64_t key, int64_t *first) 
     return latest < earliest ? 0 : latest / q->stride + 1 - *first;
 }
 
-static bool every_candidate_suits(const Draw *d) {
+static bool every_stored_row_suits(const Draw *d) {
     const Query *q = d->r->query;
     bool may_lack_priority = d->by_priority && !d->index && d->b->priority_stride > 1;
     return q->by == BY_STEP && q->stride == 1 && !q->reach && q->pad != PAD_NEVER &&
-           !q->needs_next && !may_lack_priority && (d->index || !d->b->state->discarded);
+           !q->needs_next && !may_lack_priority;
+}
+
+static bool every_candidate_suits(const Draw *d) {
+    return every_stored_row_suits(d) && (d->index || !d->b->state->discarded);
 }
 
 /* Mark the last steps of each stream, after which there are too few for a window. */
@@ -276,6 +280,30 @@ static void propose_stratified(Draw *d) {
     shuffle(d, 0, r->count);
 }
 
+/* Uniformly, among the rows that are not discarded. False if it left some items with none.
+ * Whether a proposal is kept cannot be foreseen, so nothing branches on it. */
+static bool propose_stored(Draw *d) {
+    const Ring ring = d->r->ring;
+    const int64_t count = d->r->count;
+    int64_t *starts = d->r->starts, found = 0;
+    uint64_t random = d->random;
+    for (int64_t tries = 0; found < count && tries < 16 * count + QUEUE; heartbeat(d->b)) {
+        int64_t end = count - found < MAX_AT_ONCE ? count : found + MAX_AT_ONCE;
+        tries += end - found;
+        for (int64_t i = found; i < end; i++) {
+            starts[i] = nth_row(d, random_below(&random, d->candidates));
+            __builtin_prefetch(link_of(d->b, &ring, starts[i]));
+        }
+        for (int64_t i = found; i < end; i++) {
+            int64_t key = starts[found] = starts[i];
+            found += link_of(d->b, &ring, key)->episode != DISCARDED;
+        }
+    }
+    d->random = random;
+    for (int64_t i = found; i < count; pulse(d->b, i++)) starts[i] = NO_KEY;
+    return found == count;
+}
+
 size_t distinct_set_size(int64_t count) { return 2 * (size_t)count + 1; }
 
 /* Where a key is, or would go, in an open-addressed set. */
@@ -351,13 +379,15 @@ static bool draw(Call *call, Draw *d) {
     if (q->method == STRATIFIED) {
         if (d->b->index && !d->among.keys) use_priorities(call, d);
         propose_stratified(d);
+    } else if (d->b->state->discarded && q->by == BY_STEP && !d->among.groups) {
+        if (propose_stored(d) && every_stored_row_suits(d)) return true;
     } else {
         for (int64_t i = 0; i < r->count; pulse(d->b, i++)) r->starts[i] = any_candidate(d);
     }
     if (every_candidate_suits(d)) return true;
 
     for (int64_t i = 0; i < r->count; pulse(d->b, i++))
-        __builtin_prefetch(link_of(d->b, &r->ring, r->starts[i]));
+        if (r->starts[i] != NO_KEY) __builtin_prefetch(link_of(d->b, &r->ring, r->starts[i]));
     if (!complete(call, d, 0, r->count)) return false;
     if (q->by != BY_STEP) move_into_episodes(d);
     return true;

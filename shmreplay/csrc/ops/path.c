@@ -13,14 +13,15 @@ typedef struct {
 /* With one writer, most paths are a run of keys, which the links at their two ends prove. */
 static void fill_runs(const Buffer *b, Read *r, Walks *walks) {
     const Ring ring = r->ring;
-    int64_t width = run_width(r->query), start = start_column(r->query);
+    const int64_t width = run_width(r->query), start = start_column(r->query),
+                  stride = path_width(r->query);
     for (int64_t i = 0; width > 1 && i < r->count; i++) {
         int64_t first = r->starts[i] - start, last = first + width - 1;
         if (first >= ring.tail) __builtin_prefetch(link_of(b, &ring, first));
         if (last < ring.head) __builtin_prefetch(link_of(b, &ring, last));
     }
     walks->count = 0;
-    for (int64_t i = 0, *path = r->paths; i < r->count; i++, path += path_width(r->query)) {
+    for (int64_t i = 0, *path = r->paths; i < r->count; i++, path += stride) {
         int64_t first = r->starts[i] - start, last = first + width - 1;
         bool is_run = first >= ring.tail && last < ring.head;
         if (is_run && width > 1) {
@@ -102,6 +103,11 @@ static void seek_offsets(const Buffer *b, Read *r, const Output *output) {
 static int64_t trace_block(const Buffer *b, Read *r) {
     const Query *q = r->query;
     int64_t width = path_width(q), start = start_column(q), rows = 0;
+    if (width == 1 && !q->window) { /* plain rows, the commonest read, follow no link */
+        for (int64_t i = 0, count = r->count; i < count; i++)
+            r->paths[i] = r->starts[i], r->steps[i] = 1;
+        return r->count;
+    }
     Walks walks;
     fill_runs(b, r, &walks);
     for (int64_t column = start - 1; column >= 0; column--) follow_links(b, r, &walks, column, -1);

@@ -41,10 +41,10 @@ VALUES(following_row, int64_t, EACH_ITEM, track_entry(last_cell(r, i) + 1, false
 static void each_row(const Buffer *b, const Read *restrict r, void *restrict data) {
     (void)b;
     int64_t *track = data, steps = steps_shown(r->query), history = r->query->history;
-    for (int64_t item = 0, i = 0; item < r->count; item++)
-        for (int64_t t = 0; t < steps; t++, i++)
-            track[i] =
-                r->shown[i] == NO_KEY ? ZEROS : track_entry(cell_at(r, item, history + t), false);
+    const int64_t *shown = r->shown, width = path_width(r->query), cells = r->count * width;
+    for (int64_t first = history; first < cells; first += width)
+        for (int64_t cell = first; cell < first + steps; cell++)
+            *track++ = *shown++ == NO_KEY ? ZEROS : track_entry(cell, false);
 }
 
 /* After a terminated step, a window repeats its row or, as `twin`, its next_obs. */
@@ -68,9 +68,12 @@ static void absorbed_obs(const Buffer *b, const Read *r, void *data) { absorb(b,
 static void weight(const Buffer *b, const Read *r, void *data) {
     (void)b;
     double ratios[BLOCK_VALUES];
-    for (int64_t i = 0; i < r->count; i++)
-        ratios[i] = r->total_mass != 0 ? r->least_mass / r->masses[i] : 1;
-    if (r->total_mass != 0) powers(ratios, r->count, r->beta);
+    if (r->total_mass == 0) {
+        for (int64_t i = 0; i < r->count; i++) ((float *)data)[i] = 1;
+        return;
+    }
+    for (int64_t i = 0; i < r->count; i++) ratios[i] = r->least_mass / r->masses[i];
+    powers(ratios, r->count, r->beta);
     for (int64_t i = 0; i < r->count; i++) ((float *)data)[i] = (float)ratios[i];
 }
 
