@@ -100,6 +100,15 @@ def with_lengths(jpeg, **options):
     return buffer
 
 
+def corrected(**options):
+    """An episode discarded, another ended afterwards, and draws to resume."""
+    buffer = varied(**BUFFERS["rank"], **BUFFERS["queue"], frames=sr.SharedFrames(2), **options)
+    buffer.discard(20)
+    buffer.update(26, truncated=True, action=3)
+    buffer.sample(3)
+    return buffer
+
+
 def rows_to_pickle(buffer):
     return {"snapshot": buffer.snapshot(), "windows": buffer.get_windows([10, 14], 3)}
 
@@ -141,8 +150,9 @@ def main():
     makers = {name: partial(varied, **options) for name, options in BUFFERS.items()}
     makers |= {"compressed": partial(filmed, priority=sr.Proportional()), "text": worded}
     makers |= {"lengths": partial(with_lengths, False), "jpeg": partial(with_lengths, True)}
+    makers["corrected"] = corrected
     buffers, contents = {name: make() for name, make in makers.items()}, {}
-    for name in ("queue", "growing", "compressed", "text", "jpeg"):
+    for name in ("queue", "growing", "compressed", "text", "jpeg", "corrected"):
         makers[name](path=folder / f"{name}.buffer").close()
     for name, buffer in buffers.items():
         buffer.save(folder / f"{name}.npz", compress=name != "plain")
