@@ -1,4 +1,4 @@
-"""Replacing a file so that, whatever happens, its path holds the whole old one or the whole new."""
+"""Writing a file or a folder so that, whatever happens, its path never holds a part of one."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from .._errors import BufferExists
 from .._os import files, host
 from .._store import janitor
 from .._store.header import read_flags
+from .._util.interrupts import checkpoint
 
 
 def check_target(path: str | os.PathLike[str]) -> str:
@@ -22,12 +23,30 @@ def check_target(path: str | os.PathLike[str]) -> str:
         raise IsADirectoryError(errno.EISDIR, "this is a folder; name a file in it", str(path))
     if os.path.exists(target) and not os.path.isfile(target):
         raise OSError(errno.EINVAL, "this is not a regular file; name one", str(path))
+    _check_writable(folder)
+    _refuse_segment(target)
+    return target
+
+
+def check_new_folder(path: str | os.PathLike[str]) -> str:
+    """Where a folder at `path` would be, if nothing is there."""
+    target = os.path.realpath(os.fsdecode(path))
+    if os.path.lexists(path) or os.path.lexists(target):
+        raise _taken(path)
+    _check_writable(os.path.dirname(target))
+    return target
+
+
+def _taken(path: str | os.PathLike[str]) -> FileExistsError:
+    advice = "this exists, and is never replaced; name a new folder"
+    return FileExistsError(errno.EEXIST, advice, os.fsdecode(path))
+
+
+def _check_writable(folder: str) -> None:
     if not os.path.isdir(folder):
         raise FileNotFoundError(errno.ENOENT, "the folder does not exist; create it first", folder)
     if not os.access(folder, os.W_OK):
         raise PermissionError(errno.EACCES, "the folder is not writable; choose another", folder)
-    _refuse_segment(target)
-    return target
 
 
 def _refuse_segment(target: str) -> None:
@@ -44,10 +63,14 @@ def _refuse_segment(target: str) -> None:
         )
 
 
+def _draft_in(folder: str) -> janitor.Name:
+    return janitor.Name(os.path.join(folder, f".shmreplay-{os.urandom(8).hex()}.tmp"), None)
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     folder = os.path.dirname(target := check_target(path))
-    draft = janitor.Name(os.path.join(folder, f".shmreplay-{os.urandom(8).hex()}.tmp"), None)
+    draft = _draft_in(folder)
     try:
         # After a kill, a file with no name goes by itself, and any other with the janitor.
         fd = unnamed = host.open_unnamed(folder)
@@ -66,3 +89,29 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         files.replace(draft.path, target)
     finally:
         draft.give_up()
+
+
+@contextmanager
+def creating_folder(path: str | os.PathLike[str]) -> Iterator[str]:
+    """An empty folder, which goes to `path` once the block has filled it. It replaces nothing."""
+    draft = _draft_in(os.path.dirname(target := check_new_folder(path)))
+    try:
+        janitor.watch(draft)
+        os.mkdir(draft.path)
+        yield draft.path
+        _sync_all(draft.path)
+        checkpoint()
+        try:
+            files.move_folder(draft.path, target)
+        except OSError as error:
+            raise (_taken(path) if draft.exists() and os.path.lexists(target) else error) from None
+    finally:
+        draft.give_up()
+
+
+def _sync_all(root: str) -> None:
+    for folder, _, names in os.walk(root):
+        for name in names:
+            with open(os.path.join(folder, name), "r+b") as file:
+                host.sync(file.fileno())
+        files.sync_folder(folder)

@@ -6,6 +6,7 @@ import _posixshmem
 import errno
 import fcntl
 import os
+import shutil
 import stat
 import sys
 import time
@@ -16,6 +17,7 @@ assert sys.platform != "win32"
 
 CANNOT_SYNC = {errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOSYS, errno.ENOTTY}
 CANNOT_SYNC |= {errno.ENOTSUP, errno.EOPNOTSUPP}
+AT_FDCWD, RENAME_NOREPLACE, RENAME_EXCL = -100, 1, 4  # Linux's two, and macOS's
 
 read_at, write_at = os.pread, os.pwrite
 
@@ -76,6 +78,22 @@ def replace(source: str, target: str) -> None:
     sync_folder(os.path.dirname(target))
 
 
+def move_folder(source: str, target: str) -> None:
+    """It fails if the name is taken, whereas `rename` would replace an empty folder."""
+    import ctypes
+
+    library, old, new = ctypes.CDLL(None), os.fsencode(source), os.fsencode(target)
+    if hasattr(library, "renameat2"):
+        is_moved = not library.renameat2(AT_FDCWD, old, AT_FDCWD, new, RENAME_NOREPLACE)
+    else:
+        is_moved = hasattr(library, "renamex_np") and not library.renamex_np(old, new, RENAME_EXCL)
+    if not is_moved:  # some file systems, such as NFS, have no such call
+        if os.path.lexists(target):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target)
+        os.rename(source, target)
+    sync_folder(os.path.dirname(target))
+
+
 def sync_folder(folder: str) -> None:
     """As far as can be: some file systems cannot, and some folders may only be written."""
     try:
@@ -109,8 +127,13 @@ def leads_to(path: str, inode: int | None) -> bool:
 
 
 def remove(path: str, inode: int | None) -> None:
-    """Remove a name, unless it has since been given to another file. `None` is any file."""
-    if leads_to(path, inode):
+    """Remove a name, unless it has since been given to another file.
+
+    `None` is for a draft: any file, or a folder with all that it holds.
+    """
+    if inode is None and os.path.isdir(path):
+        shutil.rmtree(path, ignore_errors=True)
+    elif leads_to(path, inode):
         with _taking_turn(os.path.dirname(path)), suppress(FileNotFoundError):
             if leads_to(path, inode):
                 os.unlink(path)

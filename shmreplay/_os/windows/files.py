@@ -9,6 +9,7 @@ assert sys.platform == "win32"
 import ctypes
 import msvcrt
 import os
+import shutil
 import stat
 import time
 from contextlib import suppress
@@ -145,6 +146,11 @@ def replace(source: str, target: str) -> None:
     raise PermissionError(error.errno, "it is read-only, or open in a program; close it", target)
 
 
+def move_folder(source: str, target: str) -> None:
+    """It fails if the name is taken."""
+    os.rename(source, target)
+
+
 def sync_folder(folder: str) -> None:
     """NTFS's journal has a file's name by the time that the file is flushed."""
 
@@ -163,6 +169,9 @@ def leads_to(path: str, inode: int | None) -> bool:
 
 def remove(path: str, inode: int | None) -> None:
     """A mapped file cannot be deleted. It can be moved aside, to go when its last user does."""
+    if inode is None and os.path.isdir(path):  # a draft
+        shutil.rmtree(path, ignore_errors=True)
+        return
     if not leads_to(path, inode):
         return
     with suppress(FileNotFoundError):
