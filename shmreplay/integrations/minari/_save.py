@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import itertools
 import string
 import tempfile
 from collections.abc import Iterator
@@ -22,22 +21,20 @@ from minari.dataset.minari_storage import MinariStorage
 from minari.namespace import create_namespace, list_local_namespaces
 from minari.storage import get_dataset_path
 
-from ... import _core
 from ..._batch import TransitionBatch
 from ..._buffer import ReplayBuffer, store_of
 from ..._containers.chunks import bar_if_slow
 from ..._envs.fit import mismatch, unscaled
 from ..._envs.source import EnvSource, spaces_of
-from ..._errors import NotEnoughData, SchemaError
-from ..._read.base import Keys
+from ..._errors import SchemaError
 from ..._read.options import rows_with
-from ..._read.reader import Reader
 from ..._spec.field import Field, bounds_of, width_of
 from ..._spec.schema import Schema
 from ..._util.checks import is_text
-from ..._util.interrupts import allowed, checkpoint, deferred
+from ..._util.interrupts import deferred
 from ..._util.tree import Tree, map_leaves
 from ..._util.warn import warn
+from .._moment import moment_of
 from ._load import OUR_METADATA
 
 
@@ -72,7 +69,7 @@ def save(buffer: ReplayBuffer, dataset_id: str, env: Any = None) -> minari.Minar
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
         if metadata := buffer.metadata:
             storage.update_metadata({OUR_METADATA: metadata})
-        _write_rows(Reader(store_of(buffer)), storage)
+        _write_rows(buffer, storage)
         if (namespace := parse_dataset_id(dataset_id)[0]) not in (None, *list_local_namespaces()):
             create_namespace(str(namespace))
         draft.rename(target)
@@ -149,30 +146,14 @@ def _leaf_space(field: Field) -> spaces.Space[Any]:
     return spaces.Discrete(int(most - least + 1), start=int(least))
 
 
-def _write_rows(reader: Reader, storage: MinariStorage) -> None:
+def _write_rows(buffer: ReplayBuffer, storage: MinariStorage) -> None:
     def episodes() -> Iterator[EpisodeBuffer]:
-        for keys in _by_episode(reader, np.arange(tail, head, dtype=np.int64)):
-            checkpoint()
-            pin.move_to(int(keys[0]))
-            yield _as_episode(reader.read(rows_with(None), keys), reader.spec.schema)
+        for keys in moment.episodes():
+            yield _as_episode(moment.reader.read(rows_with(None), keys), moment.reader.spec.schema)
             bar.update(len(keys))
 
-    with allowed(), (pin := _core.Pin(reader.core, None, False)) as (tail, head, *_), deferred():
-        if tail == head:
-            raise NotEnoughData("the buffer is empty, so there is nothing to save")
-        with bar_if_slow("save", head - tail, " rows") as bar:
-            storage.update_episodes(episodes())
-
-
-def _by_episode(reader: Reader, keys: Keys) -> Iterator[Keys]:
-    """In the order of their oldest rows. An unrelated row is alone."""
-    chunks = reader.chunks_of(rows_with((), "episode"), keys)
-    starts = np.concatenate([rows["_episode"] for rows in chunks])
-    starts = np.where(starts < 0, keys, starts)
-    _, oldest, episodes = np.unique(starts, return_index=True, return_inverse=True)
-    order = np.argsort(places := oldest[episodes], kind="stable")
-    edges = np.flatnonzero(np.diff(places[order], prepend=-1, append=-1))
-    return (keys[order[start:stop]] for start, stop in itertools.pairwise(edges))
+    with moment_of(buffer) as moment, bar_if_slow("save", len(moment.keys), " rows") as bar:
+        storage.update_episodes(episodes())
 
 
 def _as_episode(rows: TransitionBatch, schema: Schema) -> EpisodeBuffer:
