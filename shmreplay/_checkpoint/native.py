@@ -48,8 +48,8 @@ def check_path(path: str | os.PathLike[str]) -> str:
     if suffix.lower() in OTHER_SUFFIXES:
         raise ValueError(
             f"{given!r} names another format, and a checkpoint is an .npz file; save it as "
-            f"{stem + '.npz'!r}, or export the rows with shmreplay.integrations.minari.save (on "
-            "the command line, to minari:ID)"
+            f"{stem + '.npz'!r}, or export the rows with shmreplay.integrations.minari.save or "
+            "lerobot.save (on the command line, to minari:ID or lerobot:FOLDER)"
         )
     return check_target(path)
 

@@ -217,7 +217,10 @@ def build_parser() -> Parser:
 
     add = command("save", manage.run_save, "save a buffer, or what a file holds, as a checkpoint")
     add("target", metavar="NAME_OR_FILE", help="also a folder of episodes, or minari:ID")
-    add("file", metavar="FILE", help="an .npz file, or minari:ID")
+    add("file", metavar="FILE", help="an .npz file, minari:ID, or lerobot:FOLDER")
+    add("--fps", type=float, help="for LeRobot: steps a second (default: from the metadata)")
+    add("--task", metavar="TEXT", help="for LeRobot: every row's task (default: from the metadata)")
+    add("--no-video", dest="video", action="store_false", help="for LeRobot: cameras as exact PNGs")
     add_layout_options(add)
     add = command("load", manage.run_load, "load a file into a buffer that stays")
     add("file", metavar="FILE", help="also a folder of episodes, or minari:ID")

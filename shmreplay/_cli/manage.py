@@ -2,25 +2,42 @@
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
 
-from .._buffer import buffer_from
+from .._buffer import ReplayBuffer, buffer_from
+from .._checkpoint.atomic import check_new_folder
 from .._errors import FormatError
 from .._load import load
 from .._store import discovery
-from .places import buffer_at, check_can_save, hints_of, save_at, source_at, where
-from .text import complain, explain, printable, say_kept
+from .places import LEROBOT, buffer_at, check_can_save, hints_of, save_at, source_at, where
+from .text import UsageError, complain, explain, printable, say_kept
 
 SAVE_LOCK_TIMEOUT = 30.0  # a backup is worth a longer wait than a look
 
 
 def run_save(args: Namespace) -> None:
-    check_can_save(args.file)
+    save = _saver_for(args)
     if (buffer := buffer_at(args, SAVE_LOCK_TIMEOUT)) is None:
         buffer = buffer_from(load, source_at(args.target, hints_of(args)), None, {})
     with buffer:
-        save_at(args.file, buffer)
+        save(buffer)
     print(f"Saved {printable(args.target)} to {printable(args.file)}.")
+
+
+def _saver_for(args: Namespace) -> Callable[[ReplayBuffer], object]:
+    """The place is checked now, since loading may take long."""
+    if args.file.startswith(LEROBOT):
+        from ..integrations import lerobot
+
+        folder = check_new_folder(os.path.expanduser(args.file.removeprefix(LEROBOT)))
+        return partial(lerobot.save, folder=folder, fps=args.fps, task=args.task, video=args.video)
+    if (args.fps, args.task, args.video) != (None, None, True):
+        raise UsageError(f"--fps, --task and --no-video are for saving to {LEROBOT}FOLDER")
+    check_can_save(args.file)
+    return partial(save_at, args.file)
 
 
 def run_load(args: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""What the commands work on: a buffer's name, a path, or a Minari data set as `minari:ID`."""
+"""What the commands work on: a buffer's name, a path, `minari:ID`, or `lerobot:FOLDER`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .._store import in_file, shared_memory
 from .._store.header import IN_FILE, read_flags
 from .text import UsageError
 
-MINARI = "minari:"
+MINARI, LEROBOT = "minari:", "lerobot:"
 LOCK_TIMEOUT = 2.0  # someone at a terminal would rather hear soon that a holder is stopped
 
 
@@ -87,6 +87,8 @@ def check_can_save(place: str) -> None:
         from ..integrations.minari._save import check_id
 
         check_id(place.removeprefix(MINARI))
+    elif place.startswith(LEROBOT):
+        raise ValueError(f"only `shmreplay save` writes {LEROBOT}FOLDER; give it a saved .npz file")
     else:
         check_path(place)
 

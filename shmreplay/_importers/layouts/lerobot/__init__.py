@@ -12,6 +12,7 @@ from pathlib import Path
 from ...hints import Hints
 from ...layout import Layout
 from ...names import match_names
+from . import exported
 from .columns import OBSERVATIONS, Episodes
 from .meta import Meta
 from .names import component_names
@@ -32,7 +33,7 @@ def opened(root: Path, hints: Hints) -> Iterator[Layout]:
     meta = Meta(root, picks=hints.episodes is not None)
     with closing(Episodes(meta, hints.image_size)) as episodes:
         wants_all = "obs" not in hints.fields and "obs" not in hints.like
-        yield Layout(
+        layout = Layout(
             f"LeRobot {meta.version}",
             meta.label,
             episodes.nbytes(),
@@ -44,3 +45,8 @@ def opened(root: Path, hints: Hints) -> Iterator[Layout]:
             metadata=meta.metadata(component_names(meta, episodes, NAMES, hints)),
             remarks=episodes.remarks(wants_all),
         )
+        if exported.is_wanted(meta, hints):
+            with closing(exported.Export(meta, episodes)) as export:
+                yield export.applied_to(layout, hints)
+        else:
+            yield layout

@@ -122,7 +122,7 @@ class Episode:
         self._left_out = {name for name in self._columns if not self._can_load(name)}
         roots = dict.fromkeys(name.partition(".")[0] for name in self._columns)
         # As openpi has them: `image`, `wrist_image` and `state`.
-        self._loose = [x for x in self._columns if x == "state" or self._is_camera(x)]
+        self._loose = [x for x in self._columns if x == "state" or self.is_camera(x)]
         if self._loose and roots.keys().isdisjoint(OBSERVATIONS):
             roots["observation"] = None
         self.names = list(dict.fromkeys(self._columns) | roots)
@@ -152,7 +152,7 @@ class Episode:
             else times.reshape(self._steps).astype(float)
         )
 
-    def _is_camera(self, name: str) -> bool:
+    def is_camera(self, name: str) -> bool:
         file = self._file
         if name in self._owner.videos or name not in file.types:
             return True
@@ -161,9 +161,7 @@ class Episode:
         )
 
     def _can_load(self, name: str) -> bool:
-        return (
-            self._is_camera(name) or self._file.holds_numbers(name) or self._file.holds_text(name)
-        )
+        return self.is_camera(name) or self._file.holds_numbers(name) or self._file.holds_text(name)
 
     def _find(self, name: str) -> Tree:
         """A column's name, or a tree of those that start with this one."""
@@ -177,12 +175,12 @@ class Episode:
     def open(self, name: str, like: Tree = None) -> Tree:
         if not (found := self._find(name)):
             raise FormatError(f"{self.label} has no column {name!r}; it has {listed(self.names)}")
-        return map_leaves(self._rows, _wanted(found, like))
+        return map_leaves(self._rows, wanted(found, like))
 
     def numeric_columns(self, name: str, like: Tree) -> Iterator[tuple[Path, str]]:
         """Those that `open` reads, each with its place in the result."""
-        columns = walk(_wanted(self._find(name), like))
-        return ((path, column) for path, column in columns if not self._is_camera(column))
+        columns = walk(wanted(self._find(name), like))
+        return ((path, column) for path, column in columns if not self.is_camera(column))
 
     def other_than(self, used: Collection[str]) -> list[str]:
         taken = {column for name in used for _, column in walk(self._find(name))}
@@ -191,7 +189,7 @@ class Episode:
     def _rows(self, name: str) -> Rows:
         if name in self._owner.videos:
             return self._owner.videos[name].rows(self._number, self._steps, self._times)
-        if self._is_camera(name):
+        if self.is_camera(name):
             cells = partial(self._cells, name)
             return self._owner.pictures(name).rows(self._number, self._steps, self._place, cells)
         if name in self._left_out:
@@ -206,7 +204,7 @@ class Episode:
         return set(filter(self._has_pictures, cameras.intersection(self._file.types)))
 
     def _has_pictures(self, name: str) -> bool:
-        if not self._is_camera(name):
+        if not self.is_camera(name):
             return True
         camera = self._owner.pictures(name)
         with parsing(label := f"{name!r} in {self.label}"):
@@ -260,7 +258,7 @@ def _nested(columns: dict[str, str]) -> dict[str, Tree]:
     return tree | {head: _nested(group) for head, group in groups.items()}
 
 
-def _wanted(tree: Tree, like: Tree) -> Tree:
+def wanted(tree: Tree, like: Tree) -> Tree:
     if not (isinstance(tree, dict) and isinstance(like, dict)):
         return tree
-    return {key: _wanted(x, like[key]) for key, x in tree.items() if key in like} or tree
+    return {key: wanted(x, like[key]) for key, x in tree.items() if key in like} or tree

@@ -86,6 +86,7 @@ class Meta:
         if isinstance(fps := self._info.get("fps"), str):
             fps = float(fps) if fps.replace(".", "", 1).isdecimal() else None
         known = {"fps": fps, "tasks": self._tasks(), "depths": self.depths, "names": names}
+        known["robot_type"] = self._info.get("robot_type")
         return {name: value for name, value in known.items() if value}
 
     def _tasks(self) -> list[str | None]:
