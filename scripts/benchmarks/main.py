@@ -16,6 +16,7 @@ import bulk
 import calls
 import contention
 import disk
+import exports
 import floors
 import frames
 import growth
@@ -46,7 +47,8 @@ BENCHMARKS = {
         *(actors.actors, unrolls.queue),
         *(sb3_steps.sb3, floors.floors, stalls.stalls),
         *(calls.size, contention.latency, contention.writers, calls.other, bulk.files),
-        *(loading.hdf5, layouts.layouts, robots.robots, values.values, disk.disk, locks.locks),
+        *(loading.hdf5, layouts.layouts, robots.robots, exports.export),
+        *(values.values, disk.disk, locks.locks),
     )
 }
 ON_REQUEST = {

@@ -28,16 +28,19 @@ CODECS = {
 }
 
 
-def write_video(path, codec, options):
+def pictures():
     rng = np.random.default_rng(0)
     coarse = av.VideoFrame.from_ndarray(rng.integers(16, 240, (60, 130, 3), np.uint8), "rgb24")
     scene = coarse.to_ndarray(height=HEIGHT, width=WIDTH + ROWS)
     noise = rng.integers(0, 8, (7, HEIGHT, WIDTH, 3), np.uint8)
+    return (scene[:, row : row + WIDTH] + noise[row % len(noise)] for row in range(ROWS))
+
+
+def write_video(path, codec, options):
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, FPS, options=options)
         stream.height, stream.width, stream.pix_fmt = HEIGHT, WIDTH, "yuv420p"
-        for row in range(ROWS):
-            picture = scene[:, row : row + WIDTH] + noise[row % len(noise)]
+        for picture in pictures():
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
         container.mux(stream.encode())
 
