@@ -78,7 +78,7 @@ class Store:
 
         ForkingPickler.register(Store, Store.as_handle)
         self.home, self.name, self.spec, in_file = home, home.name, spec, home.path is not None
-        self.seed = seed
+        self.seed = None if seed is None else whole("seed", seed, 0, 2**128)
         self.lock_timeout = real("lock_timeout", lock_timeout, 0, math.inf)
         self._growth = Growth(home)
         self.core = spec.new_core(

@@ -109,3 +109,11 @@ def test_a_damaged_order_is_refused(make, tmp_path, name, damage):
         arrays = dict(file)
     np.savez(path, **arrays | {name: damage(arrays[name])})
     pytest.raises(sr.FormatError, sr.ReplayBuffer.load, path)
+
+
+@pytest.mark.parametrize("seed", [np.int64(3), 2**128])
+def test_any_seed_can_be_saved(make, tmp_path, seed):
+    add_steps(buffer := make(seed=seed), 50)
+    buffer.save(tmp_path / "saved")
+    with sr.ReplayBuffer.load(tmp_path / "saved") as loaded:
+        assert_same(loaded.sample(9), buffer.sample(9))
