@@ -10,6 +10,7 @@ import numpy as np
 from .. import _core
 from .._errors import StaleKeyError
 from .._spec.encoding import decoding
+from .._util.checks import whole
 from .._util.tree import walk
 from .options import rows_with
 from .reader import Reader
@@ -22,9 +23,11 @@ def place_of(reader: Reader, stream: _core.Stream) -> dict[str, Any]:
 
 def go_on_from_place(reader: Reader, stream: _core.Stream) -> None:
     """For the first handle on a buffer that was made from another's rows."""
-    if not (progress := reader.store.progress) or "lanes" not in progress.handle:
+    if not (progress := reader.store.progress):
         return
     with decoding("the saving handle's place"):
+        if "lanes" not in progress.handle:
+            return
         held, takes = np.array(progress.handle["held"], np.int64), reader.takes
         takes.dropped = int(progress.handle["dropped"])
         takes.hold_again(progress.new_keys(held))
@@ -37,6 +40,8 @@ def go_on_with_lanes(reader: Reader, stream: _core.Stream, lanes: list[Any]) -> 
         return
     plan = reader.plan(rows_with(("next_obs",)))
     for number, lane in enumerate(lanes):
+        if queue := reader.spec.options.queue:
+            whole("the steps of an unroll", lane[-1], 0, queue.length)
         with suppress(StaleKeyError):
             stored = reader.core.read(plan.compiled, np.array(lane[:1], np.int64), 0, 0, ())
             leaves = (stored[at] for _, at in walk(plan.places["next_obs"]))

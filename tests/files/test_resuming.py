@@ -1,11 +1,13 @@
 """A seeded run that is saved and loaded goes on as one that never stopped."""
 
 import copy
+import json
 
 import numpy as np
 import pytest
 
 import shmreplay as sr
+from shmreplay._checkpoint.truth import METADATA
 
 from ..support import PRIORITIES, add_steps, assert_same
 
@@ -117,3 +119,14 @@ def test_any_seed_can_be_saved(make, tmp_path, seed):
     buffer.save(tmp_path / "saved")
     with sr.ReplayBuffer.load(tmp_path / "saved") as loaded:
         assert_same(loaded.sample(9), buffer.sample(9))
+
+
+@pytest.mark.parametrize("handle", [None, 1, {"lanes": [[2, 1, 2, 99]], "held": [], "dropped": 0}])
+def test_a_damaged_place_is_refused(make, tmp_path, handle):
+    add_steps(buffer := make(queue=sr.Queue(2)), 3)
+    buffer.save(path := tmp_path / "saved.npz")
+    with np.load(path) as file:
+        arrays = dict(file)
+    about = json.loads(arrays[METADATA].item()) | {"handle": handle}
+    np.savez(path, **arrays | {METADATA: np.array(json.dumps(about).encode())})
+    pytest.raises(sr.FormatError, sr.ReplayBuffer.load, path)
