@@ -30,7 +30,10 @@ def go_on_from_place(reader: Reader, stream: _core.Stream) -> None:
             return
         held, takes = np.array(progress.handle["held"], np.int64), reader.takes
         takes.dropped = int(progress.handle["dropped"])
-        takes.hold_again(progress.new_keys(held))
+        if progress.keeps_unrolls:
+            takes.hold_again(progress.new_keys(held))
+        elif reader.spec.options.queue:
+            takes.dropped += len(held)
         go_on_with_lanes(reader, stream, progress.handle.pop("lanes"))
 
 

@@ -39,6 +39,7 @@ class Progress:
 
     # These are known once a buffer has started from it.
     is_exact: bool = False
+    keeps_unrolls: bool = False  # whether it has a queue of the same length
     old_keys: NDArray[np.int64] | None = None  # each row's, if they have new ones
 
     def first_slot(self, old: Spec, new: Spec, may_be_exact: bool) -> int:
@@ -59,7 +60,8 @@ class Progress:
             priorities[steps % old.priority.stride != 0] = priorities.max(initial=0) or 1
         if not new.queue:
             return
-        if new.queue.length != (old.queue and old.queue.length):
+        self.keeps_unrolls = new.queue.length == (old.queue and old.queue.length)
+        if not self.keeps_unrolls:
             slots["unroll"][:] = 0  # so the rows are in no unroll
         # A waiting unroll that has not come through whole counts as dropped.
         spans = np.roll(slots["unroll"], -ring.start)[: len(ring)]

@@ -92,6 +92,8 @@ def test_the_unrolls_that_a_handle_holds_are_saved(make, tmp_path):
     buffer.save(tmp_path / "saved")
     with sr.ReplayBuffer.load(tmp_path / "saved") as loaded:
         assert_same(loaded.take(3), buffer.take(3))
+    with sr.ReplayBuffer.load(tmp_path / "saved", queue=sr.Queue(3)) as longer:
+        assert (len(longer.take(3, partial=True)), longer.stats().dropped) == (0, 3)
 
 
 @pytest.mark.parametrize(("saved", "given"), [(None, None), (0, 1)])
