@@ -87,6 +87,10 @@ def _unpickle_stored(spec: dict[str, Any], first: int, stored: dict[str, Any]) -
 
 def _of_stored(spec: Spec, first: int, stored: dict[str, Any]) -> SnapshotReader:
     pages, count = stored.get("pages", ()), len(stored["step"])
+    terminated, truncated = (
+        stored[str(spec.schema.positions[x])] for x in ("terminated", "truncated")
+    )
+    ended = int(np.count_nonzero((terminated | truncated) & (stored["episode"] >= 0)))
 
     def populate(store: Store) -> None:
         for name, view in _by_slot(store).items():
@@ -94,7 +98,7 @@ def _of_stored(spec: Spec, first: int, stored: dict[str, Any]) -> SnapshotReader
         if len(pages):
             store.reserve_pages(len(pages))
             store.arrays().pages()[: len(pages)] = pages
-        store.start(first, first + count)
+        store.start(first, first + count, totals=(ended, 0, 0, 0))
 
     spec = replace(spec, capacity=max(count, 1))
     return SnapshotReader(Store.private(spec, populate, None, pages.__len__))

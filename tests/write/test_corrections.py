@@ -183,3 +183,10 @@ def test_a_file_is_read_by_its_path_and_reopened_without_them(make, tmp_path):
         assert_same(everything(loaded), rows)
     with sr.ReplayBuffer.attach(path=tmp_path / "buffer") as reopened:
         assert_same(everything(reopened), rows)
+
+
+def test_an_unpickled_snapshot_counts_its_episodes_so_a_flag_can_be_taken_back(make):
+    snapshot = pickle.loads(pickle.dumps(with_episodes(make()).snapshot()))
+    snapshot.update(2, terminated=False)
+    with sr.ReplayBuffer.load(snapshot) as loaded:
+        assert loaded.stats().episodes == 2
