@@ -150,8 +150,9 @@ class MixReader(PartsReader):
     def _join(self, plan: Plan, items: Items, terms: Terms) -> Arrays:
         chosen: Iterable[int]
         if plan.is_draw:
-            seed = self._stores[0].core.next_seed()  # so it repeats, and resumes, as that does
-            counts = split(items[-1], chosen := self.shares, seed / 2**64)
+            chosen = shares = self.shares
+            seed = self._stores[min(shares)].core.next_seed()  # so it resumes as that does
+            counts = split(items[-1], shares, seed / 2**64)
             source = _core.deal(counts, seed)
             if len(items) > 1:
                 source = np.tile(source, (items[0], 1))

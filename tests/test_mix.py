@@ -289,3 +289,9 @@ def test_padding_is_bounded_by_the_highest_limit(make, order, limit, width):
     batch = sr.Mix(members[::order]).sample(4)
     assert (batch.obs.shape, batch.next_obs.shape) == ((4, width), (4, 1))
     assert batch.obs.sum(1).tolist() == batch.lengths["obs"].tolist() == batch.action.tolist()
+
+
+def test_a_buffer_with_no_share_may_be_closed(members):
+    mix = sr.Mix(members, [0, 1, 1])
+    members[0].close()
+    assert set(mix.sample(4).source) == {1, 2}
