@@ -27,7 +27,7 @@ from ._spec.spec import Spec
 from ._store import SHARD_KEYS, Store
 from ._util.checks import real, whole
 from ._util.public import public
-from ._util.tree import dotted, map_leaves, walk
+from ._util.tree import Tree, dotted, map_leaves, walk
 
 if TYPE_CHECKING:
     from ._read.reader import Reader
@@ -201,6 +201,16 @@ class MixReader(PartsReader):
                 "that drew them"
             )
         return routes
+
+    def update(self, keys: Keys, fields: dict[str, Tree], timeout: float | None) -> int:
+        """A member's `max_length` may be below the mix's, so all are checked before any changes."""
+        given = dict(walk(fields))
+        for i, (its, own) in self.route(keys).items() if self.spec.schema.varying else ():
+            schema = self._members[i].spec.schema
+            for at in schema.varying:
+                if (values := given.get(schema.leaves[at].path)) is not None:
+                    schema.convert(at, values[its], own.shape)
+        return super().update(keys, fields, timeout)
 
     def _ask(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
         return {

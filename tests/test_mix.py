@@ -295,3 +295,13 @@ def test_a_buffer_with_no_share_may_be_closed(members):
     mix = sr.Mix(members, [0, 1, 1])
     members[0].close()
     assert set(mix.sample(4).source) == {1, 2}
+
+
+def test_an_update_that_is_too_long_for_one_member_changes_none(make):
+    members = [make(extras={"said": sr.Field(None)}, max_length=x) for x in (9, 2)]
+    for member in members:
+        member.add(0, 0, 0, 0, True, said=[1])
+    keys = (mix := sr.Mix(members)).sample(2).key
+    pytest.raises(sr.SchemaError, mix.update, keys, said=[[2, 2, 2]] * 2)
+    assert mix.get(keys).said.tolist() == [[1], [1]]
+    assert mix.update(keys[0], said=[3, 3]) == 1
