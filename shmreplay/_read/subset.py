@@ -38,6 +38,7 @@ class SubsetReader(BaseReader):
         super().__init__(dataclasses.replace(whole.spec, options=options))
         self.whole, self._keys, self.defaults, self.split_by = whole, keys, defaults, split_by
         self._starts: dict[Hashable, Among] = {}
+        self._complete: tuple[Keys, int, Keys] | None = None
         self._rebuilds = 0  # the buffer's, when discarded rows were last left out
 
     @property
@@ -132,18 +133,24 @@ class SubsetReader(BaseReader):
             if len(self._starts) >= 8:  # each may be as large as the keys
                 self._starts.clear()
             known = self._starts[kind] = self._find_starts(asked)
-        return known
+        return self._complete_of(known[0]) if asked.call == "sample_episodes" else known
+
+    def _complete_of(self, lasts: Keys) -> Among:
+        """The starts of the episodes that end at these rows, which any update may change."""
+        edits = self.whole.store.arrays().number("edits")
+        if not (known := self._complete) or known[0] is not lasts or known[1] != edits:
+            rows = self.whole.read(rows_with((), "episode", "completes"), lasts)
+            known = self._complete = lasts, edits, np.sort(rows["_episode"][rows["_completes"]])
+        return known[2], NO_GROUPS
 
     def _find_starts(self, asked: Asked) -> Among:
         """What writers cannot change. The core passes over those that do not suit at the time."""
         keys = self.keys
         keys = (keys if (keys[1:] >= keys[:-1]).all() else np.sort(keys))[-(asked.newest or 0) :]
-        if asked.call == "sample_episodes":
-            rows = self.whole.read(rows_with((), "episode", "step", "completes"), np.unique(keys))
-            episodes, counts = np.unique(rows["_episode"], return_counts=True)
-            ends = rows[rows["_completes"]]
-            is_whole = counts[np.searchsorted(episodes, ends["_episode"])] == ends["_step"] + 1
-            return np.sort(ends["_episode"][is_whole]), NO_GROUPS
+        if asked.call == "sample_episodes":  # the rows with which a whole one would end
+            rows = self.whole.read(rows_with((), "episode", "step"), np.unique(keys))
+            _, which, counts = np.unique(rows["_episode"], return_inverse=True, return_counts=True)
+            return rows.key[counts[which] == rows["_step"] + 1], NO_GROUPS
         if asked.by == "step":
             return (keys if asked.replace else np.unique(keys)), NO_GROUPS
         if asked.stride > 1:

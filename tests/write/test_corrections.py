@@ -190,3 +190,11 @@ def test_an_unpickled_snapshot_counts_its_episodes_so_a_flag_can_be_taken_back(m
     snapshot.update(2, terminated=False)
     with sr.ReplayBuffer.load(snapshot) as loaded:
         assert loaded.stats().episodes == 2
+
+
+def test_a_dataset_draws_the_episodes_that_are_complete_now(make):
+    buffer = with_episodes(make())
+    dataset = buffer.dataset(range(11))
+    for ends, starts in (True, {0, 3}), (False, {0}), (True, {0, 3}):
+        buffer.update(6, terminated=ends)
+        assert set(dataset.sample_episodes(50).start_key) == starts
