@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._batch import TransitionBatch, register_collation
-from .._errors import StaleKeyError
 from .._util.checks import one_of, real
 from .._util.public import public
 from .base import Keys
@@ -20,7 +19,7 @@ from .options import Request, Unit, request_for, rows_with
 from .reader import Reader
 from .snapshot import of_unlinked_rows
 from .source import Source, reader_of
-from .subset import SubsetReader, overwritten
+from .subset import SubsetReader
 
 
 @public
@@ -55,10 +54,8 @@ class Dataset(Source):
         return Dataset(**state)
 
     def __getitem__(self, index: Any) -> TransitionBatch:
-        try:
-            return self._reader.read(self._request, self._reader.as_keys(self._reader.keys[index]))
-        except StaleKeyError:
-            raise overwritten() from None
+        reader = self._reader
+        return reader.with_keys(lambda x: reader.read(self._request, reader.as_keys(x[index])))
 
     def __getitems__(self, indices: list[int]) -> TransitionBatch:
         """How a `DataLoader` asks for a whole batch."""
@@ -90,10 +87,9 @@ class Dataset(Source):
         unit = one_of("by", by, units | {None: "episode" if spans_steps else "step"})
         if unit == "episode":
             reader.whole.check_episodes()
-        try:
-            groups = reader.episodes_of(reader.keys) if unit == "episode" else reader.keys
-        except StaleKeyError:
-            raise overwritten() from None
+        keys, groups = reader.with_keys(
+            lambda keys: (keys, reader.episodes_of(keys) if unit == "episode" else keys)
+        )
         distinct, group_of_row = np.unique(groups, return_inverse=True)
         least, most = int(ratio > 0), len(distinct) - (ratio < 1)
         if least > most:
@@ -109,8 +105,7 @@ class Dataset(Source):
         if by != "step" and split_by != "step" and 0 < ratio < 1:
             split_by = unit
         train, val = (
-            Dataset(reader.whole, reader.keys[x], self._request, split_by)
-            for x in (~held_out, held_out)
+            Dataset(reader.whole, keys[x], self._request, split_by) for x in (~held_out, held_out)
         )
         return train, val
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,8 @@ from .waiting import check_hope
 
 if TYPE_CHECKING:
     from .moments import Tally
+
+T = TypeVar("T")
 
 NO_GROUPS = np.zeros(0, np.int64)
 UNIFORM = "a dataset is drawn from uniformly; only a buffer draws by priority"
@@ -45,10 +48,20 @@ class SubsetReader(BaseReader):
     def keys(self) -> Keys:
         with suppress(BufferClosed):
             if (rebuilds := self.whole.core.rebuilds()) != self._rebuilds:
-                if (discarded := self.whole.are_discarded(self._keys)).any():
-                    self._keys, self._starts = self._keys[~discarded], {}
+                if (discarded := self.whole.are_discarded(keys := self._keys)).any():
+                    self._keys, self._starts = keys[~discarded], {}
                 self._rebuilds = rebuilds
         return self._keys
+
+    def with_keys(self, use: Callable[[Keys], T]) -> T:
+        """It starts again if some of them are discarded meanwhile."""
+        while True:
+            keys = self.keys
+            try:
+                return use(keys)
+            except StaleKeyError:
+                if self.keys is keys:
+                    raise overwritten() from None
 
     def size(self) -> int:
         return len(self.keys)
@@ -79,10 +92,8 @@ class SubsetReader(BaseReader):
     def tally(self, fields: tuple[str, ...], pooled: bool) -> Tally:
         from .moments import tally
 
-        try:
-            return tally(stored_in(self.whole.chunks_of(rows_with(fields), self.keys)), pooled)
-        except StaleKeyError:
-            raise overwritten() from None
+        chunks = partial(self.whole.chunks_of, rows_with(fields))
+        return self.with_keys(lambda keys: tally(stored_in(chunks(keys)), pooled))
 
     def _new_plan(self, asked: Asked) -> Plan:
         if asked.method == "stratified" and self.whole.spec.options.priority:
@@ -106,7 +117,11 @@ class SubsetReader(BaseReader):
     ) -> Arrays:
         if not plan.is_draw:
             return self.whole.carry_out(plan, items, terms, out, part)
-        size = len(self.keys)
+        return self.with_keys(lambda keys: self._draw(len(keys), plan, items, terms, out, part))
+
+    def _draw(
+        self, size: int, plan: Plan, items: Items, terms: Terms, out: Arrays, part: Part | None
+    ) -> Arrays:
         try:
             among = self._starts_for(plan)
             if terms.timeout is not None or size < terms.min_size or not len(among[0]):
@@ -122,8 +137,6 @@ class SubsetReader(BaseReader):
             raise NotEnoughData(
                 f"the dataset has {size:,} rows, but this call needs {wanted}"
             ) from None
-        except StaleKeyError:
-            raise overwritten() from None
 
     def _starts_for(self, plan: Plan) -> Among:
         asked = plan.asked

@@ -198,3 +198,24 @@ def test_a_dataset_draws_the_episodes_that_are_complete_now(make):
     for ends, starts in (True, {0, 3}), (False, {0}), (True, {0, 3}):
         buffer.update(6, terminated=ends)
         assert set(dataset.sample_episodes(50).start_key) == starts
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: x[:],
+        lambda x: x.sample_episodes(50),
+        lambda x: x.sample_windows(50, 5, by="episode"),
+        lambda x: x.split(0, by="episode")[0][:],
+    ],
+)
+def test_a_discard_during_a_datasets_read_is_not_taken_for_an_overwrite(make, monkeypatch, read):
+    buffer = with_episodes(make())
+    dataset, carry_out = buffer.dataset(), buffer._reader.carry_out
+
+    def discard_first(*args):
+        buffer.discard(3)
+        return carry_out(*args)
+
+    monkeypatch.setattr(buffer._reader, "carry_out", discard_first)
+    assert set(read(dataset).key.ravel()) - {-1} == set(buffer.keys())
