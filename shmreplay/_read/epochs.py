@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._batch import TransitionBatch
+from .._errors import StaleKeyError
 from .._util.checks import whole
 from .._util.public import public
 from .dataset import Dataset
+from .source import reader_of
+from .subset import SubsetReader
 
 
 @public
 class TransitionIterator:
     """Epochs of `(B, ...)` batches that give every row of `data` once.
 
-    The last batch may be short. Shuffling draws a new order for each epoch, the first too. `rng`
-    is a NumPy Generator or a seed. The iterator can be run again, or nested in itself.
+    The last batch may be short, and so may one whose rows are discarded during the epoch.
+    Shuffling draws a new order for each epoch, the first too. `rng` is a NumPy Generator or a
+    seed. The iterator can be run again, or nested in itself.
     """
 
     def __init__(
@@ -33,21 +38,27 @@ class TransitionIterator:
                 f"data must be a TransitionBatch, or a buffer's dataset() or snapshot(), "
                 f"not a {type(data).__name__}"
             )
-        self.num_stored = len(data)
         self.batch_size = whole("batch_size", batch_size, 1, 2**62)
         self._data, self._shuffle = data, shuffle_each_epoch
         self._rng = np.random.default_rng(rng)
+
+    @property
+    def num_stored(self) -> int:
+        """The rows of an epoch that starts now."""
+        return len(self._data)
 
     def __len__(self) -> int:
         return -(-self.num_stored // self.batch_size)
 
     def __iter__(self) -> Iterator[TransitionBatch]:
-        order, size = self._epoch_order(), self.batch_size
-        return (self._data[order[..., i : i + size]] for i in range(0, self.num_stored, size))
+        if isinstance(data := self._data, Dataset):
+            return cast(SubsetReader, reader_of(data)).epoch(self._batches)
+        return (data[positions] for positions in self._batches(len(data)))
 
-    def _epoch_order(self) -> NDArray[np.int64]:
-        order = np.arange(self.num_stored)
-        return self._rng.permutation(order) if self._shuffle else order
+    def _batches(self, count: int) -> Iterator[NDArray[np.int64]]:
+        order, size = np.arange(count), self.batch_size
+        order = self._rng.permutation(order) if self._shuffle else order
+        return (order[i : i + size] for i in range(0, count, size))
 
 
 @public
@@ -75,12 +86,19 @@ class BootstrapIterator(TransitionIterator):
             if permute_indices
             else self._rng.integers(self.num_stored or 1, size=shape)
         )
-        self._bootstrap = True
+        self._bootstrap, self._first_count = True, shape[1]
 
     def toggle_bootstrap(self) -> None:
         """Switch later epochs to plain `(B, ...)` batches of every row, or back."""
         self._bootstrap = not self._bootstrap
 
-    def _epoch_order(self) -> NDArray[np.int64]:
-        order = super()._epoch_order()
-        return self.member_indices[:, order] if self._bootstrap else order
+    def _batches(self, count: int) -> Iterator[NDArray[np.int64]]:
+        batches = super()._batches(count)
+        return map(self._of_members, batches) if self._bootstrap else batches
+
+    def _of_members(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
+        if self.num_stored != self._first_count:
+            raise StaleKeyError(
+                "some of the members' rows have been discarded; make a new BootstrapIterator"
+            )
+        return self.member_indices[:, places]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from .._batch import TransitionBatch
 from .._errors import BufferClosed, NotEnoughData, StaleKeyError
 from .._store import Store
 from .._util.tree import Tree
@@ -62,6 +63,18 @@ class SubsetReader(BaseReader):
             except StaleKeyError:
                 if self.keys is keys:
                     raise overwritten() from None
+
+    def epoch(self, batches: Callable[[int], Iterable[Keys]]) -> Iterator[TransitionBatch]:
+        """`batches` gives positions among its rows now. They stay true through later discards."""
+        keys = self.keys
+
+        def read(some: Keys, remaining: Keys) -> TransitionBatch:
+            if remaining is not keys and some.ndim == 1:
+                some = some[~self.are_discarded(some)]
+            return self.read(("get", *self.defaults), some)
+
+        each = (self.with_keys(partial(read, self.as_keys(keys[x]))) for x in batches(len(keys)))
+        return (batch for batch in each if batch.key.size)
 
     def size(self) -> int:
         return len(self.keys)

@@ -219,3 +219,16 @@ def test_a_discard_during_a_datasets_read_is_not_taken_for_an_overwrite(make, mo
 
     monkeypatch.setattr(buffer._reader, "carry_out", discard_first)
     assert set(read(dataset).key.ravel()) - {-1} == set(buffer.keys())
+
+
+def test_an_epoch_gives_each_row_that_remains_once(make):
+    buffer = with_episodes(make())
+    dataset, seen = buffer.dataset(), []
+    epochs, members = sr.TransitionIterator(dataset, 2), sr.BootstrapIterator(dataset, 2, 3)
+    for batch in epochs:
+        seen.append(batch.key.tolist())
+        buffer.discard(3)
+    assert seen == [[0, 1], [2], [7], [8, 9], [10, 11]]
+    assert [x.key.tolist() for x in epochs] == [[0, 1], [2, 7], [8, 9], [10, 11]]
+    assert len(epochs) == 4
+    pytest.raises(sr.StaleKeyError, list, members).match("new BootstrapIterator")
