@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._batch import TransitionBatch
 from .._errors import BufferClosed, NotEnoughData, StaleKeyError
 from .._store import Store
 from .._util.tree import Tree
@@ -22,6 +24,8 @@ from .waiting import check_hope
 
 if TYPE_CHECKING:
     from .moments import Tally
+
+T = TypeVar("T")
 
 NO_GROUPS = np.zeros(0, np.int64)
 UNIFORM = "a dataset is drawn from uniformly; only a buffer draws by priority"
@@ -38,16 +42,39 @@ class SubsetReader(BaseReader):
         super().__init__(dataclasses.replace(whole.spec, options=options))
         self.whole, self._keys, self.defaults, self.split_by = whole, keys, defaults, split_by
         self._starts: dict[Hashable, Among] = {}
+        self._complete: tuple[Keys, int, Keys] | None = None
         self._rebuilds = 0  # the buffer's, when discarded rows were last left out
 
     @property
     def keys(self) -> Keys:
         with suppress(BufferClosed):
             if (rebuilds := self.whole.core.rebuilds()) != self._rebuilds:
-                if (discarded := self.whole.are_discarded(self._keys)).any():
-                    self._keys, self._starts = self._keys[~discarded], {}
+                if (discarded := self.whole.are_discarded(keys := self._keys)).any():
+                    self._keys, self._starts = keys[~discarded], {}
                 self._rebuilds = rebuilds
         return self._keys
+
+    def with_keys(self, use: Callable[[Keys], T]) -> T:
+        """It starts again if some of them are discarded meanwhile."""
+        while True:
+            keys = self.keys
+            try:
+                return use(keys)
+            except StaleKeyError:
+                if self.keys is keys:
+                    raise overwritten() from None
+
+    def epoch(self, batches: Callable[[int], Iterable[Keys]]) -> Iterator[TransitionBatch]:
+        """`batches` gives positions among its rows now. They stay true through later discards."""
+        keys = self.keys
+
+        def read(some: Keys, remaining: Keys) -> TransitionBatch:
+            if remaining is not keys and some.ndim == 1:
+                some = some[~self.are_discarded(some)]
+            return self.read(("get", *self.defaults), some)
+
+        each = (self.with_keys(partial(read, self.as_keys(keys[x]))) for x in batches(len(keys)))
+        return (batch for batch in each if batch.key.size)
 
     def size(self) -> int:
         return len(self.keys)
@@ -78,10 +105,8 @@ class SubsetReader(BaseReader):
     def tally(self, fields: tuple[str, ...], pooled: bool) -> Tally:
         from .moments import tally
 
-        try:
-            return tally(stored_in(self.whole.chunks_of(rows_with(fields), self.keys)), pooled)
-        except StaleKeyError:
-            raise overwritten() from None
+        chunks = partial(self.whole.chunks_of, rows_with(fields))
+        return self.with_keys(lambda keys: tally(stored_in(chunks(keys)), pooled))
 
     def _new_plan(self, asked: Asked) -> Plan:
         if asked.method == "stratified" and self.whole.spec.options.priority:
@@ -105,7 +130,11 @@ class SubsetReader(BaseReader):
     ) -> Arrays:
         if not plan.is_draw:
             return self.whole.carry_out(plan, items, terms, out, part)
-        size = len(self.keys)
+        return self.with_keys(lambda keys: self._draw(len(keys), plan, items, terms, out, part))
+
+    def _draw(
+        self, size: int, plan: Plan, items: Items, terms: Terms, out: Arrays, part: Part | None
+    ) -> Arrays:
         try:
             among = self._starts_for(plan)
             if terms.timeout is not None or size < terms.min_size or not len(among[0]):
@@ -121,8 +150,6 @@ class SubsetReader(BaseReader):
             raise NotEnoughData(
                 f"the dataset has {size:,} rows, but this call needs {wanted}"
             ) from None
-        except StaleKeyError:
-            raise overwritten() from None
 
     def _starts_for(self, plan: Plan) -> Among:
         asked = plan.asked
@@ -132,18 +159,24 @@ class SubsetReader(BaseReader):
             if len(self._starts) >= 8:  # each may be as large as the keys
                 self._starts.clear()
             known = self._starts[kind] = self._find_starts(asked)
-        return known
+        return self._complete_of(known[0]) if asked.call == "sample_episodes" else known
+
+    def _complete_of(self, lasts: Keys) -> Among:
+        """The starts of the episodes that end at these rows, which any update may change."""
+        edits = self.whole.store.arrays().number("edits")
+        if not (known := self._complete) or known[0] is not lasts or known[1] != edits:
+            rows = self.whole.read(rows_with((), "episode", "completes"), lasts)
+            known = self._complete = lasts, edits, np.sort(rows["_episode"][rows["_completes"]])
+        return known[2], NO_GROUPS
 
     def _find_starts(self, asked: Asked) -> Among:
         """What writers cannot change. The core passes over those that do not suit at the time."""
         keys = self.keys
         keys = (keys if (keys[1:] >= keys[:-1]).all() else np.sort(keys))[-(asked.newest or 0) :]
-        if asked.call == "sample_episodes":
-            rows = self.whole.read(rows_with((), "episode", "step", "completes"), np.unique(keys))
-            episodes, counts = np.unique(rows["_episode"], return_counts=True)
-            ends = rows[rows["_completes"]]
-            is_whole = counts[np.searchsorted(episodes, ends["_episode"])] == ends["_step"] + 1
-            return np.sort(ends["_episode"][is_whole]), NO_GROUPS
+        if asked.call == "sample_episodes":  # the rows with which a whole one would end
+            rows = self.whole.read(rows_with((), "episode", "step"), np.unique(keys))
+            _, which, counts = np.unique(rows["_episode"], return_inverse=True, return_counts=True)
+            return rows.key[counts[which] == rows["_step"] + 1], NO_GROUPS
         if asked.by == "step":
             return (keys if asked.replace else np.unique(keys)), NO_GROUPS
         if asked.stride > 1:

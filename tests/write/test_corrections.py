@@ -183,3 +183,52 @@ def test_a_file_is_read_by_its_path_and_reopened_without_them(make, tmp_path):
         assert_same(everything(loaded), rows)
     with sr.ReplayBuffer.attach(path=tmp_path / "buffer") as reopened:
         assert_same(everything(reopened), rows)
+
+
+def test_an_unpickled_snapshot_counts_its_episodes_so_a_flag_can_be_taken_back(make):
+    snapshot = pickle.loads(pickle.dumps(with_episodes(make()).snapshot()))
+    snapshot.update(2, terminated=False)
+    with sr.ReplayBuffer.load(snapshot) as loaded:
+        assert loaded.stats().episodes == 2
+
+
+def test_a_dataset_draws_the_episodes_that_are_complete_now(make):
+    buffer = with_episodes(make())
+    dataset = buffer.dataset(range(11))
+    for ends, starts in (True, {0, 3}), (False, {0}), (True, {0, 3}):
+        buffer.update(6, terminated=ends)
+        assert set(dataset.sample_episodes(50).start_key) == starts
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: x[:],
+        lambda x: x.sample_episodes(50),
+        lambda x: x.sample_windows(50, 5, by="episode"),
+        lambda x: x.split(0, by="episode")[0][:],
+    ],
+)
+def test_a_discard_during_a_datasets_read_is_not_taken_for_an_overwrite(make, monkeypatch, read):
+    buffer = with_episodes(make())
+    dataset, carry_out = buffer.dataset(), buffer._reader.carry_out
+
+    def discard_first(*args):
+        buffer.discard(3)
+        return carry_out(*args)
+
+    monkeypatch.setattr(buffer._reader, "carry_out", discard_first)
+    assert set(read(dataset).key.ravel()) - {-1} == set(buffer.keys())
+
+
+def test_an_epoch_gives_each_row_that_remains_once(make):
+    buffer = with_episodes(make())
+    dataset, seen = buffer.dataset(), []
+    epochs, members = sr.TransitionIterator(dataset, 2), sr.BootstrapIterator(dataset, 2, 3)
+    for batch in epochs:
+        seen.append(batch.key.tolist())
+        buffer.discard(3)
+    assert seen == [[0, 1], [2], [7], [8, 9], [10, 11]]
+    assert [x.key.tolist() for x in epochs] == [[0, 1], [2, 7], [8, 9], [10, 11]]
+    assert len(epochs) == 4
+    pytest.raises(sr.StaleKeyError, list, members).match("new BootstrapIterator")
