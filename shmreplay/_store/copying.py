@@ -90,8 +90,7 @@ class Pinned:
             for name, values in beside.items():
                 values[own_rows] = self.slots[name][theirs]
             bring(some, theirs, ours)
-            self.move_to(int(some[-1]) + 1)
-        self.move_to(counts.head)
+            self.move_to(int(keys[start + step]) if start + step < len(keys) else counts.head)
 
         if not keeps_keys:
             renumber(beside, keys, progress)

@@ -19,6 +19,7 @@ import shmreplay as sr
 from shmreplay import _core
 from shmreplay._containers import chunks
 from shmreplay._read import reader
+from shmreplay._store import copying
 
 from ..processes import PATIENCE, running
 from ..support import assert_same, everything, wait_until
@@ -44,11 +45,11 @@ OLDEST = ADDED - CAPACITY
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", SMALL_CHUNK)
-    monkeypatch.setattr(reader, "CHUNK_BYTES", SMALL_CHUNK)
+    for module in (chunks, copying, reader):
+        monkeypatch.setattr(module, "CHUNK_BYTES", SMALL_CHUNK)
 
 
-@pytest.fixture(params=["save", "save compressed", "snapshot"])
+@pytest.fixture(params=["save", "save compressed", "snapshot", "load"])
 def copy(request, tmp_path):
     """A function that copies a buffer in one way, and returns the rows of the copy."""
     compress = request.param == "save compressed"
@@ -63,7 +64,12 @@ def copy(request, tmp_path):
             assert_same(dict(file)["action"], (rows := everything(loaded)).action)
             return rows
 
-    return (lambda buffer: buffer.snapshot()[:]) if request.param == "snapshot" else through_a_file
+    def loaded(buffer):
+        with sr.ReplayBuffer.load(buffer) as twin:
+            return everything(twin)
+
+    direct = {"snapshot": lambda buffer: buffer.snapshot()[:], "load": loaded}
+    return direct.get(request.param, through_a_file)
 
 
 def wrapped(make, **options):
@@ -80,6 +86,7 @@ def between_chunks(act):
     class Pin:
         def __init__(self, *args):
             self.pin = real(*args)
+            self.draws = self.pin.draws
 
         def __enter__(self):
             counts = self.pin.__enter__()
@@ -109,7 +116,7 @@ def stopped_copier(buffer, copy, past):
             wait_until(lambda: reached[1])
 
     def work():
-        chunks.CHUNK_BYTES = reader.CHUNK_BYTES = SMALL_CHUNK  # in case it is not a fork
+        chunks.CHUNK_BYTES = copying.CHUNK_BYTES = SMALL_CHUNK  # in case it is not a fork
         with between_chunks(stop):
             assert_same(copy(buffer), expected)
 
