@@ -233,7 +233,8 @@ class ReplayBuffer(Queued):
         Raises `FormatError` or `OutOfSharedMemory`, and leaves no segment. Nothing is unpickled.
         """
         from ._importers.hints import Hints
-        from ._load import borrowed, load, opened
+        from ._load import load
+        from ._open import borrowed, opened
         from ._read.subset import SubsetReader
 
         about = (max_episode_steps, like, episodes, image_size, ends, obs_after_action)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -16,11 +18,13 @@ from .._read.subset import overwritten
 from .._spec.field import zeros
 from .._spec.jpeg import Encoded, decode_all
 from .._spec.lengths import from_bytes
+from .._spec.options import growing
 from .._spec.pool import FEWEST_PAGES, Pool
 from .._spec.spec import Spec
 from .._store import Store
 from .._store.copying import Bring, Keys, Pinned, Slots, as_stored, is_stored_alike, pinned
 from .like import Likeness, checking
+from .restore import SavedBuffer
 
 
 class LiveBuffer:
@@ -115,6 +119,18 @@ class LiveBuffer:
         elif at in old.schema.varying:
             values = [from_bytes(field, x) for x in values]
         return likeness.tasks.apply(position, values) if likeness else values
+
+
+def held_privately(saved: SavedBuffer, wanted: Likeness | None = None) -> LiveBuffer:
+    """A file's rows in this process's memory, from where they can be given any form."""
+    options = replace(saved.spec.options, frames=growing(saved.spec.options.frames))
+    capacity = max(saved.span, options.queue.length if options.queue else 1)
+    spec = replace(saved.spec, capacity=capacity, options=options)
+    store = Store.private(spec, saved.populate, None, partial(saved.pages_in, spec.pool))
+    default = wanted.spec if wanted else saved.spec
+    live = LiveBuffer(saved.label, store, default, saved.progress.handle, likeness=wanted)
+    live.unused = saved.unused
+    return live
 
 
 def _stream(store: Store) -> _core.Stream:

@@ -11,7 +11,7 @@ from .._buffer import ReplayBuffer
 from .._checkpoint.native import check_path
 from .._errors import BufferNotFound, FormatError
 from .._importers.hints import Hints
-from .._load import Source, opened
+from .._open import Source, opened
 from .._store import in_file, shared_memory
 from .._store.header import IN_FILE, read_flags
 from .text import UsageError

@@ -86,7 +86,7 @@ class BootstrapIterator(TransitionIterator):
             if permute_indices
             else self._rng.integers(self.num_stored or 1, size=shape)
         )
-        self._bootstrap, self._first_count = True, shape[1]
+        self._bootstrap = True
 
     def toggle_bootstrap(self) -> None:
         """Switch later epochs to plain `(B, ...)` batches of every row, or back."""
@@ -97,7 +97,7 @@ class BootstrapIterator(TransitionIterator):
         return map(self._of_members, batches) if self._bootstrap else batches
 
     def _of_members(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
-        if self.num_stored != self._first_count:
+        if self.num_stored < self.member_indices.shape[1]:
             raise StaleKeyError(
                 "some of the members' rows have been discarded; make a new BootstrapIterator"
             )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .._batch import TransitionBatch
 from .._spec.encoding import decode_spec, encode_spec
 from .._spec.field import Field
-from .._spec.options import Options
+from .._spec.options import Options, growing
 from .._spec.schema import STANDARD, Schema
 from .._spec.spec import Spec
 from .._store import Store
@@ -43,7 +43,7 @@ def snapshot_of(reader: Reader) -> SnapshotReader:
     """It keeps their keys. Frames that have lengths stay as they are stored, and others expand."""
     spec, seed = reader.spec, reader.store.seed
     frames = spec.options.frames if spec.pool.has_lengths else None
-    options = Options(spec.options.priority, frames and replace(frames, spare=None, memory=None))
+    options = Options(spec.options.priority, growing(frames))
 
     def copy(rows: Pinned) -> SnapshotReader:
         keys, counts = rows.keys(), rows.counts

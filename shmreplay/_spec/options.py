@@ -1,7 +1,7 @@
 """The options that a buffer is created with, and that its files keep."""
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 from .. import _core
@@ -118,6 +118,11 @@ class SharedFrames:
             _set(self, memory=int(real("memory", self.memory, 1, 2**46)))
             if self.spare not in (None, USUAL_SPARE):
                 raise ValueError("memory replaces spare; leave one out")
+
+
+def growing(frames: SharedFrames | None) -> SharedFrames | None:
+    """The same, in a pool of no fixed size."""
+    return frames and replace(frames, spare=None, memory=None)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ import pytest
 
 import shmreplay as sr
 from shmreplay._importers.hints import Hints
-from shmreplay._load import opened, privately
+from shmreplay._load import privately
+from shmreplay._open import opened
 from shmreplay._read import episodes, reader
 from shmreplay._store import store
 

@@ -273,7 +273,8 @@ def test_a_snapshot_does_not_wait_for_anothers_pause(make):
 
 
 def test_a_file_is_sound_though_priorities_change_under_its_checksum(make, tmp_path, monkeypatch):
-    buffer, crc32, values = wrapped(make, priority=sr.Rank()), zlib.crc32, itertools.count(2)
+    buffer = wrapped(make, priority=sr.Rank(), seed=None)  # a seeded handle copies them first
+    crc32, values = zlib.crc32, itertools.count(2)
 
     def checksum_then_change(*args):
         checksum = crc32(*args)

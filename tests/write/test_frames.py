@@ -122,7 +122,7 @@ def test_only_some_keys_can_be_shared(make, tmp_path, only):
     view = shared.view()
     assert set(view.obs) == set(view.next_obs) == set(CAMERAS) - {x.split(".")[0] for x in only}
     assert_same(view.next_obs["joints"], plain.view().next_obs["joints"])
-    with pytest.raises(ValueError, match="only spare can change"):
+    with pytest.raises(sr.SchemaError, match="frames on the first axis of 'obs.joints'"):
         sr.ReplayBuffer.load(tmp_path / "saved", frames=sr.SharedFrames(3))
 
 

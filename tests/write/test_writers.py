@@ -262,7 +262,7 @@ def test_update_writes_back_reward_and_extras(make):
     assert rows.state["h"].tolist() == [[2, 3], [0, 0], [6, 7]]
     assert (rows.reward.tolist(), rows.other.tolist()) == ([2, 0, 6], [1, 2, 3])
     assert buffer.stats().stale_updates == 1
-    for fields in [{}, {"obs": [1]}, {"terminated": [1]}, {"reward": [9], "other": [1, 2]}]:
+    for fields in [{}, {"obs": [1]}, {"terminated": [2]}, {"reward": [9], "other": [1, 2]}]:
         with pytest.raises(sr.SchemaError):
             buffer.update([1], **fields)
     assert_same(everything(buffer), rows)

@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from ..._batch import TransitionBatch
 from ..._buffer import ReplayBuffer, store_of
 from ..._importers.hints import Hints
-from ..._load import opened
+from ..._open import opened
 from ..._read.place import go_on_with_lanes
 from ..._read.reader import Reader
 from ..._read.views import view_slots
