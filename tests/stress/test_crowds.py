@@ -21,6 +21,7 @@ from .stamps import (
     VARYING,
     add_stamped,
     assert_whole,
+    assert_windows_whole,
     compressed,
     extend_stamped,
     first_stamp,
@@ -131,6 +132,16 @@ def assert_nothing_lost(buffer, acknowledged):
     assert (rows.action[keys - rows.key[0]] == stamps).all()
 
 
+def read_episodes(buffer, progress):
+    """One may start at any stamp, where a writer's last was discarded."""
+    while True:
+        assert_whole(rows := buffer.sample(16, n_step=3, gamma=0, timeout=60))
+        assert_windows_whole(buffer.sample_windows(4, 3, burn_in=1, timeout=60))
+        if buffer.options.priority:
+            buffer.update_priorities(rows.key, rows.key % 17)
+        progress[0] += 1
+
+
 def correct(buffer, progress):
     for turn in itertools.count():
         rows = buffer.sample(4, method="uniform", timeout=60)
@@ -159,7 +170,7 @@ def test_random_kills_leave_no_episode_half_discarded(make, scaled, tmp_path, op
     roles = [
         lambda: (write, buffer, next(numbers), progress[0], shared_array(1, 2)),
         lambda: (correct, buffer, progress[1]),
-        lambda: (learn, buffer, 16, progress[2]),
+        lambda: (read_episodes, buffer, progress[2]),
         lambda: (save, buffer, tmp_path / "saved"),
     ]
     processes = [start(*role()) for role in roles]

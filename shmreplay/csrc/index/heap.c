@@ -120,7 +120,7 @@ static int64_t list_rows(Buffer *b, const Ring *ring, bool only_marked) {
     int64_t count = 0;
     for (int newer = 0; newer < 2; newer++) {
         const Slots run = live_slots(ring, newer);
-        for (int64_t first = run.from / 32 * 32; first < run.to; first += 32, pulse(b, first / 32))
+        for (int64_t first = run.from / 32 * 32; first < run.to; first += 32, pulse(b, first - 1))
             for (uint32_t bits = only_marked ? h->marks[first / 32] : ~0u; bits; bits &= bits - 1) {
                 int64_t slot = first + __builtin_ctz(bits);
                 if (slot < run.from || slot >= run.to) continue;
