@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .._buffer import ReplayBuffer, store_of
 from .._errors import SchemaError
 from .._os import host
+from .._spec.spec import Spec
 from .._store import Store
 from .._util.checks import as_names, whole
 from .._util.interrupts import checkpoint, deferred
@@ -23,6 +24,7 @@ from .policy import PolicyFactory, VectorPolicyFactory, check_factory
 
 if TYPE_CHECKING:
     from .crew import Crew
+    from .job import Job
 
 MAX_WORKERS = 4096
 POLL_SECONDS = 0.05
@@ -94,19 +96,28 @@ def fill(
     if workers is None:
         workers = host.usable_cores()
     workers = whole("workers", workers, 0, MAX_WORKERS)
-    crew = new_crew(
-        store,
+    job = new_job(
+        store.spec,
         env,
-        workers or 1,
-        num_envs,
-        policy,
-        vector_policy,
-        from_info,
-        seed,
-        env_kwargs,
-        max_episode_steps,
-        start_method,
+        num_envs=num_envs,
+        policy=policy,
+        vector_policy=vector_policy,
+        from_info=from_info,
+        seed=seed,
+        env_kwargs=env_kwargs,
+        max_episode_steps=max_episode_steps,
+        start_method=start_method,
     )
+    return fill_by(job, buffer, size, workers, progress, started)
+
+
+def fill_by(
+    job: Job, buffer: ReplayBuffer, size: int, workers: int, progress: bool, started: float
+) -> FillResult:
+    from .crew import Crew
+
+    store = store_of(buffer)
+    crew = Crew(store, job, workers or 1)
     before = buffer.stats()
     store.refuse_own_pause()
     wanted = store.rows_to_add(size)
@@ -121,7 +132,7 @@ def fill(
             advice = "discarded rows still have slots, which ReplayBuffer.load(buffer) frees"
         warnings.warn(
             f"the buffer stopped at {reached:,} rows of the {size:,} asked for; {advice}",
-            stacklevel=2,
+            stacklevel=3,
         )
     return result_of(crew, time.perf_counter() - started, reached >= size)
 
@@ -133,9 +144,9 @@ def _fill_in_workers(
 
     with deferred(), showing("fill", wanted, progress, crew) as show:
         try:
-            for index in range(min(workers, wanted)):
+            for slot in range(min(workers, wanted)):
                 checkpoint()
-                crew.start(index, wanted // workers + (index < wanted % workers))
+                crew.start(slot, wanted // workers + (slot < wanted % workers))
             while crew.busy:
                 checkpoint()
                 crew.poll(POLL_SECONDS)
@@ -176,22 +187,22 @@ def checked_store(buffer: object) -> Store:
     return store_of(buffer)
 
 
-def new_crew(
-    store: Store,
+def new_job(
+    spec: Spec,
     env: Any,
-    size: int,
-    num_envs: int,
-    policy: PolicyFactory | None,
-    vector_policy: VectorPolicyFactory | None,
-    from_info: Iterable[str],
-    seed: int | None,
-    env_kwargs: Mapping[str, Any] | None,
-    max_episode_steps: int | None,
-    start_method: str | None,
-) -> Crew:
+    *,
+    num_envs: int = 1,
+    policy: PolicyFactory | None = None,
+    vector_policy: VectorPolicyFactory | None = None,
+    from_info: Iterable[str] = (),
+    seed: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_episode_steps: int | None = None,
+    start_method: str | None = None,
+) -> Job:
+    """Raises all that can be known to be wrong before a worker starts."""
     from .._envs.fit import SCALED_ACTIONS, unscaled
     from .._envs.source import EnvSource, spaces_of
-    from .crew import Crew
     from .job import Job
 
     if policy is not None and vector_policy is not None:
@@ -202,7 +213,7 @@ def new_crew(
         check_factory("vector_policy", vector_policy, "act(obs, info, first, reward)")
     names = as_names("from_info", from_info) or ()
     extras = tuple(name for name in names if name != "action")
-    if unknown := [name for name in extras if name not in store.spec.schema.extras]:
+    if unknown := [name for name in extras if name not in spec.schema.extras]:
         raise SchemaError(
             f"from_info has {unknown[0]!r}, which is not an extra; create the buffer with "
             f"extras={{{unknown[0]!r}: Field(...)}}"
@@ -211,15 +222,23 @@ def new_crew(
         max_episode_steps = whole("max_episode_steps", max_episode_steps)
     source = EnvSource(env, env_kwargs, max_episode_steps)
     num_envs = whole("num_envs", num_envs, 1, MAX_ENVS)
-    job = Job(source, policy, vector_policy, num_envs, extras, "action" in names)
     seed = None if seed is None else whole("seed", seed, 0, 2**128)
     source.prepare()
-    metadata = store.spec.metadata
+    metadata = spec.metadata
     # Only workers call a factory, since what it makes may not survive a fork.
     is_known = SCALED_ACTIONS in metadata and (source.is_id or source.is_instance)
     if is_known and (error := unscaled(spaces_of(env, env_kwargs), metadata)):
         raise error
-    return Crew(store, job, size, seed, start_method)
+    return Job(
+        source=source,
+        policy=policy,
+        vector_policy=vector_policy,
+        num_envs=num_envs,
+        from_info=extras,
+        action_from_info="action" in names,
+        seed=seed,
+        start_method=start_method,
+    )
 
 
 def result_of(crew: Crew, seconds: float, reached: bool) -> FillResult:

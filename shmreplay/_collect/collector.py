@@ -7,17 +7,20 @@ import threading
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._buffer import ReplayBuffer
+from .._buffer import ReplayBuffer, store_of
 from .._errors import BufferClosed, OutOfSharedMemory, WorkerError
 from .._util.checks import whole
 from .._util.interrupts import checkpoint, deferred
 from .._util.public import public
-from .api import MAX_WORKERS, POLL_SECONDS, FillResult, checked_store, new_crew, result_of
+from .api import MAX_WORKERS, POLL_SECONDS, FillResult, checked_store, new_job, result_of
 from .background import Background
 from .policy import PolicyFactory, VectorPolicyFactory
 from .reports import EpisodeReport, Reports
+
+if TYPE_CHECKING:
+    from .job import Job
 
 
 @public
@@ -46,19 +49,24 @@ class Collector:
     ) -> None:
         store = checked_store(buffer)
         workers = whole("workers", workers, 1, MAX_WORKERS)
-        self._crew = new_crew(
-            store,
+        job = new_job(
+            store.spec,
             env,
-            workers,
-            num_envs,
-            policy,
-            vector_policy,
-            from_info,
-            seed,
-            env_kwargs,
-            max_episode_steps,
-            start_method,
+            num_envs=num_envs,
+            policy=policy,
+            vector_policy=vector_policy,
+            from_info=from_info,
+            seed=seed,
+            env_kwargs=env_kwargs,
+            max_episode_steps=max_episode_steps,
+            start_method=start_method,
         )
+        self._prepare(job, buffer, workers, progress)
+
+    def _prepare(self, job: Job, buffer: ReplayBuffer, workers: int, progress: bool) -> None:
+        from .crew import Crew
+
+        self._crew = Crew(store_of(buffer), job, workers)
         self._buffer, self._progress = buffer, progress
         self._supervisor: Background | None = None
         self._error: BaseException | None = None
@@ -81,8 +89,8 @@ class Collector:
                     self._crew.job.reports = Reports()
                 except OutOfSharedMemory:  # collecting needs no reports
                     self._lacks_room = True
-                for index in range(len(self._crew.tallies)):
-                    self._crew.start(index, None)
+                for slot in range(len(self._crew.tallies)):
+                    self._crew.start(slot, None)
                     checkpoint()
                 self._supervisor.start(self._supervise)
         except BaseException:

@@ -55,13 +55,11 @@ class Loan:
 
 
 class Crew:
-    def __init__(
-        self, store: Store, job: Job, size: int, seed: int | None, start_method: str | None
-    ) -> None:
+    def __init__(self, store: Store, job: Job, size: int) -> None:
         self.store, self.job = store, job
         # Asking for the default context would fix it, and break a later set_start_method.
         self._method = (
-            start_method
+            job.start_method
             or multiprocessing.get_start_method(allow_none=True)
             or multiprocessing.get_all_start_methods()[0]
         )
@@ -69,7 +67,7 @@ class Crew:
         # Where the buffer has got to is part of the seed, so that a top-up brings new steps.
         counts = store.counts()
         progress = counts.head if counts.size else 0
-        self._seeds = np.random.SeedSequence(seed, spawn_key=(progress,))
+        self._seeds = np.random.SeedSequence(job.seed, spawn_key=(progress,))
         self._running: list[Running] = []
         # Shared only from `start` to `stop`, as an interrupt can corrupt multiprocessing's heap.
         self._own_tallies = (Tally * size)()
@@ -84,23 +82,23 @@ class Crew:
     def total(self, count: str) -> Any:
         return sum(getattr(tally, count) for tally in self.tallies)
 
-    def _new_task(self, index: int, quota: int | None) -> Task:
-        return Task(index, self._seeds.spawn(1)[0], quota)
+    def _new_task(self, slot: int, quota: int | None) -> Task:
+        return Task(slot, self.job.first_index + slot, self._seeds.spawn(1)[0], quota)
 
     def run_here(self, quota: int) -> None:
         self._accept(
             process.attempt(self.store, self.job, self._new_task(0, quota), self.tallies[0])
         )
 
-    def start(self, index: int, quota: int | None) -> None:
+    def start(self, slot: int, quota: int | None) -> None:
         if multiprocessing.current_process().daemon:
             raise RuntimeError(
                 "a daemon process, such as a Pool's, cannot start workers; use workers=0"
             )
         if self.tallies is self._own_tallies:
             self.tallies = RawArray(Tally, len(self.tallies))
-        task = self._new_task(index, quota)
-        self.tallies[index].started = False
+        task = self._new_task(slot, quota)
+        self.tallies[slot].started = False
         report, workers_end = self._context.Pipe()
         parcel = Parcel(self.job, self.tallies)
         forks = self._method == "fork"
@@ -108,7 +106,7 @@ class Crew:
         child = self._context.Process(
             target=process.main,
             args=(store, parcel, task, os.getpid(), forks, workers_end),
-            name=f"shmreplay-worker-{index}",
+            name=f"shmreplay-worker-{task.index}",
             daemon=True,
         )
         try:
@@ -120,7 +118,7 @@ class Crew:
                 child.start()
                 self._running.append(Running(task, child, report))
         except (ConnectionError, EOFError) as error:  # the fork server died in the main script
-            raise self._could_not_start(index) from error
+            raise self._could_not_start(task.index) from error
         finally:
             parcel.close()
             workers_end.close()
@@ -138,7 +136,7 @@ class Crew:
             elif not util.is_exiting():
                 self._replace(worker.task, code)
         for worker in self._running:
-            if self._method == "fork" and not self.tallies[worker.task.index].started:
+            if self._method == "fork" and not self.tallies[worker.task.slot].started:
                 _check_not_stuck(worker)
 
     def _accept(self, outcome: process.Outcome) -> None:
@@ -148,16 +146,16 @@ class Crew:
             raise outcome
 
     def _replace(self, task: Task, code: int) -> None:
-        if code > 0 and not self.tallies[task.index].started:
+        if code > 0 and not self.tallies[task.slot].started:
             raise self._could_not_start(task.index)
-        if self.restarts[task.index] == MAX_RESTARTS:
+        if self.restarts[task.slot] == MAX_RESTARTS:
             cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"status {code}"
             raise WorkerError(
                 f"worker {task.index} died {MAX_RESTARTS + 1} times, the last with {cause}; "
                 "look for a crash in the environment, or a lack of memory"
             )
-        self.restarts[task.index] += 1
-        self.start(task.index, task.quota)
+        self.restarts[task.slot] += 1
+        self.start(task.slot, task.quota)
 
     def _could_not_start(self, index: int) -> WorkerError:
         return WorkerError(

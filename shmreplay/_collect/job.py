@@ -35,6 +35,9 @@ class Job:
     num_envs: int
     from_info: tuple[str, ...]  # extras
     action_from_info: bool
+    seed: int | None
+    start_method: str | None
+    first_index: int = 0  # of its workers, where other nodes have some too
     reports: Reports | None = None
 
 
@@ -42,7 +45,8 @@ class Job:
 class Task:
     """One worker's share of a job."""
 
-    index: int
+    slot: int  # among its crew's tallies
+    index: int  # among all workers
     seed: np.random.SeedSequence
     quota: int | None  # the count at which its tally is complete; None to go on until stopped
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._read.plan import Asked, Plan
 from .._spec.convert import convert
 from .._spec.options import Options
 from .._spec.schema import PRIORITY
@@ -17,6 +16,7 @@ from .._spec.spec import Spec
 from .._store import Store
 from .._write import Writer
 from .job import Tally
+from .stage import Stage
 
 BLOCK_ROWS = 256
 BLOCK_SECONDS = 0.02
@@ -49,13 +49,11 @@ class Direct:
         pass
 
 
-class Stage:
-    """A private buffer that checks and holds one block, for each environment in turn."""
+class BlockStage(Stage):
+    """Holds one block, for each environment in turn."""
 
     def __init__(self, spec: Spec) -> None:
-        self.store = Store.private(Spec(BLOCK_ROWS, spec.schema, Options(), 0), Store.start)
-        self._plan, self._taken = Plan(self.store.spec, Asked(("get",)), method="GIVEN"), 0
-        self._plan.gather(spec.schema.positions, "each_row", {})
+        super().__init__(Spec(BLOCK_ROWS, spec.schema, Options(), 0))
 
     @staticmethod
     def suits(spec: Spec) -> bool:
@@ -70,12 +68,7 @@ class Stage:
     @property
     def room(self) -> int:
         """Blocks start small, so that a kill loses at most an eighth of a worker's steps."""
-        return min(max(self._taken // 8, 1), BLOCK_ROWS)
-
-    def take(self) -> tuple[Any, ...]:
-        """Each leaf of the rows that were written since the last call."""
-        first, self._taken = self._taken, self.store.counts().head
-        return self.store.core.read(self._plan.compiled, np.arange(first, self._taken), 0, 0, ())
+        return min(max(self.taken // 8, 1), BLOCK_ROWS)
 
 
 class Staged:
@@ -83,7 +76,9 @@ class Staged:
 
     seconds = BLOCK_SECONDS
 
-    def __init__(self, store: Store, tally: Tally, stage: Stage, may_give_priorities: bool) -> None:
+    def __init__(
+        self, store: Store, tally: Tally, stage: BlockStage, may_give_priorities: bool
+    ) -> None:
         self._stream, self._tally, self._stage = (
             _core.Stream(store.core, limited=False),
             tally,

@@ -48,7 +48,7 @@ def attempt(store: Store, job: Job, task: Task, tally: Tally) -> Outcome:
 def main(
     store: Store, parcel: Parcel, task: Task, parent: int, forked: bool, report: Connection
 ) -> None:
-    tally = parcel.tallies[task.index]
+    tally = parcel.tallies[task.slot]
     tally.started = True
     # Ctrl-C reaches the whole process group. The parent handles it, and then asks us to stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,4 +1,4 @@
-"""`SharedWeights`: a buffer of two rows, each a whole version as one run of bytes."""
+"""`SharedWeights`: a network's arrays as one run of bytes, and back."""
 
 from __future__ import annotations
 
@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._buffer import ReplayBuffer, store_of
 from .._errors import SchemaError
-from .._spec.field import Field
 from .._spec.schema import MAX_ROW_BYTES
 from .._util.arrays import library_of, to_tensor
 from .._util.checks import as_array
 from .._util.public import public
 from .._util.tree import Path, Tree, dotted
 from .nests import Nest, branches_of, put_together, take_apart
+from .versions import Versions
 
 ALIGNMENT = 64
 MAX_BYTES = MAX_ROW_BYTES - ALIGNMENT
-NOTHING = np.zeros(0, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -86,7 +84,7 @@ class SharedWeights:
         self._parts = take_apart(self._reserve, example)
         if not 0 < self._size <= MAX_BYTES:
             raise SchemaError(f"weights take from 1 to {MAX_BYTES:,} bytes, not {self._size:,}")
-        self._buffer = ReplayBuffer(2, Field(0, np.uint8), Field(self._size, np.uint8))
+        self._versions = Versions(self._size)
         self.publish(example)
 
     def _reserve(self, path: Path, value: Any) -> _Part:
@@ -103,31 +101,30 @@ class SharedWeights:
         """
         row = np.zeros(self._size, np.uint8)
         _write(row, self._parts, weights)
-        return self._buffer.add(NOTHING, row, NOTHING, 0.0, True)
+        return self._versions.add(row)
 
     def fetch(self) -> tuple[int, Tree]:
         """The newest version's number, and a copy of it: NumPy arrays, or tensors on the CPU."""
-        newest = self._buffer.sample(1, newest=1, fields=("action",))
-        row = newest.action[0]
-        return newest.key.item(), put_together(lambda part: part.view(row), self._parts)
+        version, row = self._versions.newest()
+        return version, put_together(lambda part: part.view(row), self._parts)
 
     @property
     def version(self) -> int:
         """The newest version's number. Look at it to skip a fetch that would bring nothing new."""
-        return store_of(self._buffer).counts().head - 1
+        return self._versions.number()
 
     @property
     def name(self) -> str:
         """What `shmreplay ls` lists it as."""
-        return self._buffer.name
+        return self._versions.buffer.name
 
     def close(self) -> None:
         """As `ReplayBuffer.close`."""
-        self._buffer.close()
+        self._versions.close()
 
     def unlink(self) -> None:
         """As `ReplayBuffer.unlink`."""
-        self._buffer.unlink()
+        self._versions.buffer.unlink()
 
     def __enter__(self) -> SharedWeights:
         return self

@@ -21,7 +21,7 @@ from .._write import VectorWriter
 from .infos import BatchedInfos, SeparateEnvs
 from .job import Job, Tally, Task, Unsuitable
 from .masks import has_mask
-from .outlets import BLOCK_ROWS, Direct, Stage, Staged
+from .outlets import BLOCK_ROWS, BlockStage, Direct, Staged
 from .single_steps import Actor, take_turns
 from .uniform import UniformPolicy, unsupported
 from .vector_steps import VectorSteps, deciding_by, deciding_uniformly
@@ -117,7 +117,7 @@ def _one_by_one(
 ) -> Run:
     spec, schema, actors = store.spec, store.spec.schema, []
     # A Collector's rows are wanted at once, and one at a time by a rate limit.
-    stage = Stage(spec) if task.quota is not None and Stage.suits(spec) else None
+    stage = BlockStage(spec) if task.quota is not None and BlockStage.suits(spec) else None
     envs = zip(_make_envs(job, spec, cleanup), rngs, strict=True)
     for index, (env, rng) in enumerate(envs, task.index * job.num_envs):
         env.action_space.seed(_seed(rng))  # for a policy that samples from it

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,8 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from .. import _core
 from .._spec.convert import convert
 from .._spec.schema import FLAG
+from .._spec.spec import Spec
 from .._store import Store
 from .bulk import add_episode, extend
+
+Key = TypeVar("Key")
+Keys = TypeVar("Keys")
 
 
 class StreamPerThread(threading.local):
@@ -22,21 +26,13 @@ class StreamPerThread(threading.local):
         self.stream = _core.Stream(core)
 
 
-class Writer:
-    """One environment's stream of steps, from `buffer.writer()`. For one thread at a time.
+class Writing(Generic[Key, Keys]):
+    """A writer's calls, over a `_core.Stream` or something that has its methods."""
 
-    Use `add` and `extend` as the buffer's, or `reset` and `step`, or `append`. If `step` or
-    `append` raises, nothing is stored and the episode is cut.
-    """
-
-    def __init__(self, store: Store, *, limited: bool = True) -> None:
-        self._store, self._schema = store, store.spec.schema
-        self._stream = _core.Stream(store.core, limited=limited)
+    def __init__(self, spec: Spec, stream: Any) -> None:
+        self._spec, self._schema, self._stream = spec, spec.schema, stream
         # The leaves of append's last obs and action, and those of its extras.
         self._pending: tuple[list[Any], list[Any]] | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Writer, (self._store,)
 
     def add(
         self,
@@ -50,15 +46,17 @@ class Writer:
         priority: float | None = None,
         timeout: float | None = None,
         **extras: Any,
-    ) -> int:
+    ) -> Key:
         """As `ReplayBuffer.add`."""
         stream = self._stream
         if self._schema.is_plain and not extras:
-            return stream.add(
+            key: Key = stream.add(
                 priority, timeout, obs, action, next_obs, reward, terminated, truncated
             )
-        standard = (obs, action, next_obs, reward, terminated, truncated)
-        return stream.add(priority, timeout, *self._schema.flatten(standard, extras))
+        else:
+            standard = (obs, action, next_obs, reward, terminated, truncated)
+            key = stream.add(priority, timeout, *self._schema.flatten(standard, extras))
+        return key
 
     def extend(
         self,
@@ -73,10 +71,11 @@ class Writer:
         priority: ArrayLike | None = None,
         timeout: float | None = None,
         **extras: Any,
-    ) -> NDArray[np.int64]:
+    ) -> Keys:
         """As `ReplayBuffer.extend`."""
         values = (obs, action, next_obs, reward, terminated, truncated)
-        return extend(self._stream, self._schema, values, extras, consecutive, priority, timeout)
+        keys = extend(self._stream, self._schema, values, extras, consecutive, priority, timeout)
+        return cast(Keys, keys)
 
     def add_episode(
         self,
@@ -89,12 +88,12 @@ class Writer:
         priority: ArrayLike | None = None,
         timeout: float | None = None,
         **extras: Any,
-    ) -> NDArray[np.int64]:
+    ) -> Keys:
         """As `ReplayBuffer.add_episode`."""
         values = (observations, actions, rewards, terminated)
-        keys = add_episode(self._stream, self._store.spec, values, extras, priority, timeout)
+        keys = add_episode(self._stream, self._spec, values, extras, priority, timeout)
         self._pending = None
-        return keys
+        return cast(Keys, keys)
 
     def reset(self, obs: Any) -> None:
         """Start an episode at `obs`, cutting any that is open."""
@@ -114,7 +113,7 @@ class Writer:
         priority: float | None = None,
         timeout: float | None = None,
         **extras: Any,
-    ) -> int:
+    ) -> Key:
         """Store the step from the current observation: `writer.step(action, *env.step(action))`.
 
         Returns its key. It is a `ValueError` until `reset`: at first, after a flag, and after an
@@ -125,7 +124,7 @@ class Writer:
             values: tuple[Any, ...] = (None, action, next_obs, reward, terminated, truncated)
             if extras or not self._schema.is_plain:
                 values = self._schema.flatten(values[1:], extras)
-            key: int = self._stream.step(priority, timeout, *values)
+            key: Key = self._stream.step(priority, timeout, *values)
         except BaseException:
             self._cut()
             raise
@@ -142,7 +141,7 @@ class Writer:
         priority: float | None = None,
         timeout: float | None = None,
         **extras: Any,
-    ) -> int | None:
+    ) -> Key | None:
         """Take one observation at a time, so that L calls give L - 1 transitions.
 
         `reward` and the flags describe arriving at `obs`. `action` and the extras belong to the
@@ -174,3 +173,18 @@ class Writer:
     def _cut(self) -> None:
         self._pending = None
         self._stream.cut()
+
+
+class Writer(Writing[int, NDArray[np.int64]]):
+    """One environment's stream of steps, from `buffer.writer()`. For one thread at a time.
+
+    Use `add` and `extend` as the buffer's, or `reset` and `step`, or `append`. If `step` or
+    `append` raises, nothing is stored and the episode is cut.
+    """
+
+    def __init__(self, store: Store, *, limited: bool = True) -> None:
+        super().__init__(store.spec, _core.Stream(store.core, limited=limited))
+        self._store = store
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Writer, (self._store,)

@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
@@ -199,10 +200,13 @@ def test_workers_see_the_gpus_and_their_policys_weights(sharded):
 
 def test_every_handle_on_a_shard_keeps_lock_timeout(sharded):
     def of_fill(shard):
-        shard.start_fill("CartPole-v1", 1, workers=0)
-        return shard._filling[0]._store.lock_timeout
+        job = new_job(shard.buffer._store.spec, "CartPole-v1")
+        return Filling(shard.buffer, job, 0, 1)._handle._store.lock_timeout
 
     import ray
+
+    from shmreplay._collect.api import new_job
+    from shmreplay.integrations.ray._jobs import Filling
 
     with sharded.for_env("CartPole-v1", 10, lock_timeout=7) as buffer:
         assert on_each_node(buffer, lambda b, _: b.local()._store.lock_timeout) == [7, 7]
@@ -357,21 +361,17 @@ def test_the_shards_warning_of_unrelated_rows_reaches_the_driver_once(sharded):
 def test_fill_prefetch_save_and_load(sharded, tmp_path):
     from shmreplay.integrations.torch import prefetch
 
-    def rows(buffer):
-        batch = buffer.sample(len(buffer), method="uniform", replace=False)
-        return batch[np.argsort(batch.key)]
-
     with sharded.for_env("CartPole-v1", 1001, priority=sr.Proportional()) as buffer:
         result = buffer.fill("CartPole-v1", 700, workers=1, seed=0, progress=False)
         assert (result.transitions, result.reached, len(buffer)) == (700, True, 700)
-        saved = rows(buffer)
+        saved = rows_of(buffer)
         assert len(np.unique(saved.obs, axis=0)) == 700
         for _, batch in zip(range(5), prefetch(buffer, 32), strict=False):
             assert buffer.update_priorities(batch.key, batch.reward) == 32
         buffer.save(tmp_path / "saved")
     assert sorted(os.listdir(tmp_path / "saved")) == ["shard-0-of-2.npz", "shard-1-of-2.npz"]
     with sharded.load(tmp_path / "saved") as loaded:
-        assert_same(rows(loaded), saved)
+        assert_same(rows_of(loaded), saved)
         assert (loaded.capacity, loaded.update_priorities(saved.key, saved.reward)) == (1001, 700)
         assert len({member.node for member in loaded._cluster.members.values()}) == 2
 
@@ -544,16 +544,17 @@ def test_a_take_of_more_than_the_only_busy_shard_holds_loses_nothing(sharded):
 
 
 def test_seeded_shards_draw_on_where_they_were_saved(sharded, tmp_path):
-    buffer = scalars(sharded, priority=sr.Rank())
-    add_rows(buffer, [20, 9, 30])
-    buffer.discard(buffer.sample(3).key)
-    buffer.save(tmp_path)
-    with type(buffer).load(tmp_path) as loaded:
-        for _ in range(3):
-            assert_same(batch := loaded.sample(16), buffer.sample(16))
-            for each in (buffer, loaded):
-                each.update_priorities(batch.key, batch.key % 7)
-        assert loaded.stats() == buffer.stats()
+    with scalars(sharded, priority=sr.Rank()) as buffer:
+        keys = np.concatenate([add_rows(buffer, sizes) for sizes in ([4, 3], [20, 9])])
+        assert buffer.discard(keys[[1, 5]]) == 7
+        buffer.sample(3)
+        buffer.save(tmp_path)
+        with sharded.load(tmp_path) as loaded:
+            for _ in range(3):
+                assert_same(batch := loaded.sample(16), buffer.sample(16))
+                for each in (buffer, loaded):
+                    each.update_priorities(batch.key, batch.key % 7)
+            assert loaded.stats() == buffer.stats()
 
 
 def test_varying_fields_and_jpeg_work_in_every_call(sharded, tmp_path):
@@ -580,3 +581,221 @@ def test_varying_fields_and_jpeg_work_in_every_call(sharded, tmp_path):
         buffer.save(tmp_path)
         with sharded.load(tmp_path) as loaded:
             assert_same(loaded.get(keys), buffer.get(keys))
+
+
+def other_node():
+    import ray
+
+    here = ray.get_runtime_context().get_node_id()
+    return next(n["NodeID"] for n in ray.nodes() if n["Alive"] and n["NodeID"] != here)
+
+
+def on_node(node, function, *args):
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as Pinned
+
+    return ray.get(
+        ray.remote(function).options(scheduling_strategy=Pinned(node, False)).remote(*args)
+    )
+
+
+def rows_of(buffer):
+    batch = buffer.sample(len(buffer), method="uniform", replace=False)
+    return batch[np.argsort(batch.key)]
+
+
+def test_a_collectors_workers_are_distinct_follow_the_weights_and_fail_a_draw(sharded):
+    def make_actor(weights, envs, index, rng):
+        def act(obs, info, first, reward):
+            version, state = weights.fetch()
+            assert state["w"][0] == version
+            if version == 4 and index == 1:
+                raise OSError("diverged")
+            return sr.Act(
+                np.zeros(2, int), worker=[index] * 2, version=[version] * 2, own=[own] * 2
+            )
+
+        own = rng.random()
+        return act
+
+    def newest(name):
+        return set(buffer.sample(64, newest=2, min_size=4, timeout=PATIENCE)[name].tolist())
+
+    extras, reports = dict.fromkeys(("worker", "version", "own"), sr.Field()), []
+    with sharded.for_env("CartPole-v1", 10_000, extras=extras) as buffer:
+        pytest.raises(ValueError, buffer.collector, "CartPole-v1", 0).match("workers")
+        pytest.raises(sr.SchemaError, buffer.collector, "CartPole-v1", from_info=["cost"])
+        weights = buffer.weights({"w": np.zeros(2)})
+        options = {"num_envs": 2, "vector_policy": partial(make_actor, weights), "seed": 0}
+        collector = buffer.collector("CartPole-v1", 1, **options).start()
+        wait_until(lambda: newest("worker") == {0, 1})
+        assert len(newest("own")) == 2
+        assert [weights.publish({"w": np.full(2, float(n))}) for n in (1, 2, 3)] == [1, 2, 3]
+        wait_until(lambda: newest("version") == {3})
+        wait_until(
+            lambda: reports.extend(collector.episodes()) or len({x.env for x in reports}) > 3
+        )
+        assert {report.env for report in reports} == {0, 1, 2, 3}
+        names = on_node(other_node(), lambda own: own.name, weights), weights.name
+
+        weights.publish({"w": np.full(2, 4.0)})
+        with pytest.raises(sr.WorkerError, match="(?s)worker 1 failed.*diverged"):
+            wait_until(lambda: not len(buffer.sample(1)))
+        pytest.raises(sr.WorkerError, collector.stop).match("diverged")
+        result, stats = collector.result(), buffer.stats()
+        assert (result.transitions, result.episodes) == (stats.added, stats.episodes)
+        assert len(buffer.sample(8)) == 8
+        assert collector.episodes()
+        assert not collector.episodes()
+        pytest.raises(RuntimeError, collector.start).match("once")
+    assert len(set(names)) == 2
+    assert not any(map(exists, names))
+
+
+@pytest.mark.long
+def test_a_worker_that_fails_at_once_ends_a_waiting_draw(sharded):
+    def make_policy(env, index, rng):
+        raise OSError("no licence")
+
+    with sharded.for_env("CartPole-v1", 1000, queue=sr.Queue(4)) as buffer:
+        collector = buffer.collector("CartPole-v1", 1, policy=make_policy, progress=True).start()
+        for wait in (buffer.take, partial(buffer.sample, min_size=100)):
+            pytest.raises(sr.WorkerError, wait, 1, timeout=PATIENCE).match("no licence")
+        pytest.raises(sr.WorkerError, collector.stop)
+
+
+@pytest.mark.long
+def test_a_fills_indices_are_unique_across_nodes(sharded):
+    def make_policy(env, index, rng):
+        return lambda obs, info: sr.Act(0, env=index)
+
+    with sharded.for_env("CartPole-v1", 4000, extras={"env": sr.Field()}) as buffer:
+        buffer.fill("CartPole-v1", workers=0, num_envs=3, policy=make_policy, progress=False)
+        assert set(rows_of(buffer).env) == set(range(6))
+
+
+@pytest.mark.long
+def test_weights_have_every_member_on_a_node_with_no_shard(sharded):
+    import ray
+
+    def use(weights):
+        version, state = weights.fetch()
+        try:
+            weights.publish([np.zeros(3)])
+        except sr.SchemaError:
+            return version, state[0][0], weights.publish([state[0] + 1]), weights.version
+
+    with scalars(sharded, nodes=[ray.get_runtime_context().get_node_id()]) as buffer:
+        with buffer.weights([np.zeros(50_000)]) as weights:
+            for _ in range(5):
+                weights.publish([np.full(50_000, 7.0)])
+            assert on_node(other_node(), use, weights) == (5, 7, 6, 6)
+            assert on_node(other_node(), use, weights) == (6, 8, 7, 7)
+            version, (array,) = weights.fetch()
+            assert (version, set(array)) == (7, {9})
+        pytest.raises(sr.BufferClosed, weights.fetch)
+
+
+def test_a_far_writer_waits_for_a_queue_whose_shard_goes_on_answering(sharded):
+    with scalars(sharded, queue=sr.Queue(3, depth=2), nodes=[other_node()]) as buffer:
+        with buffer.writer() as writer:
+            assert {writer.add(step, 0, step + 1, 0, False) for step in range(30)} == {None}
+            pytest.raises(sr.SchemaError, writer.add, [1, 2], 0, 0, 0, False).match("'obs'")
+            wait_until(lambda: len(buffer) == 6)
+            pytest.raises(sr.RateLimited, writer.flush, 0.01).match("earlier rows")
+            taken = [buffer.take(1, timeout=PATIENCE).obs for _ in range(10)]
+        assert np.ravel(taken).tolist() == list(range(30))
+        pytest.raises(sr.BufferClosed, writer.add, 0, 0, 0, 0, False)
+
+
+def test_a_near_writer_goes_far_when_its_shard_is_lost(sharded):
+    import ray
+
+    with scalars(sharded, on_full="reject") as buffer, buffer.writer() as writer:
+        writer.reset(0)
+        assert writer.step(0, 1, 0, False) is None
+        name = buffer.local().name
+        assert len(buffer.local()) == 1
+        ray.kill(next(m.actor for m in buffer._cluster.members.values() if m.name == name))
+        wait_until(lambda: not exists(name))
+        writer._stream._next_look = 0
+        with pytest.warns(UserWarning, match="2 of its rows may be lost"):
+            writer.step(0, 2, 0, False)
+        with pytest.raises(sr.BufferFull, match="refused"):
+            for step in range(2, 63):
+                writer.step(0, step + 1, 0, False)
+            writer.flush()
+        with pytest.warns(UserWarning, match="lost"):
+            assert rows_of(buffer).obs.tolist() == list(range(2, 62))
+
+
+@pytest.mark.long
+def test_a_far_writer_goes_on_with_another_shard_until_there_is_none(sharded, cluster):
+    import ray
+
+    other, node = other_node(), cluster.add_node(**NODE)
+    try:
+        with scalars(sharded, nodes=[other, node.node_id]) as buffer:
+            writer, members = buffer.writer(), dict(buffer._cluster.members)
+            writer.extend(range(5), [0] * 5, range(1, 6), [0] * 5, [0] * 5, consecutive=True)
+            writer.flush()
+            first = members.pop(buffer.sample(1).key.item() >> 48)
+            ray.kill(first.actor)
+            wait_until(lambda: not exists(first.name))
+            with pytest.warns(UserWarning, match="5 of its rows may be lost"):
+                writer.add(5, 0, 6, 0, False)
+                writer.flush()
+            with pytest.warns(UserWarning, match="lost"):
+                assert rows_of(buffer).obs.tolist() == [5]
+            [last] = members.values()
+            ray.kill(last.actor)
+            wait_until(lambda: not exists(last.name))
+            writer.add(6, 0, 7, 0, False)
+            with pytest.warns(UserWarning, match="lost"):
+                pytest.raises(sr.ShmReplayError, writer.flush).match("1 rows were not stored")
+    finally:
+        cluster.remove_node(node)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("ending", "complaint"),
+    [
+        ("pass", "closed with 4 rows not yet stored"),
+        ("buffer.close()", "closed with 4 rows not yet stored"),
+        ("with writer: raise KeyboardInterrupt", "closed with 4 rows not yet stored"),
+        ("del writer; print([buffer.take(5, timeout=60) for _ in range(2)][1].obs[-1])", "[9.]"),
+    ],
+)
+def test_rows_that_were_never_flushed_are_stored_or_told_of(cluster, ending, complaint):
+    code = f"""
+        import ray, warnings
+        from shmreplay.integrations.ray import ShardedBuffer
+        warnings.simplefilter("default")
+        ray.init({cluster.address!r}, logging_level="ERROR")
+        here = ray.get_runtime_context().get_node_id()
+        nodes = [n["NodeID"] for n in ray.nodes() if n["Alive"] and n["NodeID"] != here][:1]
+        buffer = ShardedBuffer(99, sr.Field(), sr.Field(), queue=sr.Queue(1, depth=6), nodes=nodes)
+        writer = buffer.writer()
+        for step in range(10):
+            writer.add(step, 0, step + 1, 0, False)
+        while len(buffer) < 6:
+            time.sleep(0.1)
+        time.sleep(3)  # for the writer to hear of those
+        {ending}
+    """
+    done = subprocess.run([sys.executable, *script(code)[-2:]], capture_output=True, text=True)
+    assert complaint in done.stdout + done.stderr
+    assert done.returncode == (-signal.SIGINT if "Interrupt" in ending else 0), done.stderr
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("example", "arguments", "least"),
+    [("apex_dqn", "--goal 200", 150), ("impala", "--updates 150", 60)],
+)
+def test_an_example_learns_on_the_cluster(cluster, example, arguments, least):
+    pytest.importorskip("torch")
+    command = [f"scripts/examples/{example}.py", "--ray", cluster.address, *arguments.split()]
+    output = subprocess.check_output([sys.executable, *command], cwd=ROOT, text=True)
+    assert int(re.search(r"mean return (\d+)", output)[1]) >= least

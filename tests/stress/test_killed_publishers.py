@@ -48,7 +48,9 @@ def test_no_fetch_is_torn_whoever_is_killed(scaled, report):
             assert weights.version == max(stamps)
         assert weights.publish(stamped(-1)) == max(stamps) + 1
         assert fetch() == -1
-        weights._buffer.check()
+        weights._versions.buffer.check()
         report("publishers killed", 2 * scaled(40))
-        report("publishers killed while holding the lock", weights._buffer.stats().recoveries)
+        report(
+            "publishers killed while holding the lock", weights._versions.buffer.stats().recoveries
+        )
         report("versions fetched whole", len(stamps))

@@ -1,5 +1,7 @@
 """One buffer across a Ray cluster, with a shard on each node. Needs the `ray` extra."""
 
+from ._crews import ShardedCollector
 from ._sharded import ShardedBuffer
+from ._writer import ShardWriter
 
-__all__ = ["ShardedBuffer"]
+__all__ = ["ShardWriter", "ShardedBuffer", "ShardedCollector"]

@@ -2,35 +2,24 @@
 
 from __future__ import annotations
 
-import pickle
-import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
-from ray import exceptions
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ..._errors import BufferClosed, ShmReplayError
+from ..._errors import BufferClosed, ShmReplayError, WorkerError
 from ..._util.warn import warn
-from ._shard import Reply, Shard, pack
+from ._actors import LOSSES, answer, start_on
+from ._shard import NOTHING, Call, Reply, Shard, call, pack, unpack
 
-Request = tuple[str, tuple[Any, ...], dict[str, Any]]  # a method, and its arguments
-NOTHING: Request = ("nothing", (), {})
-UNREACHABLE_SECONDS = 60  # before a shard that Ray has not declared dead is given up
 # Ray may hide the GPUs from an actor that reserves none, and so from the workers that it starts.
 SEEING_GPUS = {
     "env_vars": {
         f"RAY_EXPERIMENTAL_NOSET_{x}_VISIBLE_DEVICES": "1" for x in ("CUDA", "ROCR", "HIP")
     }
 }
-LOSSES = (
-    exceptions.RayActorError,
-    exceptions.ActorUnschedulableError,
-    exceptions.NodeDiedError,
-    exceptions.OutOfMemoryError,  # Ray's memory monitor killed the actor
-)
 
 
 def chosen_nodes(nodes: Iterable[str] | None) -> list[str]:
@@ -56,38 +45,21 @@ class Member:
     actor: Any
     name: str = ""  # of its buffer
     capacity: int = 0
-    size: int = 0  # as of its last reply, like the next two
+    size: int = 0  # as of its last reply, like the rest
     mass: float = 0
     queued: int = 0
+    failure: str | None = None
 
-    @classmethod
-    def on(cls, node: str) -> Member:
-        pinned = NodeAffinitySchedulingStrategy(node, soft=False)
-        actor_class: Any = ray.remote(Shard)
-        options = {"num_cpus": 0, "scheduling_strategy": pinned, "runtime_env": SEEING_GPUS}
-        return cls(node, actor_class.options(**options).remote())
-
-    def send(self, request: Request) -> Any:
-        return self.actor.call.remote(pack(request))
-
-
-def _answer(member: Member, request: Request, reference: Any) -> Reply:
-    """An unavailable actor may only be cut off for a moment, so ask again."""
-    deadline = time.monotonic() + UNREACHABLE_SECONDS
-    while True:
-        try:
-            reply: Reply = pickle.loads(ray.get(reference))
-            return reply
-        except exceptions.ActorUnavailableError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.2)
-            reference = member.send(request)
+    def send(self, request: Call) -> Any:
+        return self.actor.serve.remote(pack(request))
 
 
 class Cluster:
     def __init__(self, nodes: list[str]) -> None:
-        self.members = {index: Member.on(node) for index, node in enumerate(nodes)}
+        self.members = {
+            index: Member(node, start_on(node, Shard, runtime_env=SEEING_GPUS))
+            for index, node in enumerate(nodes)
+        }
         self.closed = False
         self.warnings: dict[str, str] = {}  # the shards', by topic, until a reader gives them
 
@@ -95,8 +67,13 @@ class Cluster:
     def capacity(self) -> int:
         return sum(member.capacity for member in self.members.copy().values())
 
+    @property
+    def size(self) -> int:
+        """As of the last replies."""
+        return sum(member.size for member in self.members.copy().values())
+
     def replies(
-        self, requests: Mapping[int, Request], keep: Callable[[Any], None] | None = None
+        self, requests: Mapping[int, Call], keep: Callable[[Any], None] | None = None
     ) -> dict[int, Reply]:
         """`keep` gets each value as it comes, in case this call then raises."""
         if self.closed:
@@ -111,7 +88,8 @@ class Cluster:
         for index, reference in pending.items():
             member = members[index]
             try:
-                reply = replies[index] = _answer(member, requests[index], reference)
+                reply: Reply = unpack(answer(partial(member.send, requests[index]), reference))
+                replies[index], member.failure = reply, reply.failure
                 member.size, member.mass, member.queued = reply.size, reply.mass, reply.queued
                 if keep and not reply.error:
                     keep(reply.value)
@@ -128,7 +106,7 @@ class Cluster:
             raise ShmReplayError("every shard of this buffer is lost or closed")
         return replies
 
-    def ask(self, requests: Mapping[int, Request]) -> dict[int, Any]:
+    def ask(self, requests: Mapping[int, Call]) -> dict[int, Any]:
         """The values that the shards return. Raises the first error, once all have answered."""
         replies = self.replies(requests)
         for reply in replies.values():
@@ -136,8 +114,15 @@ class Cluster:
                 raise reply.error
         return {index: reply.value for index, reply in replies.items()}
 
-    def ask_all(self, method: str, *args: Any, **options: Any) -> dict[int, Any]:
-        return self.ask(dict.fromkeys(self.members, (method, args, options)))
+    def ask_all(self, request: Call) -> dict[int, Any]:
+        return self.ask(dict.fromkeys(self.members, request))
+
+    def check_workers(self) -> None:
+        """Raise the error of a collector's worker, unless that collector has been stopped since."""
+        if failed := [index for index, member in self.members.copy().items() if member.failure]:
+            for reply in self.replies(dict.fromkeys(failed, NOTHING)).values():
+                if reply.failure:
+                    raise WorkerError(reply.failure)
 
     def close(self) -> None:
         if self.closed:
@@ -145,7 +130,7 @@ class Cluster:
         self.closed = True
         members = list(self.members.values())
         if ray.is_initialized():
-            closing = [member.send(("close", (), {})) for member in members]
+            closing = [member.send(call(Shard.close)) for member in members]
             ray.wait(closing, num_returns=len(closing), timeout=30)
             for member in members:
                 ray.kill(member.actor)

@@ -18,7 +18,8 @@ from ..._read.options import amended
 from ..._read.parts import split
 from ..._read.plan import Plan
 from ..._util.tree import Path
-from ._cluster import NOTHING, Cluster, Request
+from ._cluster import Cluster
+from ._shard import NOTHING, Call, Shard, call
 
 Part = dict[Path, NDArray[Any]]  # a shard's outputs, by name
 
@@ -60,14 +61,14 @@ class Draw:
         self._shares = {i: mass / total for i, mass in masses.items()}
         self._counts = split(self._count, masses, self._offset)
 
-    def _missing(self) -> dict[int, Request]:
+    def _missing(self) -> dict[int, Call]:
         return {
-            i: ("read", (self._request, (*self._ensemble, count)), {})
+            i: call(Shard.read, self._request, (*self._ensemble, count))
             for i, count in self._counts.items()
             if i not in self._parts or self._parts[i][0] < count
         }
 
-    def _fetch(self, requests: dict[int, Request]) -> None:
+    def _fetch(self, requests: dict[int, Call]) -> None:
         limited = None
         for i, reply in self._cluster.replies(requests).items():
             if isinstance(reply.error, RateLimited):
@@ -89,29 +90,25 @@ class Draw:
     def attempt(self, min_size: int) -> None:
         """Get every shard's part, or raise as a draw that cannot wait does. Parts are kept."""
         cluster = self._cluster
-
-        def size() -> int:
-            return sum(member.size for member in cluster.members.copy().values())
-
         self._unable.clear()
         self._split()
-        wanted = self._missing() if size() >= min_size else {}
+        wanted = self._missing() if cluster.size >= min_size else {}
         self._fetch(dict.fromkeys(cluster.members, NOTHING) | wanted)
         self._split()
-        while size() >= min_size and (missing := self._missing()):
+        while cluster.size >= min_size and (missing := self._missing()):
             self._fetch(missing)
             if any(i in self._unable or i not in cluster.members for i in missing):
                 self._split()
-        if size() < min_size:
+        if cluster.size < min_size:
             raise NotEnoughData(
-                f"the shards hold {size():,} rows, and this call needs {min_size:,}"
+                f"the shards hold {cluster.size:,} rows, and this call needs {min_size:,}"
             )
         if not self._counts:
             raise next(iter(self._unable.values()))
 
     def _least(self) -> float:
         """The probability of the least likely row of all."""
-        own = self._cluster.ask(dict.fromkeys(self._shares, ("least_probability", (), {})))
+        own = self._cluster.ask(dict.fromkeys(self._shares, call(Shard.least_probability)))
         return min((self._shares[i] * least for i, least in own.items()), default=math.inf)
 
     def merge(self, beta: float | None) -> Part:

@@ -20,8 +20,9 @@ from ..._read.waiting import REASONS, Wait, check_hope, explain
 from ..._spec.spec import Spec
 from ..._store import SHARD_KEYS, Store
 from ..._util.tree import Tree
-from ._cluster import NOTHING, Cluster
+from ._cluster import Cluster
 from ._draws import Draw, Part, merge
+from ._shard import NOTHING, Shard, call
 from ._takes import ShardTakes
 
 T = TypeVar("T")
@@ -39,21 +40,17 @@ class ShardReader(PartsReader):
     def largest_key(self) -> int:
         if self._n_shards > 1:
             return _core.MAX_KEY
-        return max(map(int, self._cluster.ask_all("largest_key").values()))
+        return max(map(int, self._cluster.ask_all(call(Shard.largest_key)).values()))
 
     def size(self) -> int:
-        return sum(
-            reply.size
-            for reply in self._cluster.replies(
-                dict.fromkeys(self._cluster.members, NOTHING)
-            ).values()
-        )
+        self._cluster.ask_all(NOTHING)
+        return self._cluster.size
 
     def stores(self) -> list[Store]:
         return [self.local] if self.local else []
 
     def tally(self, fields: tuple[str, ...], pooled: bool) -> Tally:
-        return combined(self._cluster.ask_all("tally", fields, pooled).values())
+        return combined(self._cluster.ask_all(call(Shard.tally, fields, pooled)).values())
 
     def _paused_shard(self) -> int | None:
         """The shard whose `local().paused()` this thread is inside, if there is one."""
@@ -62,11 +59,11 @@ class ShardReader(PartsReader):
         members = self._cluster.members.copy()
         return next((i for i, member in members.items() if member.name == self.local.name), None)
 
-    def refuse_own_pause(self, call: str) -> None:
+    def refuse_own_pause(self, action: str) -> None:
         if self._paused_shard() is not None:
             raise RuntimeError(
                 f"this thread is inside local().paused(), so its shard would wait forever to "
-                f"{call}; {call} after the block"
+                f"{action}; {action} after the block"
             )
 
     def update(self, keys: Keys, fields: dict[str, Tree], timeout: float | None) -> int:
@@ -90,7 +87,7 @@ class ShardReader(PartsReader):
         flat = keys.ravel()
         routes = self.route(flat) or dict.fromkeys(self._cluster.members, (flat < 0, flat))
         parts = self._cluster.ask(
-            {i: ("read", (plan.request, x[1]), {}) for i, x in routes.items()}
+            {i: call(Shard.read, plan.request, x[1]) for i, x in routes.items()}
         )
         if lost := [key for i in routes.keys() - parts.keys() for key in routes[i][1][:1]]:
             raise StaleKeyError(f"key {lost[0]} is of a shard that is lost, or of none")
@@ -108,10 +105,12 @@ class ShardReader(PartsReader):
 
     def _patiently(self, attempt: Callable[[], T], plan: Plan, terms: Terms) -> T:
         wait = Wait(terms.timeout, self.stores())
+        self._cluster.check_workers()
         while True:
             try:
                 return attempt()
             except REASONS as reason:
+                self._cluster.check_workers()
                 self.pass_on_warnings()
                 if not wait.nap(reason):
                     raise
@@ -129,7 +128,7 @@ class ShardReader(PartsReader):
 
     def _ask(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
         answers = self._cluster.ask(
-            {i: ("by_key", (method, *args), {}) for i, args in arguments.items()}
+            {i: call(Shard.by_key, method, *args) for i, args in arguments.items()}
         )
         if method in ("update", "update_priorities"):
             self.lost_updates += sum(

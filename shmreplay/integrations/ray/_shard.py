@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import io
 import pickle
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, Concatenate, NamedTuple, ParamSpec, cast
 
 from ray import cloudpickle
 
 from ... import _core
-from ..._buffer import ReplayBuffer, buffer_on, store_of
+from ..._buffer import ReplayBuffer, Stats, buffer_on, store_of
 from ..._checkpoint.native import save
-from ..._collect.api import FillResult, fill
+from ..._errors import BufferNotFound
+from ..._os import host
 from ..._read.base import Items
 from ..._read.moments import Tally
 from ..._read.options import Request, Terms
@@ -24,6 +25,10 @@ from ..._read.source import reader_of
 from ..._spec.options import Proportional
 from ..._spec.spec import Spec
 from ..._store import SHARD_KEYS, Store
+from ._jobs import Collecting, Filling
+
+P = ParamSpec("P")
+Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]  # a method, and its arguments
 
 
 class Reply(NamedTuple):
@@ -35,6 +40,7 @@ class Reply(NamedTuple):
     mass: float  # what its share of a draw by priority is proportional to
     queued: int
     warnings: dict[str, str]
+    failure: str | None = None  # of a collector's worker
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -52,22 +58,32 @@ def pack(message: Any) -> bytes:
     return file.getvalue()
 
 
+unpack = pickle.loads
+
+
+def call(method: Callable[Concatenate[Shard, P], Any], *args: P.args, **options: P.kwargs) -> Call:
+    return method, args, options
+
+
 class Shard:
     buffer: ReplayBuffer
-    _filling: tuple[ReplayBuffer, Future[FillResult]] | None = None
     _last_take: tuple[bytes, dict[Any, Any]] = b"", {}
 
-    def call(self, request: bytes) -> bytes:
-        return pack(self._reply_to(*pickle.loads(request)))
+    def __init__(self) -> None:
+        self._jobs: dict[bytes, Filling | Collecting] = {}
 
-    def _reply_to(self, method: str, args: tuple[Any, ...], options: dict[str, Any]) -> Reply:
-        """Run one of our methods, or the buffer's. Errors come back with their own types."""
+    def serve(self, request: bytes) -> bytes:
+        """Errors come back with their own types."""
         value = error = None
         try:
-            value = (getattr(self, method, None) or getattr(self.buffer, method))(*args, **options)
+            method, args, options = _unpack_call(request)
+            value = method(self, *args, **options)
         except Exception as raised:
             error = raised
-        if not hasattr(self, "buffer") or method == "close":
+        return pack(self._reply(value, error))
+
+    def _reply(self, value: Any, error: Exception | None) -> Reply:
+        if not hasattr(self, "buffer"):
             return Reply(value, error, 0, 0, 0, {})
         counts = self._reader.store.counts()
         if counts.was_overtaken:  # or a taker that never finds enough would not hear why
@@ -75,12 +91,13 @@ class Shard:
         is_proportional = isinstance(self.buffer.options.priority, Proportional)
         mass = counts.total_mass if is_proportional else counts.size
         queued = counts.queued + self._reader.takes.held
-        return Reply(value, error, counts.size, mass, queued, self._reader.kept_warnings or {})
+        warnings, failure = self._reader.kept_warnings or {}, self._reader.store.failure
+        return Reply(value, error, counts.size, mass, queued, warnings, failure)
 
     def nothing(self) -> None:
         pass
 
-    def create(self, index: int, spec: Spec, **options: Any) -> str:
+    def create(self, /, index: int, spec: Spec, **options: Any) -> str:
         def start_at_own_keys(store: Store) -> None:
             store.start(index * SHARD_KEYS, index * SHARD_KEYS)
 
@@ -110,6 +127,9 @@ class Shard:
     def tally(self, fields: tuple[str, ...], pooled: bool) -> Tally:
         return self._reader.tally(fields, pooled)
 
+    def stats(self) -> Stats:
+        return self.buffer.stats()
+
     def largest_key(self) -> int:
         return self._reader.largest_key()
 
@@ -122,7 +142,7 @@ class Shard:
     def list_files(self, folder: str) -> list[str]:
         return [path.name for path in Path(folder).glob("shard-*-of-*.npz")]
 
-    def load(self, path: str, **options: Any) -> tuple[str, Spec, Any, int]:
+    def load(self, /, path: str, **options: Any) -> tuple[str, Spec, Any, int]:
         self.buffer = ReplayBuffer.load(path, **options)
         store = store_of(self.buffer)
         of_driver = store.progress and store.progress.handle.get("driver")
@@ -134,25 +154,35 @@ class Shard:
         place = place_of(self._reader, _core.Stream(store.core)) | {"driver": of_driver}
         save(store, path, compress, timeout, place)
 
-    def start_fill(self, *args: Any, **options: Any) -> None:
-        """In a thread, so that the shard can still answer. Ray's threads rule out forking."""
-        self.stop_fill()
-        handle = ReplayBuffer.attach(
-            self.buffer.name, lock_timeout=store_of(self.buffer).lock_timeout
-        )
-        pool = ThreadPoolExecutor(1)
-        options |= {"progress": False, "start_method": "spawn"}
-        self._filling = handle, pool.submit(fill, handle, *args, **options)
-        pool.shutdown(wait=False)
+    def usable_cores(self) -> int:
+        return host.usable_cores()
 
-    def fill_result(self) -> FillResult | None:
-        if self._filling is None:
-            raise RuntimeError("another call has stopped this fill; run one at a time")
-        return self._filling[1].result() if self._filling[1].done() else None
+    def start_job(self, token: bytes, kind: type, *args: Any) -> None:
+        if token not in self._jobs:
+            self._jobs[token] = kind(self.buffer, *args)
 
-    def stop_fill(self) -> None:
-        """Closing a fill's handle ends it."""
-        if self._filling:
-            (handle, future), self._filling = self._filling, None
-            handle.close()
-            wait([future])
+    def ask_job(self, token: bytes, method: Callable[..., Any], *args: Any) -> Any:
+        return method(self._jobs[token], *args)
+
+    def end_job(self, token: bytes) -> None:
+        if job := self._jobs.pop(token, None):
+            job.halt()
+
+    def close(self) -> None:
+        for token in list(self._jobs):
+            self.end_job(token)
+        if (buffer := vars(self).pop("buffer", None)) is not None:
+            buffer.close()
+
+
+NOTHING = call(Shard.nothing)
+
+
+def _unpack_call(request: bytes) -> Call:
+    try:
+        return cast(Call, unpack(request))
+    except BufferNotFound as error:
+        raise BufferNotFound(
+            "a policy or an environment holds a ReplayBuffer or SharedWeights of another machine, "
+            "or a closed one; for weights that reach every node, use buffer.weights(example)"
+        ) from error

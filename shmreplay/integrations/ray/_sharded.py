@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import itertools
-import math
 import os
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import ray
 from ray.util import register_serializer
 
 from ... import _core
 from ..._buffer import ReplayBuffer, Stats, store_of
-from ..._collect.api import FillResult
-from ..._envs.source import EnvSource, spaces_of
+from ..._collect.api import FillResult, new_job
+from ..._collect.weights import SharedWeights
+from ..._envs.source import spaces_of
 from ..._errors import BufferClosed, BufferNotFound, FormatError
 from ..._read.source import Queued
 from ..._spec.metadata import as_metadata
@@ -29,10 +27,15 @@ from ..._spec.schema import Schema
 from ..._spec.spec import Spec
 from ..._store import entropy
 from ..._util.checks import whole
-from ..._util.progress import progress_bar
+from ..._util.tree import Tree
 from ..._util.warn import warn
+from ._actors import this_node
 from ._cluster import Cluster, chosen_nodes
+from ._crews import ShardedCollector, divide, fill
 from ._reader import ShardReader
+from ._shard import Shard, call
+from ._weights import ClusterWeights
+from ._writer import ShardWriter
 
 Handle = tuple[type["ShardedBuffer"], dict[str, Any]]
 
@@ -43,8 +46,8 @@ class ShardedBuffer(Queued):
     The arguments are those of `ReplayBuffer`, without `name` and `persist`. `capacity` and the
     frames' `memory` are for all the shards, while a `limit` or `queue` applies to each. `nodes`
     are the ids of those that get a shard, by default all that are alive. Pass the handle to tasks
-    and actors, and have them write to `local()`. If a node is lost, each handle warns once and goes
-    on with the others.
+    and actors, and have them write with `writer()`. If a node is lost, each handle warns once and
+    goes on with the others.
     """
 
     _reader: ShardReader
@@ -70,11 +73,11 @@ class ShardedBuffer(Queued):
         salt, chosen = entropy(seed)[1], Options(**options)
         if (frames := chosen.frames) and frames.memory:
             chosen = replace(chosen, frames=replace(frames, memory=frames.memory / len(nodes)))
-        shares = _divide(capacity, [1] * len(nodes))
+        shares = divide(capacity, [1] * len(nodes))
         specs = [Spec(share, schema, chosen, salt, as_metadata(metadata)) for share in shares]
         with self._starting(nodes, seed, lock_timeout) as seeds:
             requests = {
-                i: ("create", (i, spec), {"seed": seeds[i], "lock_timeout": lock_timeout})
+                i: call(Shard.create, i, spec, seed=seeds[i], lock_timeout=lock_timeout)
                 for i, spec in enumerate(specs)
             }
             for i, name in self._cluster.ask(requests).items():
@@ -88,6 +91,8 @@ class ShardedBuffer(Queued):
         self._is_seeded = seed is not None
         _teach_ray(type(self))
         self._local: ReplayBuffer | None = None
+        self._weights: list[SharedWeights] = []
+        self._writers: weakref.WeakSet[ShardWriter] = weakref.WeakSet()
         self._is_creator, self._n_shards, self._cluster = True, len(nodes), Cluster(nodes)
         try:
             seeds = rng.integers(2**63, size=len(nodes)).tolist()
@@ -126,7 +131,7 @@ class ShardedBuffer(Queued):
         folder, nodes, self = os.path.abspath(folder), chosen_nodes(nodes), cls.__new__(cls)
         scouts = Cluster(nodes)
         try:
-            seen = scouts.ask_all("list_files", folder)
+            seen = scouts.ask_all(call(Shard.list_files, folder))
         finally:
             scouts.close()
         files = sorted({file for files in seen.values() for file in files})
@@ -143,7 +148,7 @@ class ShardedBuffer(Queued):
         with self._starting(homes, seed, lock_timeout) as seeds:
             paths = [os.path.join(folder, file) for file in files]
             requests = {
-                i: ("load", (path,), {"seed": seeds[i], **options}) for i, path in enumerate(paths)
+                i: call(Shard.load, path, seed=seeds[i], **options) for i, path in enumerate(paths)
             }
             loaded, members = self._cluster.ask(requests), self._cluster.members
             if len({spec.salt for _, spec, *_ in loaded.values()}) > 1:
@@ -179,7 +184,7 @@ class ShardedBuffer(Queued):
         place = {"random": random, "held": takes.held_starts(), "dropped": takes.dropped}
         self._cluster.ask(
             {
-                i: ("save", (f"{path}{i}-of-{self._n_shards}.npz", compress, timeout, place), {})
+                i: call(Shard.save, f"{path}{i}-of-{self._n_shards}.npz", compress, timeout, place)
                 for i in self._cluster.members
             }
         )
@@ -196,10 +201,9 @@ class ShardedBuffer(Queued):
 
     def local(self) -> ReplayBuffer:
         """This node's shard, in shared memory. Its keys are the whole buffer's keys."""
-        if self._cluster.closed:
-            raise BufferClosed("this ShardedBuffer is closed")
+        self._check_open()
         if self._local is None:
-            node = ray.get_runtime_context().get_node_id()
+            node = this_node()
             names = [
                 member.name for member in self._cluster.members.values() if member.node == node
             ]
@@ -214,12 +218,25 @@ class ShardedBuffer(Queued):
         return self._local
 
     def close(self) -> None:
-        """Detach. The creating handle also removes every shard, and ends their workers."""
+        """Detach, once this handle's writers are flushed. The creating handle does not wait for
+        those, and also removes every shard and ends their workers."""
+        with ExitStack() as closing:
+            while self._weights:
+                closing.callback(self._weights.pop().close)
+            closing.callback(self._detach)
+            for writer in list(self._writers):
+                closing.callback(writer.abandon if self._is_creator else writer.close)
+
+    def _detach(self) -> None:
         if self._local is not None:
             self._local.close()
         if self._is_creator:
             self._cluster.close()
         self._cluster.closed = True
+
+    def _check_open(self) -> None:
+        if self._cluster.closed:
+            raise BufferClosed("this ShardedBuffer is closed")
 
     def __enter__(self) -> ShardedBuffer:
         return self
@@ -239,7 +256,7 @@ class ShardedBuffer(Queued):
 
     def stats(self) -> Stats:
         """The shards' totals. This handle's updates for lost shards count as stale."""
-        each = map(dataclasses.astuple, self._cluster.ask_all("stats").values())
+        each = map(dataclasses.astuple, self._cluster.ask_all(call(Shard.stats)).values())
         total = Stats(*map(sum, zip(*each, strict=True)))
         return dataclasses.replace(
             total,
@@ -253,50 +270,45 @@ class ShardedBuffer(Queued):
         env: Any,
         size: int | None = None,
         *,
-        seed: int | None = None,
+        workers: int | None = None,
         progress: bool = True,
         **options: Any,
     ) -> FillResult:
         """Run `shmreplay.fill` on every node at once. `size` is in all, and `workers` for each."""
         self._reader.refuse_own_pause("fill")
-        started, before = time.perf_counter(), self.stats()
         size = self.capacity if size is None else whole("size", size, 1, self.capacity)
-        source = EnvSource(env, options.get("env_kwargs"))
-        source.prepare()
-        env = source.make if source.is_instance else source.env
-        members, wanted = dict(self._cluster.members), max(size - before.size, 0)
-        shares = _divide(wanted, [member.capacity - member.size for member in members.values()])
-        seeds = np.random.SeedSequence(seed).generate_state(self._n_shards, np.uint64).tolist()
-        requests = {
-            i: ("start_fill", (env, member.size + share), {"seed": seeds[i], **options})
-            for (i, member), share in zip(members.items(), shares, strict=True)
-            if share
-        }
-        try:
-            filling = self._cluster.ask(requests)
-            with progress_bar("fill", wanted, " steps", show=progress and wanted > 0) as bar:
-                while None in filling.values():
-                    time.sleep(0.05)
-                    filling = self._cluster.ask(dict.fromkeys(filling, ("fill_result", (), {})))
-                    bar.update(sum(m.size for m in members.values()) - before.size - bar.n)
-        finally:
-            self._cluster.ask_all("stop_fill")
+        return fill(self._cluster, new_job(self._spec, env, **options), size, workers, progress)
 
-        def total(of: Callable[[FillResult], Any]) -> Any:
-            return sum(map(of, filling.values()))
-
-        episodes = total(lambda r: r.episodes)
-        returns = total(lambda r: r.episodes and r.episodes * r.mean_return)
-        if (reached := len(self)) < size:
-            warn(f"the buffer stopped at {reached:,} rows of {size:,}")
-        return FillResult(
-            transitions=total(lambda r: r.transitions),
-            episodes=episodes,
-            mean_return=returns / episodes if episodes else math.nan,
-            seconds=time.perf_counter() - started,
-            restarts=total(lambda r: r.restarts),
-            reached=reached >= size,
+    def collector(
+        self, env: Any, workers: int = 2, *, progress: bool = False, **options: Any
+    ) -> ShardedCollector:
+        """A `Collector` on each shard's node, with the same options. `workers` is for each."""
+        return ShardedCollector(
+            self._cluster, new_job(self._spec, env, **options), workers, progress
         )
+
+    def weights(self, example: Tree) -> SharedWeights:
+        """`SharedWeights` that Ray can pass to any node, in a policy or by themselves.
+
+        Each node reads a copy in its own shared memory. `publish` waits for none of them, and a
+        slow one skips to the newest version. They are closed with this handle at the latest.
+        """
+        self._check_open()
+        self._weights.append(weights := ClusterWeights(example))
+        return weights
+
+    def writer(self) -> ShardWriter:
+        """A stream of steps into this node's shard or, if it has none, into another's."""
+        try:
+            local = store_of(self.local())
+        except BufferNotFound:
+            local = None
+        least = min(
+            (m.capacity for m in self._cluster.members.values()), default=self._spec.capacity
+        )
+        spec = replace(self._spec, capacity=least)
+        self._writers.add(writer := ShardWriter(spec, self._cluster, local, self._lock_timeout))
+        return writer
 
 
 def _teach_ray(kind: type[ShardedBuffer]) -> None:
@@ -309,6 +321,8 @@ def _as_handle(buffer: ShardedBuffer) -> Handle:
         "_is_creator": False,
         "_local": None,
         "_reader": None,
+        "_weights": None,
+        "_writers": None,
         "_is_seeded": False,
     }
     return type(buffer), state | {"_cluster": copy.copy(state["_cluster"])}
@@ -319,14 +333,5 @@ def _from_handle(handle: Handle) -> ShardedBuffer:
     _teach_ray(kind)
     rng, buffer = np.random.default_rng(), kind.__new__(kind)
     reader = ShardReader(state["_spec"], state["_cluster"], state["_n_shards"], rng)
-    vars(buffer).update(state, _reader=reader)
+    vars(buffer).update(state, _reader=reader, _weights=[], _writers=weakref.WeakSet())
     return buffer
-
-
-def _divide(total: int, weights: list[int]) -> list[int]:
-    """Whole numbers in proportion to the weights, which add up to `total`."""
-    edges = [
-        total * reached // max(sum(weights), 1)
-        for reached in itertools.accumulate(weights, initial=0)
-    ]
-    return [end - start for start, end in itertools.pairwise(edges)]

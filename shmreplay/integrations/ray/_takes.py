@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from ..._read.plan import Arrays, Plan
 from ..._read.takes import Takes
 from ._cluster import Cluster
 from ._draws import Part
+from ._shard import Shard, call
 
 
 class ShardTakes(Takes):
@@ -28,7 +28,9 @@ class ShardTakes(Takes):
     def look(self, plan: Plan, wanted: int) -> tuple[int, bool]:
         is_jammed = False
         if sum(self._queued().values()) < wanted:
-            is_jammed = any(self._cluster.ask_all("is_jammed", plan.request, wanted).values())
+            is_jammed = any(
+                self._cluster.ask_all(call(Shard.is_jammed, plan.request, wanted)).values()
+            )
         return sum(self._queued().values()), is_jammed
 
     def fetch(self, plan: Plan, count: int, out: Arrays) -> None:
@@ -37,8 +39,8 @@ class ShardTakes(Takes):
 
         queued, token = self._queued(), os.urandom(16)
         counts = split(count, {i: n for i, n in queued.items() if n}, self._rng.random())
-        requests: dict[int, Any] = {
-            i: ("take", (token, plan.request, n), {})
+        requests = {
+            i: call(Shard.take, token, plan.request, n)
             for i, n in (counts or dict.fromkeys(queued, 0)).items()
         }
         for reply in self._cluster.replies(requests, keep=hold).values():
