@@ -1,29 +1,45 @@
 """What Ray costs, on two nodes on this host.
 
-scripts/loopback-only .venv/bin/python scripts/benchmarks/sharded.py
+scripts/loopback-only .venv/bin/python scripts/benchmarks/sharded.py [PART...]
 """
 
 import os
+import statistics
 import sys
+import time
 from functools import partial
 
+import numpy as np
 import ray
 from pages import DOCS, markdown, rewrite
 from ray.cluster_utils import Cluster
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-from results import Results, Speedup
-from timing import compare, micros
+from results import Cost, Results
+from timing import compare, interleave, micros, seconds_for
 from workloads import BATCH, CAPACITY, first_priorities, full_buffer, td_errors, vector_rows
 
 import shmreplay as sr
 from shmreplay.integrations.ray import ShardedBuffer
 
-NODE = {"node_ip_address": "127.0.0.1", "include_dashboard": False, "object_store_memory": 10**8}
+NODE = {
+    "node_ip_address": "127.0.0.1",
+    "include_dashboard": False,
+    "object_store_memory": 3 * 10**8,
+}
+ENV, VECTOR = "CartPole-v1", (sr.Field(17), sr.Field(6))
+PICTURE, PICTURES = (224, 224, 3), 500
+BARE_CALL_BYTES = 2**23
+LINK = 10**10 / 8  # bytes a second, for the estimates
+LEARNING, COLLECTING = "`sample` + `update_priorities`", "a step of `collector`"
+
+
+def on(node):
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
 
 
 @ray.remote(num_cpus=0)
 class Bare:
-    """Returns arrays that it already has: the least that a shard could do."""
+    """Returns arrays that it already has, or ignores them: the least that a shard could do."""
 
     def __init__(self, arrays):
         self.arrays = arrays
@@ -31,23 +47,23 @@ class Bare:
     def get(self):
         return self.arrays
 
+    def put(self, arrays):
+        pass
+
 
 @ray.remote
 def fill_local(buffer, *columns):
     buffer.local().extend(*columns[:-1], consecutive=True, priority=columns[-1])
 
 
-def measure():
+def draws(nodes):
     rows, errors = vector_rows(CAPACITY // 2), td_errors()
-    pins = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in ray.nodes()]
     plain = full_buffer(rows, priority=sr.Proportional())
-    with ShardedBuffer(CAPACITY, sr.Field(17), sr.Field(6), priority=sr.Proportional()) as buffer:
+    with ShardedBuffer(CAPACITY, *VECTOR, priority=sr.Proportional()) as buffer:
         columns = (*rows, first_priorities(len(rows.obs)))
-        ray.get(
-            [fill_local.options(scheduling_strategy=pin).remote(buffer, *columns) for pin in pins]
-        )
+        ray.get([fill_local.options(**on(node)).remote(buffer, *columns) for node in nodes])
         arrays = plain.sample(BATCH // 2).asdict()
-        bare = [Bare.options(scheduling_strategy=pin).remote(arrays) for pin in pins]
+        bare = [Bare.options(**on(node)).remote(arrays) for node in nodes]
         seconds = compare(
             {
                 "sample": partial(buffer.sample, BATCH),
@@ -62,19 +78,142 @@ def measure():
                 "plain": partial(plain.add, *rows.one()),
             }
         )
+    yield "`local().add`", seconds["local"], "a buffer without Ray", seconds["plain"], 1 / 0.9
+    against = "a bare round of calls that return as much"
+    yield "`sample(256)`", seconds["sample"], against, seconds["bare round"], 1.2
+    against = "two such rounds"
+    yield (
+        LEARNING,
+        seconds["step"],
+        against,
+        2 * seconds["bare round"],
+        None,
+    )
 
-    table, ratios = [["work", "µs", "against", "µs", "times as fast"]], []
-    for work, ours, against, theirs, target in [
-        ("`local().add`", "local", "a buffer without Ray", "plain", 0.9),
-        ("`sample(256)`", "sample", "a bare round of calls that return as much", "bare round", 0.7),
-    ]:
-        ratio = seconds[theirs] / seconds[ours]
-        table.append(
-            [work, micros(seconds[ours]), against, micros(seconds[theirs]), f"{ratio:.2f}"]
-        )
-        ratios.append(Speedup(work, against, ratio, target))
-    table.append(["`sample` + `update_priorities`", micros(seconds["step"]), "", "", ""])
+
+def seconds_a_step(buffer, make_collector):
+    with make_collector(num_envs=8) as collector:
+        while len(buffer) < buffer.capacity:  # by when every worker has started
+            time.sleep(0.1)
+        time.sleep(0.5)
+        before = collector.result()
+        time.sleep(1.5)
+        after = collector.result()
+    return (after.seconds - before.seconds) / (after.transitions - before.transitions)
+
+
+def collecting(nodes):
+    def sharded():
+        with ShardedBuffer.for_env(ENV, 10_000) as buffer:
+            return seconds_a_step(buffer, partial(buffer.collector, ENV, 1))
+
+    def plain():
+        with sr.ReplayBuffer.for_env(ENV, 10_000) as buffer:
+            return seconds_a_step(
+                buffer, partial(sr.Collector, buffer, ENV, 2, start_method="spawn")
+            )
+
+    seconds = interleave({"sharded": sharded, "plain": plain}, rounds=5)
+    yield COLLECTING, seconds["sharded"], "a `Collector`", seconds["plain"], 1 / 0.9
+
+
+def make_follower(weights, envs, index, rng):
+    version = None
+
+    def act(obs, *_):
+        nonlocal version
+        if version != weights.version:
+            version, _ = weights.fetch()
+        time.sleep(0.02)  # so that the cores can bear many
+        return [0]
+
+    return act
+
+
+def publishing(nodes):
+    def seconds_to_publish(weights):
+        times = []
+        for _ in range(5):
+            time.sleep(0.1)
+            times.append(seconds_for(weights.publish, state))
+        return statistics.median(times)
+
+    state = {f"layer {at}": np.ones(250_000, "f4") for at in range(10)}
+    with ShardedBuffer.for_env(ENV, 10_000) as buffer, sr.SharedWeights(state) as plain:
+        policy = partial(make_follower, weights := buffer.weights(state))
+        for workers in (1, 4):
+            with buffer.collector(ENV, workers, vector_policy=policy) as collector:
+                started = set()
+                while len(started) < workers * len(nodes):
+                    started |= {episode.env for episode in collector.episodes()}
+                    time.sleep(0.1)
+                both = {"ours": weights, "plain": plain}
+                seconds = interleave({k: partial(seconds_to_publish, x) for k, x in both.items()})
+            work = f"`publish` of 10 MB, to {len(started)} workers"
+            yield work, seconds["ours"], "`SharedWeights`, to none", seconds["plain"], 3
+
+
+def seconds_an_add(writer, rows):
+    """Until they are stored."""
+    start = time.perf_counter()
+    for row in rows:
+        writer.add(*row)
+    getattr(writer, "flush", int)()
+    return (time.perf_counter() - start) / len(rows)
+
+
+def far_writes(nodes):
+    [far] = set(nodes) - {ray.get_runtime_context().get_node_id()}
+    rows = [vector_rows(1).one()] * 100_000
+    with (
+        ShardedBuffer(CAPACITY, *VECTOR, nodes=[far]) as buffer,
+        sr.ReplayBuffer(CAPACITY, *VECTOR) as plain,
+    ):
+        writers = {"far": buffer.writer(), "local": plain.writer()}
+        seconds = interleave({k: partial(seconds_an_add, x, rows) for k, x in writers.items()})
+    yield "a far writer's `add`, until stored", seconds["far"], "a `Writer`'s", seconds["local"], 20
+
+    film = np.random.default_rng(0).integers(256, size=(PICTURES + 1, *PICTURE), dtype="u1")
+    rows = [(film[at], 0, film[at + 1], 1.0, False) for at in range(PICTURES)]
+    bare, step = Bare.options(**on(far)).remote(None), BARE_CALL_BYTES // (2 * film[0].nbytes)
+
+    def bare_calls():
+        obs, next_obs = film[:-1], film[1:]
+        parts = [(obs[at : at + step], next_obs[at : at + step]) for at in range(0, PICTURES, step)]
+        return seconds_for(lambda: ray.get([bare.put.remote(part) for part in parts])) / PICTURES
+
+    with ShardedBuffer(PICTURES, sr.Field(PICTURE, "u1"), sr.Field(), nodes=[far]) as buffer:
+        ours = partial(seconds_an_add, buffer.writer(), rows)
+        seconds = interleave({"far": ours, "bare": bare_calls})
+    against = "bare calls of `obs` and `next_obs`, 8 MB each"
+    yield "the same, of 224 x 224 pictures", seconds["far"], against, seconds["bare"], 2
+
+
+PARTS = {part.__name__: part for part in (draws, collecting, publishing, far_writes)}
+
+
+def results_of(figures):
+    table, ratios = [["work", "µs", "against", "µs", "times as long"]], []
+    for work, ours, against, theirs, target in figures:
+        table.append([work, micros(ours), against, micros(theirs), f"{ours / theirs:.2f}"])
+        if target:
+            ratios.append(Cost(work, against, ours / theirs, round(target, 2)))
     return Results(table, ratios)
+
+
+def two_digits(number):
+    return f"{float(f'{number:.2g}'):,.9g}"
+
+
+def estimates(figures):
+    seconds = {work: ours for work, ours, *_ in figures}
+    rates = {
+        "draws of any small size, each with its update": lambda n: 2 / n / seconds[LEARNING],
+        "CartPole steps collected, with two workers a node": lambda n: n / seconds[COLLECTING],
+        "versions of 10 MB that reach every node": lambda n: LINK / 10**7 / (n - 1),
+    }
+    rows = [[name, *(two_digits(rate(n)) for n in (10, 100))] for name, rate in rates.items()]
+    return [["a second, estimated", "10 nodes", "100 nodes"], *rows]
 
 
 if __name__ == "__main__":
@@ -85,9 +224,15 @@ if __name__ == "__main__":
         cluster.add_node(**NODE)
         cluster.add_node(**NODE)
         ray.init(address=cluster.address)
-        results = measure()
+        nodes = [node["NodeID"] for node in ray.nodes()]
+        figures = [each for name in sys.argv[1:] or PARTS for each in PARTS[name](nodes)]
+        results = results_of(figures)
         print(markdown(results.table), markdown(results.targets()), sep="\n\n")
-        rewrite(DOCS / "ray.md", {"sharded": markdown(results.table)})
+        if not sys.argv[1:]:
+            rewrite(
+                DOCS / "ray.md",
+                {"sharded": markdown(results.table), "estimates": markdown(estimates(figures))},
+            )
     finally:
         ray.shutdown()
         cluster.shutdown()

@@ -1,7 +1,8 @@
 """Ape-X style DQN on CartPole.
 
 Actor processes follow the learner's weights, each exploring at its own rate. The learner draws
-3-step returns by priority, and a rate limit keeps the two in step.
+3-step returns by priority, and a rate limit keeps the two in step. With --ray, every node of a
+cluster has its own actors.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import shmreplay as sr
 from shmreplay.integrations.torch import prefetch
 
 ENV = "CartPole-v1"
-EXPLORATION = [(0.4, 0.15), (0.05, 0.02)]  # two actors, with two environments each
+EXPLORATION = [(0.4, 0.15), (0.05, 0.02)]  # two actors on a node, with two environments each
 BATCH, SAMPLES_PER_INSERT, N_STEP, GAMMA = 128, 32, 3, 0.99
 PUBLISH_EVERY, TARGET_EVERY, EVALUATE_EVERY = 20, 100, 500
 
@@ -39,7 +40,7 @@ def make_actor(weights, envs, index, rng):
         if version != weights.version:
             version, state = weights.fetch()
             network.load_state_dict(state)
-        explores = rng.random(envs.num_envs) < EXPLORATION[index]
+        explores = rng.random(envs.num_envs) < EXPLORATION[index % len(EXPLORATION)]
         return np.where(explores, envs.action_space.sample(), greedy(network, obs))
 
     return act
@@ -62,18 +63,33 @@ def td_errors(network, target, batch):
     return wanted - network(batch.obs).gather(1, batch.action[:, None])[:, 0]
 
 
-def train(seed, updates=30_000, goal=490):
+def make_buffer(cluster, capacity, **options):
+    """With what makes weights and a collector for it. The rest is the same on a cluster."""
+    if not cluster:
+        buffer = sr.ReplayBuffer.for_env(ENV, capacity, **options)
+        return buffer, sr.SharedWeights, partial(sr.Collector, buffer)
+    import ray
+
+    from shmreplay.integrations.ray import ShardedBuffer
+
+    ray.init(cluster)
+    buffer = ShardedBuffer.for_env(ENV, capacity, **options)
+    return buffer, buffer.weights, buffer.collector
+
+
+def train(seed, updates=30_000, goal=490, cluster=None):
     """Returns the greedy policy's mean return over time, as (updates, return) pairs."""
     torch.manual_seed(seed)
     torch.set_num_threads(1)
     network, target, curve, returns = make_network(), make_network(), [], []
     optimizer = torch.optim.Adam(network.parameters(), lr=1e-3)
     options = {"priority": sr.Proportional(), "limit": sr.RateLimit(SAMPLES_PER_INSERT, 50 * BATCH)}
+    buffer, make_weights, make_collector = make_buffer(cluster, 50_000, seed=seed, **options)
     with (
-        sr.SharedWeights(network.state_dict()) as weights,
-        sr.ReplayBuffer.for_env(ENV, 50_000, seed=seed, **options) as buffer,
-        sr.Collector(
-            buffer, ENV, 2, num_envs=2, vector_policy=partial(make_actor, weights), seed=seed
+        buffer,
+        make_weights(network.state_dict()) as weights,
+        make_collector(
+            ENV, 2, num_envs=2, vector_policy=partial(make_actor, weights), seed=seed
         ) as collector,
     ):
         batches = prefetch(buffer, BATCH, n_step=N_STEP, gamma=GAMMA, min_size=2000, timeout=60)
@@ -107,4 +123,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--updates", type=int, default=30_000)
     parser.add_argument("--goal", type=float, default=490, help="stop at this mean return")
+    parser.add_argument(
+        "--ray", dest="cluster", nargs="?", const="auto", help="a cluster's address"
+    )
     train(**vars(parser.parse_args()))

@@ -2,6 +2,7 @@
 
 Actor processes follow the learner's weights, and the learner takes each of their steps once, from
 the queue. By then it is a few updates ahead of the policy that acted, which V-trace corrects for.
+With --ray, every node of a cluster has its own actors.
 """
 
 import argparse
@@ -65,7 +66,21 @@ def loss_for(policy, critic, unrolls):
     return ((targets - value).square() / 2 - gain).mean()
 
 
-def train(seed, updates=1000):
+def make_buffer(cluster, capacity, **options):
+    """With what makes weights and a collector for it. The rest is the same on a cluster."""
+    if not cluster:
+        buffer = sr.ReplayBuffer.for_env(ENV, capacity, **options)
+        return buffer, sr.SharedWeights, partial(sr.Collector, buffer)
+    import ray
+
+    from shmreplay.integrations.ray import ShardedBuffer
+
+    ray.init(cluster)
+    buffer = ShardedBuffer.for_env(ENV, capacity, **options)
+    return buffer, buffer.weights, buffer.collector
+
+
+def train(seed, updates=1000, cluster=None):
     torch.manual_seed(seed)
     torch.set_num_threads(1)
     policy, critic, returns, lags = make_network(2), make_network(1), [], []
@@ -74,11 +89,11 @@ def train(seed, updates=1000):
     )
     extras = {"log_prob": sr.Field(), "version": sr.Field((), "int64")}
     queue = sr.Queue(LENGTH, depth=2 * BATCH)  # actors wait there, which bounds the lag
+    buffer, make_weights, make_collector = make_buffer(cluster, 100_000, extras=extras, queue=queue)
     with (
-        sr.SharedWeights(policy.state_dict()) as weights,
-        sr.ReplayBuffer.for_env(ENV, 100_000, extras=extras, queue=queue) as buffer,
-        sr.Collector(
-            buffer,
+        buffer,
+        make_weights(policy.state_dict()) as weights,
+        make_collector(
             ENV,
             ACTORS,
             num_envs=ENVS_PER_ACTOR,
@@ -108,4 +123,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--updates", type=int, default=1000)
+    parser.add_argument(
+        "--ray", dest="cluster", nargs="?", const="auto", help="a cluster's address"
+    )
     train(**vars(parser.parse_args()))

@@ -131,6 +131,13 @@ def test_rows_links_and_errors_are_those_of_a_local_writer(make, form, monkeypat
     far.check()
 
 
+def test_a_row_that_fills_the_stage_is_sent_with_no_further_call(make, monkeypatch):
+    monkeypatch.setattr(outbox_module, "RUN_ROWS", 1)
+    link = Link(make())
+    link.writer.add(0, 0, 1, 0, False)
+    assert link.outbox.wait_for_rows()
+
+
 def test_values_are_copied_in_the_call(make):
     link, obs = Link(buffer := make(10, sr.Field(3))), np.ones((2, 3), "f4")
     link.writer.add(obs[0], 0, obs[1], 0, False)
@@ -192,9 +199,10 @@ def test_a_run_stops_at_the_rate_limit_where_single_writes_would(make, monkeypat
 
 def test_a_call_waits_only_for_a_full_backlog(make, monkeypatch):
     monkeypatch.setattr(outbox_module, "MAX_UNSENT_BYTES", 2**23)
+    monkeypatch.setattr(outbox_module, "RUN_ROWS", 2)
     link, obs = Link(buffer := make(20, sr.Field(2**19, "u1"))), np.zeros(2**19, "u1")
     for step in range(8):
-        link.writer.add(obs, step, obs, 0, False, timeout=0)
+        link.writer.add(obs, step, obs + 1, 0, False, timeout=0)
     with pytest.raises(sr.RateLimited, match="8 earlier rows"):
         link.writer.add(obs, 8, obs, 0, False, timeout=0.01)
     link.carry()

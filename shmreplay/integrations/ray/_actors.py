@@ -33,7 +33,9 @@ def start_on(node: str, kind: type, *args: Any, **options: Any) -> Any:
     """It reserves no CPU, and ends with the process that started it."""
     pinned = NodeAffinitySchedulingStrategy(node, soft=False)
     actor_class: Any = ray.remote(kind)
-    return actor_class.options(num_cpus=0, scheduling_strategy=pinned, **options).remote(*args)
+    # Hundreds of calls a second would only crowd the user's own out of Ray's records.
+    options |= {"num_cpus": 0, "scheduling_strategy": pinned, "enable_task_events": False}
+    return actor_class.options(**options).remote(*args)
 
 
 def answer(send: Callable[[], Any], sent: Any = None, timeout: float | None = None) -> Any:

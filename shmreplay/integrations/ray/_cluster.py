@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +14,7 @@ import ray
 from ..._errors import BufferClosed, ShmReplayError, WorkerError
 from ..._util.warn import warn
 from ._actors import LOSSES, answer, start_on
-from ._shard import NOTHING, Call, Reply, Shard, call, pack, unpack
+from ._shard import NOTHING, Call, Reply, Shard, call
 
 # Ray may hide the GPUs from an actor that reserves none, and so from the workers that it starts.
 SEEING_GPUS = {
@@ -51,7 +53,7 @@ class Member:
     failure: str | None = None
 
     def send(self, request: Call) -> Any:
-        return self.actor.serve.remote(pack(request))
+        return self.actor.serve.remote(request)
 
 
 class Cluster:
@@ -84,11 +86,17 @@ class Cluster:
             for index, request in requests.items()
             if index in members
         }
-        replies, lost = {}, []
+        replies, lost, answers = {}, [], {}
+        if not keep:  # one wait costs less than one for each, but cannot tell whose error it met
+            with suppress(ray.exceptions.RayError):
+                answers = dict(zip(pending, ray.get(list(pending.values())), strict=True))
         for index, reference in pending.items():
             member = members[index]
             try:
-                reply: Reply = unpack(answer(partial(member.send, requests[index]), reference))
+                data = answers.get(index) or answer(
+                    partial(member.send, requests[index]), reference
+                )
+                reply: Reply = pickle.loads(data)
                 replies[index], member.failure = reply, reply.failure
                 member.size, member.mass, member.queued = reply.size, reply.mass, reply.queued
                 if keep and not reply.error:

@@ -25,6 +25,7 @@ from ..._util.progress import progress_bar
 from ..._util.warn import warn
 from ._cluster import Cluster
 from ._jobs import Collecting, Filling
+from ._packing import pack
 from ._shard import Shard, call
 
 PROGRESS_SECONDS = 0.5
@@ -45,7 +46,7 @@ class Crews:
             seed = int(seeds.generate_state(1, np.uint64)[0])
             # Ray's threads rule out forking.
             job = replace(self._job, seed=seed, first_index=first_index, start_method="spawn")
-            requests[i] = call(Shard.start_job, self._token, kind, job, *own)
+            requests[i] = call(Shard.start_job, self._token, kind, pack(job), *own)
             first_index += own[0] or 1
         self._cluster.ask(requests)
 

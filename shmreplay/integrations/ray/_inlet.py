@@ -8,63 +8,21 @@ from __future__ import annotations
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any
-
-from numpy.typing import NDArray
+from dataclasses import replace
 
 from ... import _core
 from ..._buffer import ReplayBuffer, store_of
 from ..._errors import LockTimeout, RateLimited
-from ..._spec.jpeg import Encoded
+from ._shipments import Receipt, Rows, as_given, twins_of
 
 TURN_SECONDS = 1.0  # of waiting, after which it answers, so that silence means an outage
-
-
-@dataclass
-class Rows:
-    """One write, or a run of writes of a row each. Its leaves are checked and encoded already."""
-
-    count: int
-    leaves: tuple[NDArray[Any], ...]
-    priorities: NDArray[Any] | None
-    is_after_cut: bool
-    is_consecutive: bool = True
-    is_run: bool = False
-
-    @property
-    def nbytes(self) -> int:
-        """With a little for what holds them."""
-        sizes = (sum(map(len, x)) if x.dtype == object else x.nbytes for x in self.leaves)
-        return sum(sizes) + 128 * len(self.leaves)
-
-    def one_by_one(self) -> Iterator[Rows]:
-        for at in range(self.count):
-            yield Rows(
-                1,
-                tuple(leaf[at : at + 1].copy() for leaf in self.leaves),
-                None if self.priorities is None else self.priorities[at : at + 1].copy(),
-                self.is_after_cut and not at,
-            )
-
-
-@dataclass
-class Receipt:
-    """What has become of one shipment so far."""
-
-    number: int
-    left: int  # rows
-    refused: int = 0
-    error: Exception | None = None  # for the first of those
-    warnings: list[str] = field(default_factory=list)
-    is_shard_gone: bool = False
 
 
 class Inlet:
     def open(self, name: str, lock_timeout: float) -> None:
         self._store = store_of(ReplayBuffer.attach(name, lock_timeout=lock_timeout))
         self._stream, options = _core.Stream(self._store.core), self._store.spec.options
+        self._twins = twins_of(self._store.spec.schema)
         # These admit or refuse a write as a whole, so a run must come as the writes that it was.
         self._is_choosy = bool(options.limit or options.queue or options.on_full == "reject")
         self._receipt, self._left = Receipt(0, 0), deque[Rows]()
@@ -84,6 +42,7 @@ class Inlet:
 
     def _store_next(self) -> None:
         rows, receipt = self._left.popleft(), self._receipt
+        rows.unfold(self._twins)
         if rows.is_run and self._is_choosy:
             self._left.extendleft(reversed(list(rows.one_by_one())))
             return
@@ -100,8 +59,3 @@ class Inlet:
             if rows.is_consecutive:
                 self._stream.cut()
         receipt.left -= rows.count
-
-
-def as_given(leaf: NDArray[Any]) -> NDArray[Any]:
-    """So that a write takes the bytes of a JPEG, or of a value of varying length, as they are."""
-    return leaf.view(Encoded) if leaf.dtype == object else leaf

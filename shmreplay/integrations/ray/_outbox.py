@@ -21,11 +21,11 @@ from ..._spec.spec import Spec
 from ..._util.checks import real
 from ..._util.interrupts import deferred
 from ..._util.warn import warn
-from ._inlet import Receipt, Rows, as_given
+from ._shipments import Receipt, Rows, as_given, twins_of
 
 MAX_UNSENT_BYTES = 2**28
 SHIPMENT_BYTES = 2**23
-RUN_BYTES, RUN_ROWS = 2**21, 4096
+RUN_BYTES, RUN_ROWS = 2**22, 4096
 
 
 class Outbox:
@@ -37,7 +37,7 @@ class Outbox:
 
     def __init__(self, spec: Spec) -> None:
         self._spec = _of_stage(spec)
-        self._stage = Stage(self._spec)
+        self._stage, self._twins = Stage(self._spec), twins_of(spec.schema)
         self._stream = _core.Stream(self._stage.store.core)
         self._lock = threading.RLock()  # a writer is collected as garbage at any time
         self._changed = threading.Condition(self._lock)
@@ -149,6 +149,7 @@ class Outbox:
                 self._put(Rows(head - first, stage.take(), priorities, self._is_cut, is_run=True))
 
     def _put(self, rows: Rows) -> None:
+        rows.fold(self._twins)
         self._unsent.append(rows)
         self._unsent_bytes, self._is_cut = self._unsent_bytes + rows.nbytes, False
         self._changed.notify_all()
@@ -223,10 +224,12 @@ class Outbox:
     def wait_for_rows(self) -> bool:
         """False once there will be no more."""
         with self._lock:
-            self._changed.wait_for(lambda: self._unsent or self._room or self._is_finished)
-            if self._is_finished:
-                self._end_run()
-            return bool(self._unsent) or not self._is_finished
+            # While a run is open, a row may be added to it without a word.
+            self._changed.wait_for(lambda: self._has_rows() or self._room or self._is_finished)
+            return self._has_rows() or not self._is_finished
+
+    def _has_rows(self) -> bool:
+        return bool(self._unsent) or self._stage.store.core.head() > self._stage.taken
 
     def shipment(self) -> list[Rows]:
         """The oldest rows, which stay here until they are `settled`."""

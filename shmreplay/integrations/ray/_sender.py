@@ -13,9 +13,10 @@ import ray
 from ..._errors import BufferNotFound, ShmReplayError
 from ._actors import LOSSES, UNREACHABLE_SECONDS, answer, start_on
 from ._cluster import Member
-from ._inlet import Inlet, Receipt, Rows
+from ._inlet import Inlet
 from ._outbox import SHIPMENT_BYTES, Outbox
 from ._shard import NOTHING
+from ._shipments import Receipt, Rows
 
 LINGER_SECONDS = 0.005  # between small shipments, since a call costs as much as 1,000 rows
 SLOWEST_LINK = 10**6  # bytes a second

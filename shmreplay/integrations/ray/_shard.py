@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import io
 import pickle
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, ParamSpec, cast
 
-from ray import cloudpickle
-
 from ... import _core
 from ..._buffer import ReplayBuffer, Stats, buffer_on, store_of
 from ..._checkpoint.native import save
-from ..._errors import BufferNotFound
 from ..._os import host
 from ..._read.base import Items
 from ..._read.moments import Tally
@@ -26,9 +22,10 @@ from ..._spec.options import Proportional
 from ..._spec.spec import Spec
 from ..._store import SHARD_KEYS, Store
 from ._jobs import Collecting, Filling
+from ._packing import pack, unpack
 
 P = ParamSpec("P")
-Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]  # a method, and its arguments
+Call = bytes  # a method of `Shard`, and its arguments
 
 
 class Reply(NamedTuple):
@@ -43,26 +40,11 @@ class Reply(NamedTuple):
     failure: str | None = None  # of a collector's worker
 
 
-class _Pickler(cloudpickle.Pickler):
-    """A policy's `SharedWeights` go as a handle, as they do to any worker."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is Store:
-            return value.as_handle()
-        return super().reducer_override(value)  # type: ignore[no-untyped-call]
-
-
-def pack(message: Any) -> bytes:
+def call(
+    method: Callable[Concatenate[Shard, P], Any], /, *args: P.args, **options: P.kwargs
+) -> Call:
     """Ray passes bytes as they are, but is slow over each other argument or array."""
-    _Pickler(file := io.BytesIO()).dump(message)  # type: ignore[no-untyped-call]
-    return file.getvalue()
-
-
-unpack = pickle.loads
-
-
-def call(method: Callable[Concatenate[Shard, P], Any], *args: P.args, **options: P.kwargs) -> Call:
-    return method, args, options
+    return pickle.dumps((method, args, options), pickle.HIGHEST_PROTOCOL)
 
 
 class Shard:
@@ -72,15 +54,16 @@ class Shard:
     def __init__(self) -> None:
         self._jobs: dict[bytes, Filling | Collecting] = {}
 
-    def serve(self, request: bytes) -> bytes:
+    def serve(self, request: Call) -> bytes:
         """Errors come back with their own types."""
         value = error = None
         try:
-            method, args, options = _unpack_call(request)
+            method, args, options = pickle.loads(request)
             value = method(self, *args, **options)
         except Exception as raised:
             error = raised
-        return pack(self._reply(value, error))
+        reply = self._reply(value, error)
+        return pack(reply) if error else pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
 
     def _reply(self, value: Any, error: Exception | None) -> Reply:
         if not hasattr(self, "buffer"):
@@ -142,8 +125,8 @@ class Shard:
     def list_files(self, folder: str) -> list[str]:
         return [path.name for path in Path(folder).glob("shard-*-of-*.npz")]
 
-    def load(self, /, path: str, **options: Any) -> tuple[str, Spec, Any, int]:
-        self.buffer = ReplayBuffer.load(path, **options)
+    def load(self, path: str, options: bytes) -> tuple[str, Spec, Any, int]:
+        self.buffer = ReplayBuffer.load(path, **unpack(options))
         store = store_of(self.buffer)
         of_driver = store.progress and store.progress.handle.get("driver")
         return self.buffer.name, store.spec, of_driver, store.counts().head // SHARD_KEYS
@@ -157,9 +140,9 @@ class Shard:
     def usable_cores(self) -> int:
         return host.usable_cores()
 
-    def start_job(self, token: bytes, kind: type, *args: Any) -> None:
+    def start_job(self, token: bytes, kind: type, job: bytes, *args: int) -> None:
         if token not in self._jobs:
-            self._jobs[token] = kind(self.buffer, *args)
+            self._jobs[token] = kind(self.buffer, unpack(job), *args)
 
     def ask_job(self, token: bytes, method: Callable[..., Any], *args: Any) -> Any:
         return method(self._jobs[token], *args)
@@ -176,13 +159,3 @@ class Shard:
 
 
 NOTHING = call(Shard.nothing)
-
-
-def _unpack_call(request: bytes) -> Call:
-    try:
-        return cast(Call, unpack(request))
-    except BufferNotFound as error:
-        raise BufferNotFound(
-            "a policy or an environment holds a ReplayBuffer or SharedWeights of another machine, "
-            "or a closed one; for weights that reach every node, use buffer.weights(example)"
-        ) from error

@@ -32,6 +32,7 @@ from ..._util.warn import warn
 from ._actors import this_node
 from ._cluster import Cluster, chosen_nodes
 from ._crews import ShardedCollector, divide, fill
+from ._packing import pack
 from ._reader import ShardReader
 from ._shard import Shard, call
 from ._weights import ClusterWeights
@@ -148,7 +149,8 @@ class ShardedBuffer(Queued):
         with self._starting(homes, seed, lock_timeout) as seeds:
             paths = [os.path.join(folder, file) for file in files]
             requests = {
-                i: call(Shard.load, path, seed=seeds[i], **options) for i, path in enumerate(paths)
+                i: call(Shard.load, path, pack(options | {"seed": seeds[i]}))
+                for i, path in enumerate(paths)
             }
             loaded, members = self._cluster.ask(requests), self._cluster.members
             if len({spec.salt for _, spec, *_ in loaded.values()}) > 1:

@@ -24,7 +24,7 @@ from ..._collect.weights import SharedWeights
 from ..._errors import BufferClosed, BufferNotFound
 from ..._util.tree import Tree
 from ._actors import LOSSES, OUTAGES, answer, start_on, this_node
-from ._shard import pack, unpack
+from ._packing import pack, unpack
 
 POLL_SECONDS = 0.002
 CLOSING_SECONDS = 5
