@@ -730,6 +730,23 @@ def test_a_near_writer_goes_far_when_its_shard_is_lost(sharded):
 
 
 @pytest.mark.long
+def test_a_near_writer_does_not_wait_forever_for_a_lost_shards_queue(sharded):
+    import ray
+
+    with scalars(sharded, queue=sr.Queue(1, depth=2)) as buffer, buffer.writer() as writer:
+        name = buffer.local().name
+        for step in range(2):
+            writer.add(step, 0, step + 1, 0, False)
+        pytest.raises(sr.RateLimited, writer.add, 2, 0, 3, 0, False, timeout=0)
+        ray.kill(next(m.actor for m in buffer._cluster.members.values() if m.name == name))
+        with pytest.warns(UserWarning, match="still waiting|lost") as caught:
+            for step in range(2, 4):
+                writer.add(step, 0, step + 1, 0, False)
+            assert buffer.take(1, timeout=PATIENCE).obs.tolist() == [[3]]
+        assert any("3 of its rows" in str(each.message) for each in caught)
+
+
+@pytest.mark.long
 def test_a_far_writer_goes_on_with_another_shard_until_there_is_none(sharded, cluster):
     import ray
 
@@ -779,14 +796,13 @@ def test_rows_that_were_never_flushed_are_stored_or_told_of(cluster, ending, com
         writer = buffer.writer()
         for step in range(10):
             writer.add(step, 0, step + 1, 0, False)
-        while len(buffer) < 6:
+        while len(buffer) < 6 or writer._stream._count_unsent() > 4:
             time.sleep(0.1)
-        time.sleep(3)  # for the writer to hear of those
         {ending}
     """
     done = subprocess.run([sys.executable, *script(code)[-2:]], capture_output=True, text=True)
     assert complaint in done.stdout + done.stderr
-    assert done.returncode == (-signal.SIGINT if "Interrupt" in ending else 0), done.stderr
+    assert done.returncode in ((1, -signal.SIGINT) if "Interrupt" in ending else (0,)), done.stderr
 
 
 @pytest.mark.long

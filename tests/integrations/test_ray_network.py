@@ -176,9 +176,14 @@ def scenario(nodes):
         check_learning({0, 2 - first})
         say(f"{far.name} is cut off for good, and its writer's inlet has ended")
 
+        writer, row = log.writer(), (0, np.zeros(PICTURE, "u1"), 0, 0, False)
+        writer.add(*row)
+        writer.flush()
         spare.kill()
-        with pytest.warns(UserWarning, match="is lost"):
+        with pytest.warns(UserWarning, match="is lost|still waiting"):
             check_learning({0})
+            writer.add(*row)
+            pytest.raises(sr.ShmReplayError, writer.flush).match("every shard")
         assert collector.episodes()
         say(f"{spare.name} is killed, and the learner has gone on")
         assert head.leftovers()

@@ -7,10 +7,12 @@ import math
 import threading
 import time
 import weakref
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ... import _core
-from ..._errors import BufferClosed
+from ..._errors import BufferClosed, BufferFull, LockTimeout, RateLimited
 from ..._os import processes
 from ..._spec.spec import Spec
 from ..._store import Store
@@ -24,6 +26,7 @@ from ._sender import Sender, lost
 
 PATIENCE_SECONDS = 10.0  # with no row stored, when an exception or the exit ends a writer
 LOOK_SECONDS = 0.1  # between a near writer's looks at whether its shard still lives
+TURN_SECONDS = _core.SILENT_SECONDS + 1  # of its waits, so that a long one still explains itself
 
 _sending: weakref.WeakSet[Outbox] = weakref.WeakSet()
 
@@ -94,25 +97,19 @@ class Near:
     def __init__(self, store: Store, go_far: weakref.WeakMethod[Any]) -> None:
         self._store, self._stream, self._go_far = store, _core.Stream(store.core), go_far
         self._count, self._next_look, self._is_closed = 0, 0.0, False
-        self.cut = self._stream.cut
+        self.cut, options = self._stream.cut, store.spec.options
+        self._turn = TURN_SECONDS if options.limit or options.queue else None
 
     def add(self, *args: Any) -> None:
-        self._check_open()
-        self._stream.add(*args)
-        self._wrote(1)
+        self._write(1, self._stream.add, *args)
 
-    def extend(self, count: int, *args: Any) -> None:
-        self._check_open()
-        self._stream.extend(count, *args)
-        self._wrote(count)
+    def extend(self, count: int, consecutive: bool, fresh: bool, *args: Any) -> None:
+        self._write(count, partial(self._stream.extend, count, consecutive, fresh), *args)
 
     def step(self, priority: Any, timeout: float | None, *leaves: Any) -> None:
-        self._check_open()
-        self._stream.step(priority, timeout, *leaves)
-        if far := self._wrote(1):  # so that the next step has its observation
-            far.reset(
-                tuple(leaves[at] for at in self._store.spec.schema.leaves_of("next_obs")), None
-            )
+        if far := self._write(1, self._stream.step, priority, timeout, *leaves):
+            next_obs = self._store.spec.schema.leaves_of("next_obs")
+            far.reset(tuple(leaves[at] for at in next_obs), None)  # for the next step to start from
 
     def reset(self, obs: tuple[Any, ...], mask: None) -> None:
         self._check_open()
@@ -129,6 +126,24 @@ class Near:
     def _check_open(self) -> None:
         if self._is_closed:
             raise BufferClosed("this writer is closed; get another from buffer.writer()")
+
+    def _write(
+        self, count: int, write: Callable[..., Any], priority: Any, timeout: Any, *leaves: Any
+    ) -> Outbox | None:
+        """Nobody draws from a lost shard, so a wait for that must look up now and then."""
+        self._check_open()
+        turn = self._turn if timeout is None else timeout
+        while True:
+            try:
+                write(priority, turn, *leaves)
+            except (RateLimited, LockTimeout, BufferFull) as error:
+                if not self._store.home.is_named():
+                    self._next_look = 0.0
+                elif turn is timeout or isinstance(error, BufferFull):
+                    raise
+                else:
+                    continue
+            return self._wrote(count)
 
     def _wrote(self, count: int) -> Outbox | None:
         """The stream that takes over, if the shard is lost. Its memory outlives it here."""
