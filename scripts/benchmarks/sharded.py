@@ -7,6 +7,7 @@ import os
 import statistics
 import sys
 import time
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -91,29 +92,30 @@ def draws(nodes):
     )
 
 
-def seconds_a_step(buffer, make_collector):
-    with make_collector(num_envs=8) as collector:
-        while len(buffer) < buffer.capacity:  # by when every worker has started
-            time.sleep(0.1)
-        time.sleep(0.5)
-        before = collector.result()
-        time.sleep(1.5)
-        after = collector.result()
-    return (after.seconds - before.seconds) / (after.transitions - before.transitions)
-
-
 def collecting(nodes):
-    def sharded():
-        with ShardedBuffer.for_env(ENV, 10_000) as buffer:
-            return seconds_a_step(buffer, partial(buffer.collector, ENV, 1))
+    """Both run throughout, and take turns by pauses."""
 
-    def plain():
-        with sr.ReplayBuffer.for_env(ENV, 10_000) as buffer:
-            return seconds_a_step(
-                buffer, partial(sr.Collector, buffer, ENV, 2, start_method="spawn")
-            )
+    def seconds_a_step(running, resting):
+        with ExitStack() as pauses:
+            for each in resting:
+                pauses.enter_context(each.paused())
+            time.sleep(0.05)
+            start, before = time.perf_counter(), sum(each.stats().added for each in running)
+            time.sleep(0.4)
+            steps = sum(each.stats().added for each in running) - before
+            return (time.perf_counter() - start) / steps
 
-    seconds = interleave({"sharded": sharded, "plain": plain}, rounds=5)
+    with (
+        ShardedBuffer.for_env(ENV, 10_000) as buffer,
+        sr.ReplayBuffer.for_env(ENV, 10_000) as plain,
+        buffer.collector(ENV, 1, num_envs=8),
+        sr.Collector(plain, ENV, 2, num_envs=8, start_method="spawn"),
+    ):
+        shards = [sr.ReplayBuffer.attach(each.name) for each in buffer._cluster.members.values()]
+        for each in (*shards, plain):
+            each.sample(1, min_size=each.capacity, timeout=60)
+        turns = {"sharded": (shards, [plain]), "plain": ([plain], shards)}
+        seconds = interleave({k: partial(seconds_a_step, *x) for k, x in turns.items()}, rounds=21)
     yield COLLECTING, seconds["sharded"], "a `Collector`", seconds["plain"], 1 / 0.9
 
 
@@ -208,7 +210,7 @@ def two_digits(number):
 def estimates(figures):
     seconds = {work: ours for work, ours, *_ in figures}
     rates = {
-        "draws of any small size, each with its update": lambda n: 2 / n / seconds[LEARNING],
+        "draws of 256, each with its update": lambda n: 2 / n / seconds[LEARNING],
         "CartPole steps collected, with two workers a node": lambda n: n / seconds[COLLECTING],
         "versions of 10 MB that reach every node": lambda n: LINK / 10**7 / (n - 1),
     }

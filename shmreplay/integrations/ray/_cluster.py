@@ -96,7 +96,7 @@ class Cluster:
                 data = answers.get(index) or answer(
                     partial(member.send, requests[index]), reference
                 )
-                reply: Reply = pickle.loads(data)
+                reply = Reply(*pickle.loads(data))
                 replies[index], member.failure = reply, reply.failure
                 member.size, member.mass, member.queued = reply.size, reply.mass, reply.queued
                 if keep and not reply.error:

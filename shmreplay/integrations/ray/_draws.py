@@ -49,6 +49,7 @@ class Draw:
         self._offset = rng.random()  # rounds the split up or down, without bias
         self._parts: dict[int, tuple[int, Part]] = {}  # each with its number of items
         self._unable: dict[int, Exception] = {}  # shards with no row that suits
+        self._masses: dict[int, float] = {}
         self._shares: dict[int, float] = {}
         self._counts: dict[int, int] = {}
 
@@ -57,7 +58,9 @@ class Draw:
         masses = {i: m.mass for i, m in members.items() if self._by_priority and m.mass > 0}
         newest = self._plan.query.get("newest", math.inf)
         masses = masses or {i: min(m.size, newest) for i, m in members.items() if m.size}
-        total = sum(masses.values())
+        if masses == self._masses:
+            return
+        self._masses, total = masses, sum(masses.values())
         self._shares = {i: mass / total for i, mass in masses.items()}
         self._counts = split(self._count, masses, self._offset)
 
@@ -113,15 +116,17 @@ class Draw:
 
     def merge(self, beta: float | None) -> Part:
         """The parts in random order, with weights from the global probabilities."""
-        parts, rows, start = [], [], 0
+        parts, order, start = [], np.arange(self._count), 0
         for i, count in self._counts.items():
             size, part = self._parts[i]
             if self._by_priority:
                 part["_probability",] = part["_probability",] * self._shares[i]
             parts.append(part)
-            rows.append(np.arange(start, start + count))
-            start += size
-        joined = merge(parts, self._rng.permutation(np.concatenate(rows)), len(self._ensemble))
+            start += count
+            if size > count:  # pass over its surplus
+                order[start:] += size - count
+        self._rng.shuffle(order)
+        joined = merge(parts, order, len(self._ensemble))
         if beta is not None:
             probability = joined["_probability",]
             least = probability.min() if self._count > 1 else min(probability[0], self._least())

@@ -1,4 +1,4 @@
-"""Pickling what may hold a user's code, or a handle on shared memory."""
+"""Messages as bytes. Ray passes those as they are, but is slow over other values."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import io
 import pickle
 from typing import Any
 
+import numpy as np
 from ray import cloudpickle
 
 from ..._errors import BufferNotFound
@@ -19,6 +20,24 @@ class _Pickler(cloudpickle.Pickler):
         if type(value) is Store:
             return value.as_handle()
         return super().reducer_override(value)  # type: ignore[no-untyped-call]
+
+
+def _reduce_array(array: Any) -> Any:
+    """NumPy's own way takes several times as long for a small array."""
+    if array.dtype.kind in "biuf" and array.size and array.flags.carray:
+        return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(array))
+    return array.__reduce__()
+
+
+_REDUCERS: dict[type, Any] = {np.ndarray: _reduce_array}
+
+
+def pack_data(value: Any) -> bytes:
+    """Faster than `pack`, for what holds no code of the user's."""
+    pickler = pickle.Pickler(file := io.BytesIO(), protocol=5)
+    pickler.dispatch_table = _REDUCERS
+    pickler.dump(value)
+    return file.getvalue()
 
 
 def pack(value: Any) -> bytes:

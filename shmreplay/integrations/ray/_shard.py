@@ -22,7 +22,7 @@ from ..._spec.options import Proportional
 from ..._spec.spec import Spec
 from ..._store import SHARD_KEYS, Store
 from ._jobs import Collecting, Filling
-from ._packing import pack, unpack
+from ._packing import pack, pack_data, unpack
 
 P = ParamSpec("P")
 Call = bytes  # a method of `Shard`, and its arguments
@@ -43,8 +43,7 @@ class Reply(NamedTuple):
 def call(
     method: Callable[Concatenate[Shard, P], Any], /, *args: P.args, **options: P.kwargs
 ) -> Call:
-    """Ray passes bytes as they are, but is slow over each other argument or array."""
-    return pickle.dumps((method, args, options), pickle.HIGHEST_PROTOCOL)
+    return pack_data((method, args, options))
 
 
 class Shard:
@@ -62,8 +61,8 @@ class Shard:
             value = method(self, *args, **options)
         except Exception as raised:
             error = raised
-        reply = self._reply(value, error)
-        return pack(reply) if error else pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
+        reply = tuple(self._reply(value, error))  # a class would cost each end an import
+        return pack(reply) if error else pack_data(reply)
 
     def _reply(self, value: Any, error: Exception | None) -> Reply:
         if not hasattr(self, "buffer"):

@@ -74,7 +74,9 @@ def twins_of(schema: Schema) -> dict[int, int]:
 
 def _are_equal(a: NDArray[Any], b: NDArray[Any]) -> bool:
     """In their bytes, since -0.0 must not become 0.0."""
-    return np.array_equal(*(x if x.dtype == object else x.ravel().view(np.uint8) for x in (a, b)))
+    if a.dtype != object:
+        a, b = a.ravel().view(np.uint8), b.ravel().view(np.uint8)
+    return np.array_equal(a, b)
 
 
 def as_given(leaf: NDArray[Any]) -> NDArray[Any]:
