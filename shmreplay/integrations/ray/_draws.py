@@ -18,7 +18,8 @@ from ..._read.options import amended
 from ..._read.parts import split
 from ..._read.plan import Plan
 from ..._util.tree import Path
-from ._cluster import NOTHING, Cluster, Request
+from ._cluster import Cluster
+from ._shard import NOTHING, Call, Shard, call
 
 Part = dict[Path, NDArray[Any]]  # a shard's outputs, by name
 
@@ -48,6 +49,7 @@ class Draw:
         self._offset = rng.random()  # rounds the split up or down, without bias
         self._parts: dict[int, tuple[int, Part]] = {}  # each with its number of items
         self._unable: dict[int, Exception] = {}  # shards with no row that suits
+        self._masses: dict[int, float] = {}
         self._shares: dict[int, float] = {}
         self._counts: dict[int, int] = {}
 
@@ -56,18 +58,20 @@ class Draw:
         masses = {i: m.mass for i, m in members.items() if self._by_priority and m.mass > 0}
         newest = self._plan.query.get("newest", math.inf)
         masses = masses or {i: min(m.size, newest) for i, m in members.items() if m.size}
-        total = sum(masses.values())
+        if masses == self._masses:
+            return
+        self._masses, total = masses, sum(masses.values())
         self._shares = {i: mass / total for i, mass in masses.items()}
         self._counts = split(self._count, masses, self._offset)
 
-    def _missing(self) -> dict[int, Request]:
+    def _missing(self) -> dict[int, Call]:
         return {
-            i: ("read", (self._request, (*self._ensemble, count)), {})
+            i: call(Shard.read, self._request, (*self._ensemble, count))
             for i, count in self._counts.items()
             if i not in self._parts or self._parts[i][0] < count
         }
 
-    def _fetch(self, requests: dict[int, Request]) -> None:
+    def _fetch(self, requests: dict[int, Call]) -> None:
         limited = None
         for i, reply in self._cluster.replies(requests).items():
             if isinstance(reply.error, RateLimited):
@@ -89,42 +93,40 @@ class Draw:
     def attempt(self, min_size: int) -> None:
         """Get every shard's part, or raise as a draw that cannot wait does. Parts are kept."""
         cluster = self._cluster
-
-        def size() -> int:
-            return sum(member.size for member in cluster.members.copy().values())
-
         self._unable.clear()
         self._split()
-        wanted = self._missing() if size() >= min_size else {}
+        wanted = self._missing() if cluster.size >= min_size else {}
         self._fetch(dict.fromkeys(cluster.members, NOTHING) | wanted)
         self._split()
-        while size() >= min_size and (missing := self._missing()):
+        while cluster.size >= min_size and (missing := self._missing()):
             self._fetch(missing)
             if any(i in self._unable or i not in cluster.members for i in missing):
                 self._split()
-        if size() < min_size:
+        if cluster.size < min_size:
             raise NotEnoughData(
-                f"the shards hold {size():,} rows, and this call needs {min_size:,}"
+                f"the shards hold {cluster.size:,} rows, and this call needs {min_size:,}"
             )
         if not self._counts:
             raise next(iter(self._unable.values()))
 
     def _least(self) -> float:
         """The probability of the least likely row of all."""
-        own = self._cluster.ask(dict.fromkeys(self._shares, ("least_probability", (), {})))
+        own = self._cluster.ask(dict.fromkeys(self._shares, call(Shard.least_probability)))
         return min((self._shares[i] * least for i, least in own.items()), default=math.inf)
 
     def merge(self, beta: float | None) -> Part:
         """The parts in random order, with weights from the global probabilities."""
-        parts, rows, start = [], [], 0
+        parts, order, start = [], np.arange(self._count), 0
         for i, count in self._counts.items():
             size, part = self._parts[i]
             if self._by_priority:
                 part["_probability",] = part["_probability",] * self._shares[i]
             parts.append(part)
-            rows.append(np.arange(start, start + count))
-            start += size
-        joined = merge(parts, self._rng.permutation(np.concatenate(rows)), len(self._ensemble))
+            start += count
+            if size > count:  # pass over its surplus
+                order[start:] += size - count
+        self._rng.shuffle(order)
+        joined = merge(parts, order, len(self._ensemble))
         if beta is not None:
             probability = joined["_probability",]
             least = probability.min() if self._count > 1 else min(probability[0], self._least())
