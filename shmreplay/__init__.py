@@ -55,12 +55,12 @@ _ON_DEMAND = {
     "Collector": "._collect.collector",
     "Dataset": "._read.dataset",
     "EpisodeReport": "._collect.reports",
-    "FillResult": "._collect.api",
+    "FillResult": "._collect.result",
     "Mix": "._mix",
-    "SharedWeights": "._collect.weights",
+    "SharedWeights": "._weights.shared",
     "Summary": "._read.moments",
     "TransitionIterator": "._read.epochs",
-    "fill": "._collect.api",
+    "fill": "._collect.fill",
     "gae": "._advantages",
     "relabel": "._read.goals",
     "summarize": "._read.summary",
@@ -68,17 +68,18 @@ _ON_DEMAND = {
 
 if TYPE_CHECKING:
     from ._advantages import gae
-    from ._collect.api import FillResult, fill
     from ._collect.collector import Collector
+    from ._collect.fill import fill
     from ._collect.policy import Act
     from ._collect.reports import EpisodeReport
-    from ._collect.weights import SharedWeights
+    from ._collect.result import FillResult
     from ._mix import Mix
     from ._read.dataset import Dataset
     from ._read.epochs import BootstrapIterator, TransitionIterator
     from ._read.goals import relabel
     from ._read.moments import Summary
     from ._read.summary import summarize
+    from ._weights.shared import SharedWeights
 else:  # or type checkers would accept any name
 
     def __getattr__(name: str) -> object:

@@ -207,8 +207,8 @@ class ReplayBuffer(Queued):
 
         If the saved or copied handle had a `seed`, the new one draws on where that left off.
 
-        A data set is an `.npz`, HDF5 or Zarr with an array for each field; a folder with a file for
-        each episode; or what robomimic, LIBERO, ManiSkill, d3rlpy, Diffusion Policy, LeRobot,
+        A recording is an `.npz`, HDF5 or Zarr with an array for each field; a folder with a file
+        for each episode; or what robomimic, LIBERO, ManiSkill, d3rlpy, Diffusion Policy, LeRobot,
         DrQ-v2 or DreamerV3 writes.
 
         Args:
@@ -227,7 +227,7 @@ class ReplayBuffer(Queued):
             ends: How its episodes ended, if it does not say.
             obs_after_action: Whether each observation was recorded after the action in its row.
             options: Those of the constructor, except `reward`. They override the saved ones.
-                `extras` adds fields, filled with zeros. To `metadata`, a data set adds the keys
+                `extras` adds fields, filled with zeros. To `metadata`, a recording adds the keys
                 that it knows.
 
         Raises `FormatError` or `OutOfSharedMemory`, and leaves no segment. Nothing is unpickled.

@@ -15,7 +15,7 @@ from ._checkpoint.tasks import index_leaves, with_all_tasks
 from ._containers.archive import listed
 from ._errors import FormatError, OutOfSharedMemory
 from ._importers.imported import Imported
-from ._open import Contents, Source
+from ._open import Contents, Opening
 from ._spec.field import Field
 from ._spec.jpeg import channel_axis
 from ._spec.metadata import as_metadata
@@ -31,9 +31,9 @@ BUFFER_OPTIONS = (*(field.name for field in dataclasses.fields(Options)), *OF_TH
 HANDLE_OPTIONS = ("name", "path", "persist", "seed", "lock_timeout")
 
 
-def outline(source: Source) -> tuple[SavedBuffer | Imported, Store, int]:
+def outline(opening: Opening) -> tuple[SavedBuffer | Imported, Store, int]:
     """Also a private buffer with the rewards, flags, episodes and priorities, and `frame_bytes`."""
-    with deferred(), source as file:
+    with deferred(), opening as file:
         if isinstance(file, Imported):
             store = file.outline()
             _warn_of_losses(file)
@@ -45,9 +45,9 @@ def outline(source: Source) -> tuple[SavedBuffer | Imported, Store, int]:
         return file, Store.private(spec, populate), file.frame_bytes()
 
 
-def privately(source: Source) -> Store:
+def privately(opening: Opening) -> Store:
     """All of its rows, in as little of this process's own memory as holds them."""
-    with deferred(), source as file:
+    with deferred(), opening as file:
         capacity = min(max(file.count, 1), file.spec.capacity)
         options: dict[str, Any] = {"priority": None, "queue": None}
         if isinstance(file, SavedBuffer):
@@ -64,7 +64,7 @@ def privately(source: Source) -> Store:
 
 
 def load(
-    source: Source,
+    opening: Opening,
     capacity: int | None,
     options: dict[str, Any],
     new: Callable[..., Store] = Store.create,
@@ -76,7 +76,7 @@ def load(
     overrides = {name: options.pop(name) for name in BUFFER_OPTIONS if name in options}
     given, extras, max_length = (overrides.pop(name, None) for name in OF_THE_ROWS)
 
-    with source as file:
+    with opening as file:
         if isinstance(file, Imported) and file.doubt:
             raise FormatError(file.doubt)
         old, salt = file.spec, entropy(options.get("seed"))[1]

@@ -14,7 +14,7 @@ from ._buffer import ReplayBuffer
 from ._errors import SchemaError
 from ._read.base import Items, Keys
 from ._read.dataset import Dataset
-from ._read.moments import Tally, combined
+from ._read.moments import MomentsByPath, combined
 from ._read.options import Terms, amended
 from ._read.parts import PartsReader, Routes, split
 from ._read.plan import Arrays, Asked, Plan
@@ -126,8 +126,8 @@ class MixReader(PartsReader):
     def stores(self) -> list[Store]:
         return self._stores
 
-    def tally(self, fields: tuple[str, ...], pooled: bool) -> Tally:
-        return combined(member.tally(fields, pooled) for member in self._members)
+    def moments(self, fields: tuple[str, ...], pooled: bool) -> MomentsByPath:
+        return combined(member.moments(fields, pooled) for member in self._members)
 
     def _new_plan(self, asked: Asked) -> Plan:
         if self._left_out and asked.fields is None:
@@ -243,7 +243,7 @@ def _check_tasks(schema: Schema, metadata: list[dict[str, Any]]) -> None:
             if task != other:
                 raise ValueError(
                     f"task_index {index} is {task!r} in buffer {number}, but {other!r} in buffer "
-                    f"{longest}; ReplayBuffer.load(file, like=buffer) numbers a data set's tasks "
+                    f"{longest}; ReplayBuffer.load(file, like=buffer) numbers a recording's tasks "
                     "as another's"
                 )
 
@@ -267,7 +267,7 @@ def _shared_schema(schemas: list[Schema]) -> Schema:
                 f"a mix's buffers must have the same fields, but {dotted(path)!r} is "
                 f"{theirs.get(path, 'missing')} in buffer {number}, and "
                 f"{ours.get(path, 'missing')} in buffer 0; ReplayBuffer.load(file, like=buffer) "
-                "gives a data set another's fields"
+                "gives a recording another's fields"
             )
     fields = map_leaves(_longest, *({x: each.fields[x] for x in shared.fields} for each in schemas))
     return Schema(fields["obs"], fields["action"], {x: fields[x] for x in extras}, first["reward"])

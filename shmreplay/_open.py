@@ -48,7 +48,7 @@ IN_GROUPS = (robomimic.in_file, maniskill.in_file, d3rlpy.in_file, diffusion_pol
 IN_FILE = (dreamer.in_file, episode_files.in_file, table.in_file)
 
 Contents = SavedBuffer | LiveBuffer | Imported
-Source = AbstractContextManager[Contents]
+Opening = AbstractContextManager[Contents]
 
 
 @contextmanager

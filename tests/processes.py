@@ -21,7 +21,7 @@ class _Call:
         self.target(*self.args)
 
     def __reduce__(self):
-        from shmreplay._collect.parcel import Pickler
+        from shmreplay._collect.pickling import Pickler
 
         Pickler(file := io.BytesIO()).dump((self.target, self.args))
         return _receive, (preparations, file.getvalue())

@@ -14,10 +14,10 @@ from .._os import host
 from .._os.base import Memory
 from .._spec.encoding import decoding
 from .._store.arrays import Arrays
-from .._store.file_system import using
+from .._store.file.file_system import using
+from .._store.file.last_use import LastUse
 from .._store.growth import check_length
 from .._store.header import read_header
-from .._store.last_use import LastUse
 from .._store.progress import Progress
 from .._util.checks import whole
 from .restore import SavedBuffer, with_default_pool

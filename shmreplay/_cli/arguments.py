@@ -13,13 +13,13 @@ from itertools import chain
 from typing import Any, NoReturn
 
 from .. import __version__
-from .._collect.api import MAX_WORKERS
+from .._collect.arguments import MAX_WORKERS
 from .._importers.hints import ENDS, MAX_IMAGE_SIDE
 from .._spec.lengths import MAX_LENGTH
 from .._spec.options import SharedFrames
-from .._store.shared_memory import check_name
+from .._store.shm.names import check_name
 from .._write import MAX_ENVS
-from . import inspect, manage, show
+from . import info, manage, monitor, show
 from .fill import DEFAULT_SIZE, run_fill
 from .places import where
 from .text import UsageError
@@ -231,8 +231,8 @@ def build_parser() -> Parser:
     add("--out", metavar="FILE", help="save the buffer here, or as minari:ID; also after Ctrl-C")
     add("--quiet", action="store_true", help="print no progress and no summary")
 
-    command("ls", inspect.run_ls, "list the buffers in shared memory", json=True)
-    add = command("info", inspect.run_info, "describe a buffer or a file", json=True)
+    command("ls", monitor.run_ls, "list the buffers in shared memory", json=True)
+    add = command("info", info.run_info, "describe a buffer or a file", json=True)
     add("target", metavar="NAME_OR_FILE", help="also a folder of episodes, or minari:ID")
     add("--values", action="store_true", help="also each field's range, mean and count of NaN")
     add_layout_options(add)
@@ -253,7 +253,7 @@ def build_parser() -> Parser:
         help=".mp4 or .gif for a film, or .png for a page",
     )
     add_layout_options(add)
-    add = command("watch", inspect.run_watch, "show a buffer's rates until Ctrl-C")
+    add = command("watch", monitor.run_watch, "show a buffer's rates until Ctrl-C")
     add("name", type=name_or_path, metavar="NAME_OR_PATH")
 
     add = command("save", manage.run_save, "save a buffer, or what a file holds, as a checkpoint")

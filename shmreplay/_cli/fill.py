@@ -14,7 +14,8 @@ from dataclasses import asdict
 from typing import Any
 
 from .._buffer import ReplayBuffer, store_of
-from .._collect.api import FillResult, fill
+from .._collect.fill import fill
+from .._collect.result import FillResult
 from .._errors import BufferNotFound, NotEnoughData
 from .._spec.field import max_length_of, varies
 from .._spec.lengths import with_limits

@@ -11,10 +11,10 @@ from typing import Any
 
 from .. import _core
 from .._buffer import ReplayBuffer, store_of
-from .._collect.api import fill
-from .._spec.advice import Step
+from .._collect.fill import fill
 from .._spec.options import SharedFrames
 from .._spec.schema import Schema
+from .._spec.spent_pool import Step
 from .._util.tree import dotted, walk
 
 TRIAL_STEPS = 100

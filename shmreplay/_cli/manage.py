@@ -13,7 +13,7 @@ from .._checkpoint.atomic import check_new_folder
 from .._errors import FormatError
 from .._load import load
 from .._store import discovery
-from .places import LEROBOT, MINARI, buffer_at, check_can_save, hints_of, save_at, source_at, where
+from .places import LEROBOT, MINARI, buffer_at, check_can_save, hints_of, opening_of, save_at, where
 from .text import UsageError, complain, explain, printable, say_kept
 
 SAVE_LOCK_TIMEOUT = 30.0  # a backup is worth a longer wait than a look
@@ -24,7 +24,7 @@ def run_save(args: Namespace) -> None:
     if args.frames and args.file.startswith((MINARI, LEROBOT)):
         raise UsageError("an export would have the pictures decoded again; leave out --frames")
     if (buffer := buffer_at(args, SAVE_LOCK_TIMEOUT)) is None:
-        buffer = buffer_from(load, source_at(args.target, hints_of(args)), None, _frames(args))
+        buffer = buffer_from(load, opening_of(args.target, hints_of(args)), None, _frames(args))
     elif args.frames:
         buffer.close()
         raise UsageError("a buffer is saved with the frames that it has; leave out --frames")
@@ -47,8 +47,8 @@ def _saver_for(args: Namespace) -> Callable[[ReplayBuffer], object]:
 
 
 def run_load(args: Namespace) -> None:
-    source, options = source_at(args.file, hints_of(args)), where(args.name) | {"persist": True}
-    with buffer_from(load, source, None, options | _frames(args)) as buffer:
+    opening, options = opening_of(args.file, hints_of(args)), where(args.name) | {"persist": True}
+    with buffer_from(load, opening, None, options | _frames(args)) as buffer:
         say_kept(args.name, len(buffer))
 
 

@@ -11,9 +11,10 @@ from .._buffer import ReplayBuffer
 from .._checkpoint.native import check_path
 from .._errors import BufferNotFound, FormatError
 from .._importers.hints import Hints
-from .._open import Source, opened
-from .._store import in_file, shared_memory
+from .._open import Opening, opened
+from .._store.file.home import opened as opened_file
 from .._store.header import IN_FILE, read_flags
+from .._store.shm.names import opened as opened_name
 from .text import UsageError
 
 MINARI, LEROBOT = "minari:", "lerobot:"
@@ -29,7 +30,7 @@ def where(text: str) -> dict[str, Any]:
 def names_a_buffer(text: str) -> bool:
     """Another program's file in shared memory is none."""
     try:
-        with shared_memory.opened(text) as fd:
+        with opened_name(text) as fd:
             return read_flags(fd) is not None
     except (FileNotFoundError, ValueError):
         return False
@@ -38,7 +39,7 @@ def names_a_buffer(text: str) -> bool:
 
 
 def is_buffer_file(path: str) -> bool:
-    with suppress(OSError, FormatError), in_file.opened(path) as fd:
+    with suppress(OSError, FormatError), opened_file(path) as fd:
         return bool((read_flags(fd) or 0) & IN_FILE)
     return False
 
@@ -74,7 +75,7 @@ def hints_of(args: Namespace) -> Hints:
     return Hints(dict(args.fields), **{name: getattr(args, name) for name in plain})
 
 
-def source_at(place: str, hints: Hints) -> Source:
+def opening_of(place: str, hints: Hints) -> Opening:
     if not place.startswith(MINARI):
         return opened(place, hints)
     from ..integrations.minari import _load

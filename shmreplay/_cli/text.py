@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 import json
-import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -13,7 +11,6 @@ from typing import Any
 from .._errors import FormatError, OutOfSharedMemory, SchemaError
 from .._os import processes
 
-BAR_WIDTH = 24
 # Messages about files suggest options of `load`.
 SPELLINGS: dict[str, Any] = {
     r' fields=(\{"\w+": "[^"]+"(?:, "\w+": "[^"]+")*\})': lambda found: " ".join(
@@ -78,16 +75,3 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
         print(
             "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         )
-
-
-def draw_histogram(edges: Sequence[float], counts: Sequence[int]) -> list[str]:
-    for digits in range(4, 18):  # as few as tell the edges apart
-        if len(set(labels := [f"{edge:.{digits}g}" for edge in edges])) == len(edges):
-            break
-    ranges = [f"{low} to {high}" for low, high in itertools.pairwise(labels)]
-    bars = ["#" * math.ceil(BAR_WIDTH * count / max(counts)) for count in counts]
-    width = max(map(len, ranges))
-    return [
-        f"{span:>{width}} |{bar} {count:,}"
-        for span, bar, count in zip(ranges, bars, counts, strict=True)
-    ]

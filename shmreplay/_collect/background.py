@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from .._util.interrupts import deferred
 
+POLL_SECONDS = 0.05  # between looks at the workers
+
 
 class Background:
     """A thread that runs until its event is set. Stopping it twice, or unstarted, is harmless."""

@@ -14,10 +14,11 @@ from .._errors import BufferClosed, OutOfSharedMemory, WorkerError
 from .._util.checks import whole
 from .._util.interrupts import checkpoint, deferred
 from .._util.public import public
-from .api import MAX_WORKERS, POLL_SECONDS, FillResult, checked_store, new_job, result_of
-from .background import Background
+from .arguments import MAX_WORKERS, checked_store, new_job
+from .background import POLL_SECONDS, Background
 from .policy import PolicyFactory, VectorPolicyFactory
 from .reports import EpisodeReport, Reports
+from .result import FillResult, result_of
 
 if TYPE_CHECKING:
     from .job import Job

@@ -24,8 +24,8 @@ from .._errors import BufferFull, WorkerError
 from .._os import processes
 from .._store import Store
 from . import forked_av, process
-from .job import Job, Tally, Task
-from .parcel import Parcel
+from .job import Job, Task, WorkerTally
+from .pickling import PickledJob
 
 MAX_RESTARTS = 8  # for each worker
 MAX_WAITED = 60  # pipes at once, on Windows
@@ -70,7 +70,7 @@ class Crew:
         self._seeds = np.random.SeedSequence(job.seed, spawn_key=(progress,))
         self._running: list[Running] = []
         # Shared only from `start` to `stop`, as an interrupt can corrupt multiprocessing's heap.
-        self._own_tallies = (Tally * size)()
+        self._own_tallies = (WorkerTally * size)()
         self.tallies: Any = self._own_tallies
         self.restarts = [0] * size
         self.found_full = False
@@ -96,16 +96,16 @@ class Crew:
                 "a daemon process, such as a Pool's, cannot start workers; use workers=0"
             )
         if self.tallies is self._own_tallies:
-            self.tallies = RawArray(Tally, len(self.tallies))
+            self.tallies = RawArray(WorkerTally, len(self.tallies))
         task = self._new_task(slot, quota)
         self.tallies[slot].started = False
         report, workers_end = self._context.Pipe()
-        parcel = Parcel(self.job, self.tallies)
+        pickled = PickledJob(self.job, self.tallies)
         forks = self._method == "fork"
         store = self.store if forks else Loan(self.store)
         child = self._context.Process(
             target=process.main,
-            args=(store, parcel, task, os.getpid(), forks, workers_end),
+            args=(store, pickled, task, os.getpid(), forks, workers_end),
             name=f"shmreplay-worker-{task.index}",
             daemon=True,
         )
@@ -120,7 +120,7 @@ class Crew:
         except (ConnectionError, EOFError) as error:  # the fork server died in the main script
             raise self._could_not_start(task.index) from error
         finally:
-            parcel.close()
+            pickled.close()
             workers_end.close()
 
     def poll(self, timeout: float) -> None:

@@ -12,7 +12,7 @@ from .policy import PolicyFactory, VectorPolicyFactory
 from .reports import Reports
 
 
-class Tally(ctypes.Structure):
+class WorkerTally(ctypes.Structure):
     """A worker's counts, in memory that outlives it.
 
     A step is counted before it is stored, so a kill can make a fill fall short, but never go over.
@@ -27,7 +27,7 @@ class Tally(ctypes.Structure):
     )
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Job:
     source: EnvSource
     policy: PolicyFactory | None

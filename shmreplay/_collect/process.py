@@ -21,8 +21,8 @@ from .._os import processes
 from .._store import Store
 from .._store.room import NO_ROOM
 from . import forked_av, forked_jax
-from .job import Job, Tally, Task, Unsuitable
-from .parcel import Parcel
+from .job import Job, Task, Unsuitable, WorkerTally
+from .pickling import PickledJob
 from .worker import work
 
 POLL_SECONDS = 0.2
@@ -30,7 +30,7 @@ POLL_SECONDS = 0.2
 Outcome = BaseException | None  # None for a quota that was met
 
 
-def attempt(store: Store, job: Job, task: Task, tally: Tally) -> Outcome:
+def attempt(store: Store, job: Job, task: Task, tally: WorkerTally) -> Outcome:
     """Work, and return the exception that the caller of `fill` should see."""
     try:
         work(store, job, task, tally)
@@ -46,9 +46,9 @@ def attempt(store: Store, job: Job, task: Task, tally: Tally) -> Outcome:
 
 
 def main(
-    store: Store, parcel: Parcel, task: Task, parent: int, forked: bool, report: Connection
+    store: Store, pickled: PickledJob, task: Task, parent: int, forked: bool, report: Connection
 ) -> None:
-    tally = parcel.tallies[task.slot]
+    tally = pickled.tallies[task.slot]
     tally.started = True
     # Ctrl-C reaches the whole process group. The parent handles it, and then asks us to stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -65,7 +65,7 @@ def main(
     forked_av.use_new_scalers()
     _part_from_parent(int(task.seed.generate_state(1)[0]))
 
-    outcome = attempt(store, parcel.job, task, tally)
+    outcome = attempt(store, pickled.job, task, tally)
     if not isinstance(outcome, BufferClosed):
         with suppress(ConnectionError):
             report.send(outcome)

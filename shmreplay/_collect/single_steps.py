@@ -11,8 +11,8 @@ from .._envs.source import Env
 from .._util.checks import as_array
 from .infos import info_value
 from .job import Job
-from .outlets import Direct, Staged
 from .policy import Act, Policy, copied, with_info
+from .step_writers import BlockWriter, DirectWriter
 
 
 @dataclass
@@ -20,18 +20,18 @@ class Actor:
     env: Env
     index: int  # over all workers
     act: Policy
-    outlet: Direct | Staged
+    writer: DirectWriter | BlockWriter
     job: Job
 
     def steps(self, seed: int | None) -> Generator[int, int, None]:
         """Send it a number of steps to take. It gives back how many it had no time for."""
-        env, act, outlet, clock = self.env, self.act, self.outlet, time.monotonic
-        store, from_info, reports = outlet.step, self.job.from_info, self.job.reports
+        env, act, writer, clock = self.env, self.act, self.writer, time.monotonic
+        store, from_info, reports = writer.step, self.job.from_info, self.job.reports
         action_from_info = self.job.action_from_info
-        left, due = (yield 0), clock() + outlet.seconds
+        left, due = (yield 0), clock() + writer.seconds
         while True:
             obs, info = env.reset(seed=seed)
-            outlet.reset(obs)
+            writer.reset(obs)
             seed, total, length, ended = None, 0.0, 0, False
             while not ended:
                 action, extras = act(obs, info), None
@@ -53,11 +53,11 @@ class Actor:
                 )
                 length += 1
                 if ended := terminated or truncated:
-                    outlet.end_episode(total)
+                    writer.end_episode(total)
                     if reports:
                         reports.send([self.index], [total], [length], [bool(terminated)], [info])
                 if not (left := left - 1) or clock() > due:
-                    left, due = (yield left), clock() + outlet.seconds
+                    left, due = (yield left), clock() + writer.seconds
 
 
 def take_turns(actors: list[Actor], seeds: list[int], quota: int | None, turn: int) -> None:
@@ -71,11 +71,11 @@ def take_turns(actors: list[Actor], seeds: list[int], quota: int | None, turn: i
         next(run)
     while any(shares):
         for i, run in enumerate(runs):
-            left, outlet = int(min(shares[i], turn)), actors[i].outlet
+            left, writer = int(min(shares[i], turn)), actors[i].writer
             shares[i] -= left
             while left:
                 try:
-                    wanted = min(left, outlet.room)
+                    wanted = min(left, writer.room)
                     left -= wanted - run.send(wanted)
                 finally:  # steps before an error are kept
-                    outlet.commit()
+                    writer.commit()

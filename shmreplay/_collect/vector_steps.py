@@ -16,7 +16,7 @@ from .._util.checks import as_array
 from .._util.tree import map_leaves, walk
 from .._write.vector import VectorWriter, stop_streams
 from .infos import BatchedInfos, SeparateEnvs
-from .job import Job, Tally, Task
+from .job import Job, Task, WorkerTally
 from .policy import Act, copied, with_info
 from .samples import as_samples
 from .uniform import UniformPolicy
@@ -65,7 +65,7 @@ class VectorSteps:
     writer: VectorWriter
     job: Job
     task: Task
-    tally: Tally
+    tally: WorkerTally
     schema: Schema
 
     def run(self, seed: int, quota: int | None) -> None:

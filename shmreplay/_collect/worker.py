@@ -19,17 +19,17 @@ from .._spec.spec import Spec
 from .._store import Store
 from .._write import VectorWriter
 from .infos import BatchedInfos, SeparateEnvs
-from .job import Job, Tally, Task, Unsuitable
+from .job import Job, Task, Unsuitable, WorkerTally
 from .masks import has_mask
-from .outlets import BLOCK_ROWS, BlockStage, Direct, Staged
 from .single_steps import Actor, take_turns
+from .step_writers import BLOCK_ROWS, BlockStage, BlockWriter, DirectWriter
 from .uniform import UniformPolicy, unsupported
 from .vector_steps import VectorSteps, deciding_by, deciding_uniformly
 
 Run = Callable[[np.random.Generator], None]
 
 
-def work(store: Store, job: Job, task: Task, tally: Tally) -> None:
+def work(store: Store, job: Job, task: Task, tally: WorkerTally) -> None:
     """Returns at the quota. Raises `BufferFull` if there is no room for that many.
 
     That and `BufferClosed` are always about `store`, since they end a worker without a complaint.
@@ -51,7 +51,7 @@ def _is_ours(error: Exception) -> bool:
     )
 
 
-def _work(store: Store, job: Job, task: Task, tally: Tally) -> None:
+def _work(store: Store, job: Job, task: Task, tally: WorkerTally) -> None:
     rngs = [np.random.default_rng(seed) for seed in task.seed.spawn(job.num_envs)]
     with ExitStack() as cleanup:
         run = _as_a_vector(store, job, task, tally, rngs[0], cleanup)
@@ -67,7 +67,12 @@ def _work(store: Store, job: Job, task: Task, tally: Tally) -> None:
 
 
 def _as_a_vector(
-    store: Store, job: Job, task: Task, tally: Tally, rng: np.random.Generator, cleanup: ExitStack
+    store: Store,
+    job: Job,
+    task: Task,
+    tally: WorkerTally,
+    rng: np.random.Generator,
+    cleanup: ExitStack,
 ) -> Run | None:
     """For a `vector_policy`, or for the default one where the environment has a native version."""
     schema, count = store.spec.schema, job.num_envs
@@ -111,7 +116,7 @@ def _one_by_one(
     store: Store,
     job: Job,
     task: Task,
-    tally: Tally,
+    tally: WorkerTally,
     rngs: list[np.random.Generator],
     cleanup: ExitStack,
 ) -> Run:
@@ -126,14 +131,14 @@ def _one_by_one(
             if job.policy
             else _uniform_policy(env.action_space, job, schema, rng).act
         )
-        outlet = (
-            Staged(
+        writer = (
+            BlockWriter(
                 store, tally, stage, job.policy is not None and spec.options.priority is not None
             )
             if stage
-            else Direct(store, tally, task.is_limited)
+            else DirectWriter(store, tally, task.is_limited)
         )
-        actors.append(Actor(env, index, act, outlet, job))
+        actors.append(Actor(env, index, act, writer, job))
 
     def run(rng: np.random.Generator) -> None:
         left = None if task.quota is None else task.quota - tally.transitions

@@ -1,4 +1,4 @@
-"""The files of a Zarr data set, in a folder or a zip. This needs no library.
+"""The files of a Zarr recording, in a folder or a zip. This needs no library.
 
 They are listed once, and names are only ever looked up in that list, so none leads elsewhere.
 """
@@ -136,6 +136,6 @@ def _check_link(path: str, homes: list[Path]) -> None:
     target = Path(os.path.realpath(path))
     if not (any(map(target.is_relative_to, homes)) and target.is_file()):
         raise FormatError(
-            f"{path!r} is a link, which is followed only to a file of the data set; copy in what "
+            f"{path!r} is a link, which is followed only to a file of the recording; copy in what "
             "it leads to"
         )

@@ -1,1 +1,1 @@
-"""Other tools' data sets."""
+"""Other tools' recordings."""

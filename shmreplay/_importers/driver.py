@@ -17,7 +17,7 @@ from .hints import Hints
 from .layout import Layout
 from .names import taken
 from .pictures import pictures_in, scaled
-from .recording import Recording, leaves_of
+from .reel import Reel, leaves_of
 from .runs import Runs, is_joined
 from .spaces import Spaces
 from .spool import Spool
@@ -25,7 +25,7 @@ from .survey import Survey, opened, outline, runs_alone
 
 
 class Driver:
-    """Every recording is checked and counted first, and opened again when its rows are read."""
+    """Every reel is checked and counted first, and opened again when its rows are read."""
 
     def __init__(self, layout: Layout, hints: Hints, spool: Spool) -> None:
         self._layout, self._hints, self._survey = layout, hints, Survey(layout, hints, spool)
@@ -44,9 +44,11 @@ class Driver:
             raise FormatError(
                 f"{layout.label} has no episode with any steps; see that its writer finished"
             )
-        self._plan = self._survey.plan(layout.label) if found and layout.rows is None else None
-        self.rows = self._plan.rows if self._plan else layout.rows or 0
-        self.episodes = self._plan.episodes if self._plan else len(self._numbers)
+        self._selection = (
+            self._survey.select(layout.label) if found and layout.rows is None else None
+        )
+        self.rows = self._selection.rows if self._selection else layout.rows or 0
+        self.episodes = self._selection.episodes if self._selection else len(self._numbers)
         self.remarks += self._survey.remarks
         self.doubt = self._survey.doubt
 
@@ -56,18 +58,18 @@ class Driver:
         spaces = Spaces(lambda name: not layout.spaces and name not in self._hints.like)
         with bar_if_slow("check", len(self._numbers), " episodes") as bar:
             for number in self._numbers:
-                with opened(layout, number, self._hints) as recording:
-                    if not recording:
+                with opened(layout, number, self._hints) as reel:
+                    if not reel:
                         empty.append(number)
                         continue
-                    self._survey.add(number, recording)
+                    self._survey.add(number, reel)
                     if not spaces.first:
-                        self._look_at(recording)
-                    spaces.add(self._scaled(recording))
+                        self._look_at(reel)
+                    spaces.add(self._scaled(reel))
                     if not (layout.has_tables or layout.rows or self._pictures):
-                        spool.keep(number, recording)
-                    used = [*taken(recording.names), *layout.bookkeeping]
-                    self.unused |= dict.fromkeys(recording.archive.other_than(used))
+                        spool.keep(number, reel)
+                    used = [*taken(reel.names), *layout.bookkeeping]
+                    self.unused |= dict.fromkeys(reel.archive.other_than(used))
                 bar.update()
                 if layout.rows is not None:
                     break
@@ -78,7 +80,7 @@ class Driver:
             )
         return spaces.fields()
 
-    def _look_at(self, first: Recording) -> None:
+    def _look_at(self, first: Reel) -> None:
         self._pictures = pictures_in(first.arrays)
         if self._hints.image_size and not self._pictures:
             raise FormatError(f"no pictures are loaded from {first.label}, so leave out image_size")
@@ -102,10 +104,10 @@ class Driver:
             spaces[name] = map_leaves(resized, fields_of(spaces[name], (name,)), found[name])
         return spaces
 
-    def _scaled(self, recording: Recording) -> Recording:
+    def _scaled(self, reel: Reel) -> Reel:
         if not (size := self._hints.image_size):
-            return recording
-        return recording._replace(arrays=scaled(recording.arrays, self._pictures, size))
+            return reel
+        return reel._replace(arrays=scaled(reel.arrays, self._pictures, size))
 
     def runs(self) -> Runs:
         is_watched, before = self._has_next_obs and not self._layout.has_tables, None
@@ -123,11 +125,11 @@ class Driver:
     def outline(self) -> Runs:
         return self._runs(outline)
 
-    def _runs(self, view: Callable[[Recording], Recording]) -> Runs:
-        if self._plan:
-            yield from self._survey.runs(self._plan, view)
+    def _runs(self, view: Callable[[Reel], Reel]) -> Runs:
+        if self._selection:
+            yield from self._survey.runs(self._selection, view)
             return
         for number in self._numbers:
-            with opened(self._layout, number, self._hints) as recording:
-                if recording:
-                    yield from runs_alone(self._layout, view(recording), self._hints)
+            with opened(self._layout, number, self._hints) as reel:
+                if reel:
+                    yield from runs_alone(self._layout, view(reel), self._hints)

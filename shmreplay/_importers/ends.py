@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
 
 @dataclass
 class Case:
-    """All that a data set and the caller say of its ends."""
+    """All that a recording and the caller say of its ends."""
 
     label: str
     ends: Ends

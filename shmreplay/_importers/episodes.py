@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .marks import NONE, Marks, flags_in
 from .names import DONES, GYMNASIUMS
-from .recording import Recording
+from .reel import Reel
 
 Episodes = NDArray[Any]  # of EPISODE
 EPISODE = np.dtype(
@@ -46,10 +46,10 @@ def episodes_between(starts: Any, stops: Any, **columns: Any) -> Episodes:
     return episodes
 
 
-def by_last_row(recording: Recording, flags_true_ends: bool = False) -> Ends:
-    """For a recording of one episode. With `flags_true_ends`, any other end is a time limit."""
-    names, last = recording.names, recording.rows - 1
-    said = {name: flags_in(name, x, last, last + 1)[0] for name, x in recording.flags.items()}
+def by_last_row(reel: Reel, flags_true_ends: bool = False) -> Ends:
+    """For a reel of one episode. With `flags_true_ends`, any other end is a time limit."""
+    names, last = reel.names, reel.rows - 1
+    said = {name: flags_in(name, x, last, last + 1)[0] for name, x in reel.flags.items()}
     flag = names.get("terminated") or names.get("discount", "")
     flags_true_ends &= bool(flag)
     terminated = said.get("terminated", False) or said.get("discount", False)

@@ -47,7 +47,7 @@ def listing(root: Path, hints: Hints) -> Folder:
             f"{label} is a folder with no .npz files, HDF5 or Zarr, among "
             f"{listed([x.name for x in entries])}; name one file, the folder that has a file for "
             "each episode or chunk, or the one that has LeRobot's meta/info.json, or load a Minari "
-            f"data set by its id; {OTHER_LAYOUTS}"
+            f"recording by its id; {OTHER_LAYOUTS}"
         )
     if crowded := [files for files in chosen.values() if len(files) > 1]:
         raise FormatError(

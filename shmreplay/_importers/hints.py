@@ -1,4 +1,4 @@
-"""What the caller of `load` says about a data set, beyond what the data does."""
+"""What the caller of `load` says about a recording, beyond what the data does."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class Hints:
         numbers: Collection[int],
         masks: Callable[[str], Iterable[int]] | None = None,
     ) -> list[int]:
-        """Those of a data set's episodes that are wanted, each once, in its own order."""
+        """Those of a recording's episodes that are wanted, each once, in its own order."""
         if (wanted := self.episodes) is None:
             return sorted(numbers)
         if isinstance(wanted, str):

@@ -1,6 +1,6 @@
-"""What a layout says: where a data set's arrays are, how they line up, and where episodes end.
+"""What a layout says: where a recording's arrays are, how they line up, and where episodes end.
 
-A data set is a list of *recordings*: arrays whose rows are in the order that they happened. One
+A recording is a list of *reels*: arrays whose rows are in the order that they happened. One
 has either a single episode or, as a table does, any number of them.
 """
 
@@ -14,7 +14,7 @@ from typing import Any
 from .._containers.archive import Archive
 from .episodes import Ends, by_last_row
 from .names import Names
-from .recording import Recording
+from .reel import Reel
 
 
 @dataclass
@@ -22,13 +22,13 @@ class Layout:
     kind: str
     label: str
     nbytes: int  # on disk
-    numbers: Collection[int]  # of its recordings
+    numbers: Collection[int]  # of its reels
     open: Callable[[int], AbstractContextManager[Archive]]
     match: Callable[[Archive], Names]
-    find_ends: Callable[[Recording], Ends] = by_last_row
+    find_ends: Callable[[Reel], Ends] = by_last_row
 
     has_tables: bool = False  # so that `episodes` picks among those found, and not by `numbers`
-    has_streams: bool = False  # each recording is from another environment
+    has_streams: bool = False  # each reel is from another environment
     is_by_age: bool = False  # its episodes are put in the order that they happened
     masks: Callable[[str], Collection[int]] | None = None
 
@@ -42,5 +42,5 @@ class Layout:
     rows: int | None = None  # if it knows, and each episode's flags suffice: it is read only once
     metadata: dict[str, Any] = field(default_factory=dict)
     bookkeeping: Collection[str] = ()  # arrays that nobody would miss
-    unused: list[str] = field(default_factory=list)  # outside its recordings
+    unused: list[str] = field(default_factory=list)  # outside its reels
     remarks: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Reading a recording's steps as a buffer stores them, a megabyte at a time."""
+"""Reading a reel's steps as a buffer stores them, a megabyte at a time."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from .._containers.chunks import Rows, pieces
 from .._util.tree import Tree, map_leaves, walk
 from .marks import as_flags, differing
-from .plan import Plan, Span
-from .recording import Recording, leaves_of
+from .reel import Reel, leaves_of
+from .selection import Selection, Span
 
 
 class Run(NamedTuple):
@@ -24,17 +24,17 @@ class Run(NamedTuple):
     values: dict[str, Tree]  # every field, as (N, ...)
     fresh: bool  # they continue no earlier run's episode
     consecutive: bool
-    opens: bool  # they are their recording's first
+    opens: bool  # they are their reel's first
 
 
 Runs = Generator[Run, None, None]  # to be closed, since it has a file open
 
 
 def runs_of(
-    recording: Recording, offset: int, spans: Iterable[Span], plan: Plan, shifted: Collection[str]
+    reel: Reel, offset: int, spans: Iterable[Span], selection: Selection, shifted: Collection[str]
 ) -> Iterator[Run]:
-    """`offset` is its first row's number in the plan. A `shifted` array's steps are a row later."""
-    arrays, opens = dict(recording.arrays), True
+    """`offset` is its first row's number among all. A `shifted` array's steps are a row later."""
+    arrays, opens = dict(reel.arrays), True
     leaves = leaves_of(arrays)
     obs = None if "next_obs" in arrays else map_leaves(_WithNext, arrays.pop("obs"))
     for span in spans:
@@ -44,19 +44,22 @@ def runs_of(
                 name: _read(tree, first + (late := name in shifted), last + late)
                 for name, tree in arrays.items()
             }
-            terminated = as_flags(plan.terminated, start, stop)
+            terminated = as_flags(selection.terminated, start, stop)
             terminated |= span.unrelated and not span.headless
-            values |= {"terminated": terminated, "truncated": as_flags(plan.truncated, start, stop)}
+            values |= {
+                "terminated": terminated,
+                "truncated": as_flags(selection.truncated, start, stop),
+            }
             if obs is not None:
-                stays = None if recording.knows_ends or shifted else terminated
+                stays = None if reel.knows_ends or shifted else terminated
                 values |= _as_steps(_read(obs, first, last), last - first, stays)
-            if (skipped := as_flags(plan.skipped, start, stop)).any():
+            if (skipped := as_flags(selection.skipped, start, stop)).any():
                 values = map_leaves(itemgetter(np.flatnonzero(~skipped)), values)
             if span.unrelated and span.headless:  # in order, they look like steps left unjoined
                 values = map_leaves(itemgetter(slice(None, None, -1)), values)
             if len(values["terminated"]):
                 fresh = start == span.start
-                yield Run(recording.label, values, fresh, not span.unrelated, opens)
+                yield Run(reel.label, values, fresh, not span.unrelated, opens)
                 opens = False
 
 

@@ -1,4 +1,4 @@
-"""The fields that hold every recording's arrays."""
+"""The fields that hold every reel's arrays."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._containers.chunks import Rows, pieces
 from .._errors import FormatError
 from .._spec.field import Field
 from .._util.tree import Path, Tree, dotted, map_leaves, map_paths, walk
-from .recording import Recording
+from .reel import Reel
 
 KINDS = {"b": "bools", "i": "integers", "u": "unsigned integers", "f": "floats"}
 MOST_MOVED = 1e-3  # of a component's range
@@ -23,7 +23,7 @@ NOISE = 2.0**-46  # and by a few operations in float64
 
 
 class Spaces:
-    """Recordings must be alike, but for the widths of their numbers and texts."""
+    """Reels must be alike, but for the widths of their numbers and texts."""
 
     def __init__(self, may_narrow: Callable[[Any], bool]) -> None:
         self._may_narrow, self._spreads = may_narrow, dict[Path, _Spread]()
@@ -31,21 +31,21 @@ class Spaces:
         self._forms: dict[Any, Any] = {}  # of the last one
         self._widest: dict[str, Tree] = {}
 
-    def add(self, recording: Recording) -> None:
-        arrays = {name: x for name, x in recording.arrays.items() if name != "reward"}
+    def add(self, reel: Reel) -> None:
+        arrays = {name: x for name, x in reel.arrays.items() if name != "reward"}
         forms: dict[Any, Any] = {path: (x.shape[1:], x.dtype) for path, x in walk(arrays)}
-        forms |= dict.fromkeys([*recording.names, recording.has_final_obs])
+        forms |= dict.fromkeys([*reel.names, reel.has_final_obs])
         if forms != self._forms:
-            self._compare(recording, arrays)
+            self._compare(reel, arrays)
         self._forms = forms
         self._look_at_doubles(arrays)
 
-    def _compare(self, recording: Recording, arrays: dict[str, Tree]) -> None:
-        label = recording.label
+    def _compare(self, reel: Reel, arrays: dict[str, Tree]) -> None:
+        label = reel.label
         fields = map_leaves(_field_for, arrays)
         ours = {dotted(path): _described(field) for path, field in walk(fields)}
-        ours |= {name: "present" for name in recording.names if name not in fields}
-        ours |= {"a final observation": "present"} if recording.has_final_obs else {}
+        ours |= {name: "present" for name in reel.names if name not in fields}
+        ours |= {"a final observation": "present"} if reel.has_final_obs else {}
         if not self.first:
             self.first, self._described, self._widest = label, ours, fields
         theirs = self._described

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._containers.chunks import held
 from .._util.tree import map_leaves, walk
-from .recording import Recording
+from .reel import Reel
 
 SHORT_BYTES = 2**17
 MAX_BYTES = 2**30
@@ -23,21 +23,19 @@ class Spool(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._file: IO[bytes] | None = None
-        self._first: Recording | None = None
+        self._first: Reel | None = None
         self._forms: list[tuple[Any, ...]] = []
         self._places: dict[int, tuple[int, int]] = {}  # the start and stop of each one's bytes
         self._size = 0
 
-    def keep(self, number: int, recording: Recording) -> None:
-        leaves = dict(walk(recording.arrays))
+    def keep(self, number: int, reel: Reel) -> None:
+        leaves = dict(walk(reel.arrays))
         size = sum(array.nbytes for array in leaves.values())
         if size > min(SHORT_BYTES, MAX_BYTES - self._size):
             return
-        forms = [
-            (at, x.shape[0] - recording.rows, x.shape[1:], x.dtype) for at, x in leaves.items()
-        ]
+        forms = [(at, x.shape[0] - reel.rows, x.shape[1:], x.dtype) for at, x in leaves.items()]
         if not self._first:
-            self._first, self._forms = recording, forms
+            self._first, self._forms = reel, forms
         if forms != self._forms:
             return
         data = b"".join(array.read(0, array.shape[0]).tobytes() for array in leaves.values())
@@ -48,7 +46,7 @@ class Spool(ExitStack):
                 self._size = start + size
                 self._places[number] = start, self._size
 
-    def kept(self, number: int, label: str, rows: int) -> Recording | None:
+    def kept(self, number: int, label: str, rows: int) -> Reel | None:
         if not (self._file and self._first and number in self._places):
             return None
         start, stop = self._places[number]

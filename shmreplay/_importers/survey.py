@@ -1,4 +1,4 @@
-"""Which of a data set's rows are steps: one pass finds the episodes, and a second reads them."""
+"""Which of a recording's rows are steps: one pass finds the episodes, and a second reads them."""
 
 from __future__ import annotations
 
@@ -19,84 +19,82 @@ from .hints import Hints
 from .layout import Layout
 from .marks import NONE, are_set, set_at
 from .names import Names, is_column, taken
-from .plan import Plan
-from .recording import Recording, open_recording
+from .reel import Reel, open_reel
 from .rewards import LIKE_A_REWARD, unknown
 from .runs import Run, Runs, runs_of
+from .selection import Selection
 from .spool import Spool
 
 
 @contextmanager
-def opened(layout: Layout, number: int, hints: Hints) -> Iterator[Recording | None]:
+def opened(layout: Layout, number: int, hints: Hints) -> Iterator[Reel | None]:
     """`None` for an episode with no steps."""
     checkpoint()
     with layout.open(number) as archive:
-        recording = None
+        reel = None
         if archive.names or layout.has_tables:
             names = layout.match(archive)
-            recording = open_recording(
-                archive, names, hints, layout.has_final_obs, layout.has_tables
-            )
-        if recording and "reward" not in recording.arrays:
-            others = archive.other_than([*taken(recording.names), *layout.bookkeeping])
+            reel = open_reel(archive, names, hints, layout.has_final_obs, layout.has_tables)
+        if reel and "reward" not in reel.arrays:
+            others = archive.other_than([*taken(reel.names), *layout.bookkeeping])
             # Where episodes are kept apart, there are many other numbers for each row.
             suspects = (x for x in others if layout.has_tables or LIKE_A_REWARD.search(x))
-            recording.arrays["reward"] = unknown(archive, suspects, recording.rows, hints)
-        yield recording
+            reel.arrays["reward"] = unknown(archive, suspects, reel.rows, hints)
+        yield reel
 
 
-def runs_alone(layout: Layout, recording: Recording, hints: Hints) -> Iterator[Run]:
-    """Both passes at once, for a recording whose own flags say how it ends."""
+def runs_alone(layout: Layout, reel: Reel, hints: Hints) -> Iterator[Run]:
+    """Both passes at once, for a reel whose own flags say how it ends."""
     survey = Survey(layout, hints, Spool())
-    survey.add(0, recording)
-    plan = survey.plan(recording.label)
-    return runs_of(recording, 0, plan.spans(np.zeros(1)), plan, survey.shifted)
+    survey.add(0, reel)
+    selection = survey.select(reel.label)
+    return runs_of(reel, 0, selection.spans(np.zeros(1)), selection, survey.shifted)
 
 
 class Survey:
-    """The ends of every recording, since the rule for one episode may depend on all the others."""
+    """The ends of every reel, since the rule for one episode may depend on all the others."""
 
     def __init__(self, layout: Layout, hints: Hints, spool: Spool) -> None:
         self._layout, self._hints, self._spool = layout, hints, spool
         self._ends: list[Ends] = []
         self._numbers: list[int] = []
         self._labels: list[str] = []
-        self._offsets = [0]  # of each recording's rows, end to end
+        self._offsets = [0]  # of each reel's rows, end to end
         self.shifted: list[str] = []
         self._knows_ends, self._names = True, Names()
         self.remarks: list[str] = []
         self.doubt = ""  # why the caller must say how its episodes end
 
-    def add(self, number: int, recording: Recording) -> None:
+    def add(self, number: int, reel: Reel) -> None:
         layout, offset = self._layout, self._offsets[-1]
-        ends = layout.find_ends(recording)
-        if is_column(success := recording.arrays.get("success")):
+        ends = layout.find_ends(reel)
+        if is_column(success := reel.arrays.get("success")):
             ends.episodes["success"] = set_at(success, ends.episodes["stop"] - 1)
         ends.episodes["start"] += offset
         ends.episodes["stop"] += offset
         ends.deaths += offset
         self._ends.append(ends)
         self._numbers.append(number)
-        self._labels.append(recording.label)
-        self._offsets.append(offset + recording.rows)
-        self._knows_ends, self._names = recording.knows_ends, recording.names
+        self._labels.append(reel.label)
+        self._offsets.append(offset + reel.rows)
+        self._knows_ends, self._names = reel.knows_ends, reel.names
         if not is_column(success):
             self._names = {ours: x for ours, x in self._names.items() if ours != "success"}
-        self.shifted = self._late_arrays(recording)
+        self.shifted = self._late_arrays(reel)
 
-    def _late_arrays(self, recording: Recording) -> list[str]:
+    def _late_arrays(self, reel: Reel) -> list[str]:
         """Those whose row i is of the step that led to observation i."""
         layout, said = self._layout, self._hints.obs_after_action
-        if said and (recording.knows_ends or layout.reward_arrives):
+        if said and (reel.knows_ends or layout.reward_arrives):
             raise FormatError(
-                f"{recording.label} has the observations from both before and after each "
+                f"{reel.label} has the observations from both before and after each "
                 "action, so leave out obs_after_action"
             )
-        if (layout.obs_after_action if said is None else said) and not recording.knows_ends:
-            return [name for name in recording.arrays if name != "obs"]
+        if (layout.obs_after_action if said is None else said) and not reel.knows_ends:
+            return [name for name in reel.arrays if name != "obs"]
         return ["reward", "success"] if layout.reward_arrives else []
 
-    def plan(self, label: str) -> Plan:
+    def select(self, label: str) -> Selection:
         hints, each = self._hints, self._ends
         episodes = np.concatenate([ends.episodes for ends in each])
         has_resets = self._layout.starts_with_reset and bool(self.shifted)
@@ -112,32 +110,38 @@ class Survey:
         case = Case(label, ends, steps[picked], self._names, hints, where)
         terminated, self.doubt = case.verdict()
         deaths = np.concatenate([NONE, *(ends.deaths for ends in each)])
-        plan = Plan(ends.episodes, terminated, deaths, bool(self.shifted), self._knows_ends)
-        if len(plan.lost) and not hints.says_how_they_end and self._loses_every_reward(plan):
+        selection = Selection(
+            ends.episodes, terminated, deaths, bool(self.shifted), self._knows_ends
+        )
+        if (
+            len(selection.lost)
+            and not hints.says_how_they_end
+            and self._loses_every_reward(selection)
+        ):
             self.doubt = case.doubt_of_lost_rewards()
         if "reward" not in self._names:
             self.remarks.append(f"{label} has no rewards, so each is NaN; `update` can set them")
-        if plan.lost_count:
-            is_unmarked = not (len(plan.lost) or hints.max_episode_steps)
+        if selection.lost_count:
+            is_unmarked = not (len(selection.lost) or hints.max_episode_steps)
             self.remarks.append(
-                f"{label} has no next observations, so {plan.lost_count:,} last rows of episodes "
-                "that did not terminate were dropped"
+                f"{label} has no next observations, so {selection.lost_count:,} last rows of "
+                "episodes that did not terminate were dropped"
                 + ". It marks no time limits; if it had one, give max_episode_steps=N"
                 * is_unmarked
             )
-        return plan
+        return selection
 
-    def _loses_every_reward(self, plan: Plan) -> bool:
+    def _loses_every_reward(self, selection: Selection) -> bool:
         if "reward" not in self._names:
             return False
-        with closing(self.runs(plan, outline)) as runs:
+        with closing(self.runs(selection, outline)) as runs:
             if any(are_set(run.values["reward"]).any() for run in runs):
                 return False
-        bounds = plan.lost.searchsorted(self._offsets)
+        bounds = selection.lost.searchsorted(self._offsets)
         for place in np.flatnonzero(np.diff(bounds)).tolist():
-            lost = plan.lost[bounds[place] : bounds[place + 1]] - self._offsets[place]
-            with self._reopened(place) as recording:
-                if set_at(recording.arrays["reward"], lost).any():
+            lost = selection.lost[bounds[place] : bounds[place + 1]] - self._offsets[place]
+            with self._reopened(place) as reel:
+                if set_at(reel.arrays["reward"], lost).any():
                     return True
         return False
 
@@ -150,29 +154,29 @@ class Survey:
         picked: Flags = counted & np.isin(numbers, wanted)
         return picked
 
-    def runs(self, plan: Plan, view: Callable[[Recording], Recording]) -> Runs:
+    def runs(self, selection: Selection, view: Callable[[Reel], Reel]) -> Runs:
         """The second pass."""
         offsets = self._offsets
         places = groupby(
-            plan.spans(np.array(offsets)), lambda x: bisect_right(offsets, x.start) - 1
+            selection.spans(np.array(offsets)), lambda x: bisect_right(offsets, x.start) - 1
         )
         for place, spans in places:
-            with self._reopened(place) as recording:
-                yield from runs_of(view(recording), offsets[place], spans, plan, self.shifted)
+            with self._reopened(place) as reel:
+                yield from runs_of(view(reel), offsets[place], spans, selection, self.shifted)
 
     @contextmanager
-    def _reopened(self, place: int) -> Iterator[Recording]:
+    def _reopened(self, place: int) -> Iterator[Reel]:
         number, label = self._numbers[place], self._labels[place]
         rows = self._offsets[place + 1] - self._offsets[place]
         kept = self._spool.kept(number, label, rows)
-        with nullcontext(kept) if kept else opened(self._layout, number, self._hints) as recording:
-            if not recording or recording.rows != rows:
+        with nullcontext(kept) if kept else opened(self._layout, number, self._hints) as reel:
+            if not reel or reel.rows != rows:
                 raise FormatError(f"{label} changed while it was being loaded")
-            yield recording
+            yield reel
 
 
-def outline(recording: Recording) -> Recording:
+def outline(reel: Reel) -> Reel:
     """With empty observations and actions, and no extras."""
-    nothing = constant(recording.label, recording.rows, np.zeros(0, "f4"))
+    nothing = constant(reel.label, reel.rows, np.zeros(0, "f4"))
     arrays = dict.fromkeys(("obs", "action", "next_obs"), nothing)
-    return recording._replace(arrays=arrays | {"reward": recording.arrays["reward"]})
+    return reel._replace(arrays=arrays | {"reward": reel.arrays["reward"]})

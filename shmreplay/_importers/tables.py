@@ -1,4 +1,4 @@
-"""Finding the episodes in a recording that has any number of them."""
+"""Finding the episodes in a reel that has any number of them."""
 
 from __future__ import annotations
 
@@ -10,27 +10,27 @@ from .hints import ENDS, Hints
 from .indexes import Index
 from .marks import NONE, Marks, breaks_in, marked_rows
 from .names import D3RLPYS, GYMNASIUMS
-from .recording import Recording, column
+from .reel import Reel, column
 
 
-def flagged(recording: Recording, name: str) -> Marks:
-    return marked_rows(name, recording.flags[name]) if name in recording.flags else NONE
+def flagged(reel: Reel, name: str) -> Marks:
+    return marked_rows(name, reel.flags[name]) if name in reel.flags else NONE
 
 
-def by_flags(recording: Recording) -> Ends:
+def by_flags(reel: Reel) -> Ends:
     """Each flag ends an episode."""
-    names = recording.names
-    flags = (flagged(recording, name) for name in ENDS)
+    names = reel.names
+    flags = (flagged(reel, name) for name in ENDS)
     pair = (names.get("terminated", ""), names.get("truncated"))
-    return Ends(split(recording.rows, *flags), pair[0], pair in GYMNASIUMS)
+    return Ends(split(reel.rows, *flags), pair[0], pair in GYMNASIUMS)
 
 
-def by_marks(recording: Recording, marks: list[str], index: Index | None, hints: Hints) -> Ends:
+def by_marks(reel: Reel, marks: list[str], index: Index | None, hints: Hints) -> Ends:
     """Beside its flags, `marks` end episodes without saying why, and so does an index."""
-    names, rows, limit = recording.names, recording.rows, hints.max_episode_steps
-    if not (recording.flags or marks or index or limit):
-        return _unrelated(recording, hints)
-    terminated, truncated, lasts = _marked(recording, marks, limit)
+    names, rows, limit = reel.names, reel.rows, hints.max_episode_steps
+    if not (reel.flags or marks or index or limit):
+        return _unrelated(reel, hints)
+    terminated, truncated, lasts = _marked(reel, marks, limit)
     flag = names.get("terminated", "")
     tells_apart = (
         (flag, names.get("truncated")) in GYMNASIUMS
@@ -48,7 +48,7 @@ def by_marks(recording: Recording, marks: list[str], index: Index | None, hints:
     limits = cuts = NONE
     if limit:
         marks_every_end = len(lasts) > 0
-        limits, cuts = limits_in(recording, limit, np.union1d(lasts, terminated), marks_every_end)
+        limits, cuts = limits_in(reel, limit, np.union1d(lasts, terminated), marks_every_end)
         ends.spares_limits = not marks_every_end and bool((limits < rows - 1).any())
     ends.episodes = split(rows, terminated, truncated, np.union1d(lasts, limits), cuts)
     if index and not index.is_flags:
@@ -57,29 +57,29 @@ def by_marks(recording: Recording, marks: list[str], index: Index | None, hints:
     return ends
 
 
-def _marked(recording: Recording, marks: list[str], limit: int | None) -> tuple[Marks, ...]:
+def _marked(reel: Reel, marks: list[str], limit: int | None) -> tuple[Marks, ...]:
     """The rows that seem terminated, those that seem truncated, and those that `marks` end."""
-    archive, rows = recording.archive, recording.rows
-    terminated, truncated = (flagged(recording, name) for name in ENDS)
+    archive, rows = reel.archive, reel.rows
+    terminated, truncated = (flagged(reel, name) for name in ENDS)
     marked = {x: marked_rows(x, column(archive, x, archive.open(x), rows)) for x in marks}
     lasts = np.unique(np.concatenate([NONE, *marked.values()]))
     if len(marked.get(D3RLPYS, NONE)):  # d3rlpy also sets `terminals` a row early
         terminated, truncated = np.intersect1d(terminated, lasts), np.intersect1d(truncated, lasts)
-    if "terminated" not in recording.names:  # as in Stable-Baselines3's `dones` and `timeouts`
+    if "terminated" not in reel.names:  # as in Stable-Baselines3's `dones` and `timeouts`
         return np.setdiff1d(lasts, truncated), truncated, lasts
     if limit:  # the file's end may be no episode's
         lasts = lasts[lasts < rows - 1]
     return terminated, np.union1d(truncated, np.setdiff1d(lasts, terminated)), lasts
 
 
-def _unrelated(recording: Recording, hints: Hints) -> Ends:
+def _unrelated(reel: Reel, hints: Hints) -> Ends:
     """Pairs, for cloning."""
     if hints.ends == "truncated" or hints.obs_after_action:
         raise FormatError(
-            f"{recording.label} marks no episodes, so its rows are unrelated; give their "
+            f"{reel.label} marks no episodes, so its rows are unrelated; give their "
             'length as max_episode_steps=N, or name their marks, as in fields={"truncated": "done"}'
         )
-    pairs = episodes_between(0, recording.rows, terminated=True, unrelated=True)
+    pairs = episodes_between(0, reel.rows, terminated=True, unrelated=True)
     return Ends(pairs, "terminated", tells_apart=True)
 
 
@@ -102,14 +102,12 @@ def split(
     return episodes
 
 
-def limits_in(
-    recording: Recording, limit: int, lasts: Marks, marks_every_end: bool
-) -> tuple[Marks, Marks]:
+def limits_in(reel: Reel, limit: int, lasts: Marks, marks_every_end: bool) -> tuple[Marks, Marks]:
     """The unmarked rows that reach the limit, and those where the next row does not follow.
 
     Steps are counted from each of `lasts`, and from each such break.
     """
-    label, rows, arrays = recording.label, recording.rows, recording.arrays
+    label, rows, arrays = reel.label, reel.rows, reel.arrays
     cuts = np.setdiff1d(breaks_in(arrays["obs"], arrays.get("next_obs")), lasts)
     if limit > 1 and 2 * len(cuts) > rows - len(lasts):
         raise _out_of_order(label, "most of them do not lead to the next")

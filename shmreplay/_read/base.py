@@ -24,7 +24,7 @@ from .rows import plan_rows
 from .windows import fillers_for, plan_windows
 
 if TYPE_CHECKING:
-    from .moments import Tally
+    from .moments import MomentsByPath
 
 MAX_PLANS = 256
 AT_ONCE = Terms()
@@ -62,7 +62,7 @@ class BaseReader(ABC):
     def priorities(self, keys: Keys) -> NDArray[np.float32]: ...
 
     @abstractmethod
-    def tally(self, fields: tuple[str, ...], pooled: bool) -> Tally:
+    def moments(self, fields: tuple[str, ...], pooled: bool) -> MomentsByPath:
         """The moments of these fields, over all of its rows."""
 
     @abstractmethod

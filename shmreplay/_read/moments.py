@@ -68,13 +68,13 @@ class Moments(NamedTuple):
 
 
 NONE = Moments(0, np.inf, -np.inf, 0.0, 0.0, 0)
-Tally = dict[Path, Moments]
+MomentsByPath = dict[Path, Moments]
 
 
-def tally(chunks: Iterable[tuple[Path, NDArray[Any]]], pooled: bool) -> Tally:
+def moments_of(chunks: Iterable[tuple[Path, NDArray[Any]]], pooled: bool) -> MomentsByPath:
     """Of each array but text. `pooled` takes all of an array's values as one column."""
 
-    def parts() -> Iterator[Tally]:
+    def parts() -> Iterator[MomentsByPath]:
         for path, values in chunks:
             if values.size and not is_text(values.dtype):
                 table = values.reshape(-1, 1) if pooled else values.reshape(len(values), -1)
@@ -83,8 +83,8 @@ def tally(chunks: Iterable[tuple[Path, NDArray[Any]]], pooled: bool) -> Tally:
     return combined(parts())
 
 
-def combined(parts: Iterable[Tally]) -> Tally:
-    whole: Tally = {}
+def combined(parts: Iterable[MomentsByPath]) -> MomentsByPath:
+    whole: MomentsByPath = {}
     with np.errstate(over="ignore", invalid="ignore"):  # squares of float64 may be infinite
         for part in parts:
             whole |= {

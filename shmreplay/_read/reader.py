@@ -24,7 +24,7 @@ from .takes import Takes
 from .waiting import REASONS, Wait, check_hope, explain
 
 if TYPE_CHECKING:
-    from .moments import Tally
+    from .moments import MomentsByPath
 
 SCAN_BYTES = 2**21  # at a time, in a copy that has no pin
 SCAN_ROWS = 2**13  # so that finding them under the lock is brief
@@ -33,11 +33,11 @@ QUEUE_IS_FULL = "Writers are waiting too, as the queue is full; call take() firs
 
 T = TypeVar("T")
 Among = tuple[Keys, Keys]  # the only starts of a draw, and the edges of their groups: see read.h
-Part = tuple[Keys, int, int]  # each item's owner, the one whose items to read, and its keys' offset
+Deal = tuple[Keys, int, int]  # each item's owner, the one whose items to read, and its keys' offset
 
 
-def count_of(shape: tuple[int, ...], part: Part | None) -> int:
-    return shape[-1] if part is None else int(np.count_nonzero(part[0] == part[1]))
+def count_of(shape: tuple[int, ...], deal: Deal | None) -> int:
+    return shape[-1] if deal is None else int(np.count_nonzero(deal[0] == deal[1]))
 
 
 def stored_in(chunks: Iterable[TransitionBatch]) -> Iterator[tuple[Path, NDArray[Any]]]:
@@ -76,7 +76,7 @@ class Reader(BaseReader):
         items: Items,
         terms: Terms,
         out: Arrays,
-        part: Part | None = None,
+        deal: Deal | None = None,
         among: Among | None = None,
     ) -> Arrays:
         beta, min_size, timeout = terms
@@ -93,11 +93,11 @@ class Reader(BaseReader):
                 if plan.takes:
                     return self.takes.attempt(plan, items[0], out)
                 if plan.cameras:
-                    return read_cameras(self.core, plan, items, beta, min_size, out, among, part)
-                return self.core.read(plan.compiled, items, beta, min_size, out, among, part)
+                    return read_cameras(self.core, plan, items, beta, min_size, out, among, deal)
+                return self.core.read(plan.compiled, items, beta, min_size, out, among, deal)
             except REASONS as reason:
                 if not wait and plan.is_draw:
-                    check_hope(plan, count_of(items, part), terms, self.spec.capacity)
+                    check_hope(plan, count_of(items, deal), terms, self.spec.capacity)
                 if not wait and plan.takes and timeout == math.inf and self.store.is_in_own_pause():
                     raise RuntimeError(
                         "this thread is inside paused(), so its take would wait forever; take "
@@ -197,7 +197,7 @@ class Reader(BaseReader):
         return self._rows_in(CHUNK_BYTES, request)
 
     def _scan_step(self, request: Request) -> int:
-        """Several even of large rows, since a tally pays for each chunk as for a few rows."""
+        """Several even of large rows, since `moments_of` pays for each chunk as for a few rows."""
         several = min(8, self._rows_in(8 * SCAN_BYTES, request))
         return min(max(self._rows_in(SCAN_BYTES, request), several), SCAN_ROWS)
 
@@ -206,10 +206,10 @@ class Reader(BaseReader):
         row_bytes = sum(math.prod(x.shape[1:]) * x.itemsize for x in no_rows)
         return size // (row_bytes + sum(map(most_bytes, plan.varying.values()))) + 1
 
-    def tally(self, fields: tuple[str, ...], pooled: bool) -> Tally:
-        from .moments import tally
+    def moments(self, fields: tuple[str, ...], pooled: bool) -> MomentsByPath:
+        from .moments import moments_of
 
-        return tally(stored_in(self.scan(rows_with(fields))), pooled)
+        return moments_of(stored_in(self.scan(rows_with(fields))), pooled)
 
     def everything(self, request: Request) -> TransitionBatch:
         return TransitionBatch.concatenate(self.stream(request, lambda _, chunks: list(chunks)))

@@ -19,11 +19,11 @@ from .._util.tree import Tree
 from .base import BaseReader, Items, Keys
 from .options import Defaults, Terms, Unit, rows_with
 from .plan import Arrays, Asked, Plan
-from .reader import Among, Part, Reader, count_of, stored_in
+from .reader import Among, Deal, Reader, count_of, stored_in
 from .waiting import check_hope
 
 if TYPE_CHECKING:
-    from .moments import Tally
+    from .moments import MomentsByPath
 
 T = TypeVar("T")
 
@@ -102,11 +102,11 @@ class SubsetReader(BaseReader):
     def priorities(self, keys: Keys) -> NDArray[np.float32]:
         return self.whole.priorities(keys)
 
-    def tally(self, fields: tuple[str, ...], pooled: bool) -> Tally:
-        from .moments import tally
+    def moments(self, fields: tuple[str, ...], pooled: bool) -> MomentsByPath:
+        from .moments import moments_of
 
         chunks = partial(self.whole.chunks_of, rows_with(fields))
-        return self.with_keys(lambda keys: tally(stored_in(chunks(keys)), pooled))
+        return self.with_keys(lambda keys: moments_of(stored_in(chunks(keys)), pooled))
 
     def _new_plan(self, asked: Asked) -> Plan:
         if asked.method == "stratified" and self.whole.spec.options.priority:
@@ -126,25 +126,25 @@ class SubsetReader(BaseReader):
         return plan
 
     def carry_out(
-        self, plan: Plan, items: Items, terms: Terms, out: Arrays, part: Part | None = None
+        self, plan: Plan, items: Items, terms: Terms, out: Arrays, deal: Deal | None = None
     ) -> Arrays:
         if not plan.is_draw:
-            return self.whole.carry_out(plan, items, terms, out, part)
-        return self.with_keys(lambda keys: self._draw(len(keys), plan, items, terms, out, part))
+            return self.whole.carry_out(plan, items, terms, out, deal)
+        return self.with_keys(lambda keys: self._draw(len(keys), plan, items, terms, out, deal))
 
     def _draw(
-        self, size: int, plan: Plan, items: Items, terms: Terms, out: Arrays, part: Part | None
+        self, size: int, plan: Plan, items: Items, terms: Terms, out: Arrays, deal: Deal | None
     ) -> Arrays:
         try:
             among = self._starts_for(plan)
             if terms.timeout is not None or size < terms.min_size or not len(among[0]):
-                check_hope(plan, count_of(items, part), terms, size if len(among[0]) else 0)
+                check_hope(plan, count_of(items, deal), terms, size if len(among[0]) else 0)
             if size < terms.min_size or not len(among[0]):
                 raise NotEnoughData
             if terms.timeout == math.inf and plan.asked.pad:
                 # Writers can only lengthen its episodes, so wait for the rate limit alone.
                 terms = terms._replace(timeout=None)
-            return self.whole.carry_out(plan, items, terms, out, part, among)
+            return self.whole.carry_out(plan, items, terms, out, deal, among)
         except NotEnoughData:
             wanted = f"{terms.min_size:,}" if size < terms.min_size else plan.needs
             raise NotEnoughData(

@@ -11,7 +11,7 @@ from .._spec.schema import Leaf
 from .._util.checks import as_names, is_text
 from .._util.public import public
 from .._util.tree import walk
-from .moments import NONE, Summary, Tally
+from .moments import NONE, MomentsByPath, Summary
 from .source import Source, reader_of
 
 
@@ -38,12 +38,12 @@ def summarize(source: Source, fields: Iterable[str] | None = None) -> dict[str, 
     for name in () if fields is None else names:
         if all(is_text(schema.leaves[at].field.dtype) for at in schema.leaves_named(name)):
             raise SchemaError(f"{name!r} is text, which has no mean; leave it out of fields")
-    return summaries(leaves, reader.tally(names, False), False)
+    return summaries(leaves, reader.moments(names, False), False)
 
 
-def summaries(leaves: Sequence[Leaf], tally: Tally, pooled: bool) -> dict[str, Summary]:
+def summaries(leaves: Sequence[Leaf], moments: MomentsByPath, pooled: bool) -> dict[str, Summary]:
     return {
-        name: tally.get(path, NONE).summary(() if pooled else element_of(field).shape)
+        name: moments.get(path, NONE).summary(() if pooled else element_of(field).shape)
         for name, path, field in named_apart(leaves)
         if not is_text(field.dtype)
     }

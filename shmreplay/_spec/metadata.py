@@ -28,7 +28,7 @@ def as_metadata(given: Any) -> dict[str, Any]:
 
 
 def what_fits(found: Mapping[str, Any], label: str) -> tuple[dict[str, Any], list[str]]:
-    """What can be kept of a data set's, and a remark on each key that cannot."""
+    """What can be kept of a recording's, and a remark on each key that cannot."""
     kept: dict[str, Any] = {}
     remarks = []
     for key, value in found.items():

@@ -21,7 +21,7 @@ FEWEST_PAGES = 64  # of a usual pool, so that a small buffer has room for some e
 MAX_BYTES = 2**44  # of one that grows
 
 
-class Part(NamedTuple):
+class FramePart(NamedTuple):
     """One array's share of a frame."""
 
     position: int  # of its leaf in obs
@@ -62,7 +62,9 @@ class Pool:
         self.sized_by = "memory" if self.is_packed or (frames and frames.memory) else "spare"
         self.id_bits = _core.ENTRY_BITS * self.is_packed  # of a frame's id, below its page
         self.parts = [
-            Part(at, Field(lengths[at], "uint8"), 0) if at in lengths else _part(at, leaf, frames)
+            FramePart(at, Field(lengths[at], "uint8"), 0)
+            if at in lengths
+            else _part(at, leaf, frames)
             for at, leaf in of_obs.items()
             if frames
         ]
@@ -149,15 +151,15 @@ def _check_lengths(varying: list[str], frames: SharedFrames | None) -> None:
         raise SchemaError(f"{varying[0]!r} varies in length, so leave out {way_out}")
 
 
-def _part(position: int, leaf: Leaf, frames: SharedFrames) -> Part:
+def _part(position: int, leaf: Leaf, frames: SharedFrames) -> FramePart:
     shape, stack, axis = list(leaf.field.shape), frames.stack, frames.axis
     if stack is None:
-        return Part(position, leaf.field, 0)
+        return FramePart(position, leaf.field, 0)
     if axis is None and shape[:1] == [stack]:
-        return Part(position, Field(shape[1:], leaf.field.dtype), 0)
+        return FramePart(position, Field(shape[1:], leaf.field.dtype), 0)
     if axis is not None and -len(shape) <= axis < len(shape) and shape[axis] % stack == 0:
         shape[axis] //= stack
-        return Part(position, Field(shape, leaf.field.dtype), axis % len(shape))
+        return FramePart(position, Field(shape, leaf.field.dtype), axis % len(shape))
     needs = (
         f"SharedFrames(stack={stack}) needs that many frames on the first axis"
         if axis is None

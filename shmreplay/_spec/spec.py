@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from .. import _core
 from .._util.checks import whole
 from .._util.warn import warn
-from .advice import advise
 from .field import Field, bounds_of, most_bytes, varies
 from .jpeg import Encoded
 from .lengths import as_bytes
@@ -21,6 +20,7 @@ from .metadata import as_metadata
 from .options import Options, Rank
 from .pool import Pool
 from .schema import PRIORITY, Schema
+from .spent_pool import advise
 
 
 @dataclass(eq=False)

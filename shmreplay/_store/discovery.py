@@ -11,14 +11,15 @@ import psutil
 
 from .._errors import FormatError
 from .._os import files, host
-from . import in_file, shared_memory
+from .file.home import opened as opened_file
 from .header import PERSIST, read_flags
+from .shm import names as shm
 
 
 def our_segments() -> Iterator[tuple[str, int, int]]:
     """The name, an open descriptor and the flags of each segment that this library made."""
     for name in sorted(os.listdir(host.folder)):
-        with suppress(OSError, ValueError), shared_memory.opened(name) as fd:
+        with suppress(OSError, ValueError), shm.opened(name) as fd:
             if (flags := read_flags(fd)) is not None:
                 yield name, fd, flags
 
@@ -36,13 +37,13 @@ def attached_processes(names: Iterable[str]) -> dict[str, list[dict[str, Any]]]:
 
 
 def remove(name: str | None, path: str | None) -> None:
-    with in_file.opened(path) if path else shared_memory.opened(str(name)) as fd:
+    with opened_file(path) if path else shm.opened(str(name)) as fd:
         if read_flags(fd) is None:
             raise FormatError(f"{name or path!r} is not a shmreplay buffer, so it was left alone")
         if path:
             files.remove(os.path.realpath(path), os.fstat(fd).st_ino)
         else:
-            shared_memory.name_of(str(name), fd).remove()
+            shm.name_of(str(name), fd).remove()
 
 
 def remove_abandoned() -> Iterator[str]:
@@ -50,5 +51,5 @@ def remove_abandoned() -> Iterator[str]:
     for name, fd, _ in our_segments():
         # The flags are read under the lock, because a creator may have just finished.
         if files.try_lock(fd, exclusive=True) and not (read_flags(fd) or 0) & PERSIST:
-            shared_memory.name_of(name, fd).remove()
+            shm.name_of(name, fd).remove()
             yield name

@@ -24,15 +24,15 @@ from .._spec import jpeg
 from .._spec.spec import Spec
 from .._util.checks import real, whole
 from .._util.copies import KEEPS_HANDLES
-from . import shared_memory
 from .arrays import Arrays
 from .counts import Counts
 from .growth import Growth, pages_if_it_cannot_grow
 from .header import Header
 from .home import Home, Memory
-from .in_memory import InMemory
 from .progress import Progress
 from .room import check_memory, explaining_limits
+from .shm.home import InSharedMemory
+from .shm.names import check_name
 
 SHARD_KEYS = 2**48  # shard i of a ShardedBuffer counts its keys from i times this
 
@@ -48,12 +48,12 @@ def home_at(name: str | None, path: str | os.PathLike[str] | None, force: bool =
     if name is not None and path is not None:
         raise ValueError("a buffer has a name in shared memory or a path, not both; leave one out")
     if path is not None:
-        from .in_file import InFile
+        from .file.home import InFile
 
         return InFile(path, force=force)
     if force:
         raise ValueError("force is for a buffer in a file; pass path= with it")
-    return InMemory(shared_memory.check_name(name))
+    return InSharedMemory(check_name(name))
 
 
 class Store:
@@ -111,7 +111,7 @@ class Store:
             jpeg.library()  # not for every handle, since one that only counts rows needs none
         identity = os.urandom(8).hex()
         if name is None and path is None:
-            home: Home = InMemory(f"shmreplay-{identity}", is_known=False)
+            home: Home = InSharedMemory(f"shmreplay-{identity}", is_known=False)
         else:
             home = home_at(name, path)
         store = cls(home, spec, identity, bool(persist), seed, lock_timeout)
@@ -139,7 +139,7 @@ class Store:
         expected_pages: Callable[[], int] = int,
     ) -> Store:
         """A nameless buffer in this process's own memory."""
-        store = cls(InMemory(""), spec, os.urandom(8).hex(), False, seed, math.inf)
+        store = cls(InSharedMemory(""), spec, os.urandom(8).hex(), False, seed, math.inf)
         pages = spec.pool.grows and max(expected_pages(), spec.pool.first_pages)
         check_memory(store.header.reserved_with(pages or spec.pool.pages))
         if pages:  # twice that, since only those that are written take memory
@@ -333,7 +333,7 @@ def _reattach(name: str, identity: str, lock_timeout: float) -> Store:
         "others unpickle it, or keep the rows with buffer.save(path) and ReplayBuffer.load(path)"
     )
     try:
-        home = home_at(None, name) if os.path.isabs(name) else InMemory(name)
+        home = home_at(None, name) if os.path.isabs(name) else InSharedMemory(name)
         store = Store.attach(home, lock_timeout=lock_timeout)
     except BufferNotFound:
         raise BufferNotFound(f"no buffer is named {name!r} any more. {advice}") from None

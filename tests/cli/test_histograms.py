@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
-from shmreplay._cli.spread import spread_of
-from shmreplay._cli.text import draw_histogram
+from shmreplay._cli.info.spread import spread_of
+from shmreplay._cli.info.tables import draw_histogram
 
 from ..support import add_episode, add_steps
 from .test_cli import as_json, shmreplay

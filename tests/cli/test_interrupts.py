@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 import pytest
 
-from shmreplay._cli import inspect, main
+from shmreplay._cli import main, monitor
 from shmreplay._containers.archive import parsing
 
 
@@ -30,7 +30,7 @@ def as_another_error():
 @pytest.mark.parametrize("lose", [in_a_finalizer, as_another_error])
 def test_an_interrupt_that_is_lost_still_counts(run, monkeypatch, lose):
     before = signal.getsignal(signal.SIGINT), sys.unraisablehook
-    monkeypatch.setattr(inspect, "run_ls", lambda _: lose())
+    monkeypatch.setattr(monitor, "run_ls", lambda _: lose())
     assert run("ls", status=130) == ""
     assert (signal.getsignal(signal.SIGINT), sys.unraisablehook) == before
 

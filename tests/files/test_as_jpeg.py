@@ -1,4 +1,4 @@
-"""Loading a data set's cameras as JPEG. `test_layouts.py` tries every layout."""
+"""Loading a recording's cameras as JPEG. `test_layouts.py` tries every layout."""
 
 import numpy as np
 import pytest
@@ -54,7 +54,7 @@ def test_a_refusal_names_jpeg_unless_it_was_asked_for(folder, name, monkeypatch,
     def check_room(size, *_):
         raise sr.OutOfSharedMemory("there is no room")
 
-    monkeypatch.setattr("shmreplay._store.shared_memory.check_room", check_room)
+    monkeypatch.setattr("shmreplay._store.shm.names.check_room", check_room)
     with pytest.raises(sr.OutOfSharedMemory, match="has 200 rows") as caught:
         sr.ReplayBuffer.load(folder, name=name, **options)
     assert ("SharedFrames(jpeg=90)" in str(caught.value)) == (not options)

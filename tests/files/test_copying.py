@@ -85,7 +85,7 @@ def test_a_dataset_that_was_overwritten_or_a_mix_is_refused(make):
 
 
 @pytest.mark.parametrize("frames", [None, sr.SharedFrames()])
-@pytest.mark.parametrize("kind", ["buffer", "checkpoint", "data set"])
+@pytest.mark.parametrize("kind", ["buffer", "checkpoint", "recording"])
 def test_extras_add_fields_of_zeros(make, tmp_path, kind, frames):
     buffer = make(frames=frames, extras={"note": sr.Field()})
     buffer.add_episode([1, 2, 3], [4, 5], [6, 7], True, note=[8, 9])
@@ -97,7 +97,7 @@ def test_extras_add_fields_of_zeros(make, tmp_path, kind, frames):
         "said": {"to": sr.Field(None, "U2")},
         "note": sr.Field(),
     }
-    options = {"fields": {"note": "note"}} if kind == "data set" else {}
+    options = {"fields": {"note": "note"}} if kind == "recording" else {}
     source = buffer if kind == "buffer" else source
     with sr.ReplayBuffer.load(source, extras=extras, max_length=3, **options) as wider:
         got = everything(wider)

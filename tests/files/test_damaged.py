@@ -66,7 +66,7 @@ def test_a_header_that_claims_too_much_is_refused(path, name):
 
 def assert_refused_at_once(path, monkeypatch, capsys):
     monkeypatch.setattr(
-        "shmreplay._store.shared_memory.check_room", lambda *_: pytest.fail("it took memory")
+        "shmreplay._store.shm.names.check_room", lambda *_: pytest.fail("it took memory")
     )
     monkeypatch.setattr("warnings.showwarning", None)  # to be restored, since `main` sets it
     tracemalloc.start()

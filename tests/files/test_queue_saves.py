@@ -7,7 +7,7 @@ import pytest
 
 import shmreplay as sr
 from shmreplay._store.arrays import Arrays
-from shmreplay._store.salvage import salvage
+from shmreplay._store.file.salvage import salvage
 
 from ..support import assert_same, interleave
 from ..systems import segment_path

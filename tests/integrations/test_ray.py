@@ -205,7 +205,7 @@ def test_every_handle_on_a_shard_keeps_lock_timeout(sharded):
 
     import ray
 
-    from shmreplay._collect.api import new_job
+    from shmreplay._collect.arguments import new_job
     from shmreplay.integrations.ray._jobs import Filling
 
     with sharded.for_env("CartPole-v1", 10, lock_timeout=7) as buffer:

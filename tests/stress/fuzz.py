@@ -222,7 +222,7 @@ def fuzz(target, seeds):
     outcomes = []
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("shmreplay._store.shared_memory.check_room", refuse_large),
+        mock.patch("shmreplay._store.shm.names.check_room", refuse_large),
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")

@@ -18,7 +18,7 @@ from ..._load import privately
 from ..._read.episodes import Episodes, episodes_in, keys_of_episode, with_episodes
 from ..._read.reader import Reader
 from ..._util.extras import needing
-from ..places import buffer_at, hints_of, source_at
+from ..places import buffer_at, hints_of, opening_of
 from ..text import printable
 from .episode import Episode
 from .pictures import is_picture
@@ -71,7 +71,7 @@ def run_show(args: argparse.Namespace) -> None:
 @contextmanager
 def _reader_of(args: argparse.Namespace) -> Iterator[Reader]:
     if (buffer := buffer_at(args)) is None:
-        yield Reader(privately(source_at(args.target, hints_of(args))))
+        yield Reader(privately(opening_of(args.target, hints_of(args))))
         return
     with buffer:
         yield Reader(store_of(buffer))

@@ -116,7 +116,7 @@ def _series(episode: Episode, leaf: Leaf) -> Series:
 
 
 def _words(episode: Episode, leaves: list[Leaf]) -> list[str]:
-    """Each field of text at the first step, and the task if a data set has named it."""
+    """Each field of text at the first step, and the task if a recording has named it."""
     words, tasks = [], episode.reader.spec.metadata.get("tasks")
     for leaf in leaves:
         if is_text(leaf.field.dtype) or leaf.name == "task_index":

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._spec.advice import Step
 from ..._spec.field import Field
 from ..._spec.schema import Leaf
+from ..._spec.spent_pool import Step
 
 MAX_ASPECT = 8  # a longer array is more likely a history of vectors, or a list of points
 MAX_CAMERAS_IN_ARRAY = 8

@@ -28,7 +28,7 @@ from ..hints import Hints
 from ..layout import Layout
 from ..marks import NONE, marked_rows
 from ..names import taken
-from ..recording import Recording
+from ..reel import Reel
 from ..tables import split
 from . import episode_files
 
@@ -124,14 +124,14 @@ def _progress(chunk: Chunk) -> tuple[int, bool]:
     return chunk.length, bool(chunk.successor.strip("0"))
 
 
-def _find_ends(recording: Recording) -> Ends:
+def _find_ends(reel: Reel) -> Ends:
     """An episode that the next one's start interrupts is cut, as is a chain's last."""
-    chain, rows, flag = recording.archive, recording.rows, recording.names.get("terminated", "")
+    chain, rows, flag = reel.archive, reel.rows, reel.names.get("terminated", "")
     assert isinstance(chain, _Chain)
     if set(BOUNDS).isdisjoint(chain.names):
         raise FormatError(f"{chain.label} is named as a chunk, but has none of {BOUNDS}")
     marks = {name: [NONE] for name in (*BOUNDS, flag)}
-    wanted = dict.fromkeys([*taken(recording.names), *filter(chain.names.__contains__, marks)])
+    wanted = dict.fromkeys([*taken(reel.names), *filter(chain.names.__contains__, marks)])
     for place, chunk in enumerate(chain.chunks):
         for name in wanted:
             array = chain.array(place, name)  # which checks it

@@ -18,7 +18,7 @@ from ..folder import NPZ, Folder
 from ..hints import Hints
 from ..layout import Layout
 from ..names import Names, length_of, match_names, taken
-from ..recording import leaves_of
+from ..reel import leaves_of
 from . import episode_files
 
 NAMES = {

@@ -31,7 +31,7 @@ from ..names import (
     numbers_in,
     taken,
 )
-from ..recording import Recording
+from ..reel import Reel
 from ..rewards import LIKE_A_REWARD
 from . import aloha
 
@@ -140,18 +140,18 @@ def _with_a_final_row(archive: Archive, names: Names) -> list[str]:
     return [] if is_doubtful else keys
 
 
-def find_ends(recording: Recording, starts_with_reset: bool = False) -> Ends:
-    archive, names = recording.archive, recording.names
-    flags = {names[ours]: array for ours, array in recording.flags.items()}
+def find_ends(reel: Reel, starts_with_reset: bool = False) -> Ends:
+    archive, names = reel.archive, reel.names
+    flags = {names[ours]: array for ours, array in reel.flags.items()}
     if sign := _sign_of_several(archive, names, flags, int(starts_with_reset)):
         raise FormatError(
             f"{archive.label} is not one episode: it has {sign}. Load it alone, or if that ends "
             f'nothing, keep it as an extra, as in fields={{"extra": "NAME"}}. {CHUNK_NAMES}; '
             f"{OTHER_LAYOUTS}"
         )
-    if starts_with_reset and recording.rows == 1:  # whose flags are placeholders
-        recording = recording._replace(flags={})
-    return by_last_row(recording, starts_with_reset)
+    if starts_with_reset and reel.rows == 1:  # whose flags are placeholders
+        reel = reel._replace(flags={})
+    return by_last_row(reel, starts_with_reset)
 
 
 def _sign_of_several(

@@ -18,7 +18,7 @@ from ..._containers.chunks import Rows, in_step
 from ..._errors import FormatError
 from ..episodes import Episodes
 from ..marks import Marks
-from ..recording import Recording
+from ..reel import Reel
 from ..tables import split
 
 TRAJECTORIES = "trajectory_indices"
@@ -29,9 +29,9 @@ class Span(NamedTuple):
     stop: int
 
 
-def by_age(recording: Recording, episodes: Episodes) -> Episodes | None:
+def by_age(reel: Reel, episodes: Episodes) -> Episodes | None:
     """Every row once: leftovers, closed trajectories, the open one. `None` if it does not say."""
-    archive, arrays = recording.archive, recording.arrays
+    archive, arrays = reel.archive, reel.arrays
     is_plain = "next_obs" in arrays and not any(isinstance(x, dict) for x in arrays.values())
     if TRAJECTORIES not in archive.names or not is_plain or episodes["unrelated"].any():
         return None

@@ -15,7 +15,7 @@ from ..hints import Hints
 from ..indexes import INDEXES, Index, read_index
 from ..layout import Layout
 from ..names import D3RLPYS, DONES, OTHER_LAYOUTS, USUAL, Names, lacking, match_names, taken
-from ..recording import Recording, leaves_of
+from ..reel import Reel, leaves_of
 from ..tables import by_marks
 from . import mbrl
 
@@ -56,12 +56,12 @@ def of(archive: Group, path: Path, names: Names, hints: Hints, indexed_in: Group
                 return None
             raise
 
-    def find_ends(recording: Recording) -> Ends:
-        obs, following = (leaves_of(recording.arrays.get(name)) for name in ("obs", "next_obs"))
+    def find_ends(reel: Reel) -> Ends:
+        obs, following = (leaves_of(reel.arrays.get(name)) for name in ("obs", "next_obs"))
         if {x.label for x in obs} & {x.label for x in following}:
             raise _same_observations(archive.label)
-        ends = by_marks(recording, marks, index_of(recording.rows), hints)
-        if (by_age := mbrl.by_age(recording, ends.episodes)) is not None:
+        ends = by_marks(reel, marks, index_of(reel.rows), hints)
+        if (by_age := mbrl.by_age(reel, ends.episodes)) is not None:
             ends.episodes, layout.is_by_age = by_age, True
             used.append(mbrl.TRAJECTORIES)
         return ends

@@ -1,4 +1,4 @@
-"""Saving LeRobot data sets, which `ReplayBuffer.load` reads. Needs the `robots` extra."""
+"""Saving LeRobot recordings, which `ReplayBuffer.load` reads. Needs the `robots` extra."""
 
 from ..._util.extras import needing
 

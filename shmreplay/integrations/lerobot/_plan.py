@@ -22,7 +22,7 @@ SLOWEST, FASTEST = 0.01, 10_000  # frames a second
 TOLERANCE = 1e-4  # seconds, by which LeRobot lets a row's timestamp miss its frame's
 
 
-class Plan:
+class ExportPlan:
     def __init__(self, spec: Spec, fps: Any, task: Any, video: bool) -> None:
         if fps is None and (fps := spec.metadata.get("fps")) is None:
             raise ValueError(

@@ -1,4 +1,4 @@
-"""A buffer's rows, as a LeRobot data set."""
+"""A buffer's rows, as a LeRobot recording."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from ..._read.dataset import Dataset
 from ..._read.source import reader_of
 from ..._util.interrupts import deferred
 from .._moment import moment_of
-from ._plan import Plan
-from ._writer import Writer
+from ._plan import ExportPlan
+from ._writer import FolderWriter
 
 
 def save(
@@ -47,8 +47,8 @@ def save(
             f"save takes a ReplayBuffer or a Dataset, not {source!r}; export each buffer of a Mix "
             "on its own, and a ShardedBuffer's shards from their checkpoints"
         )
-    plan = Plan(reader_of(source).spec, fps, task, video)
+    plan = ExportPlan(reader_of(source).spec, fps, task, video)
     with deferred(), creating_folder(folder) as draft, moment_of(source) as moment:
         plan.fit(moment)
-        with Writer(Path(draft), plan, moment) as writer:
+        with FolderWriter(Path(draft), plan, moment) as writer:
             writer.write()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._read.moments import BLOCK, NONE, Floats, Moments, tally
+from ..._read.moments import BLOCK, NONE, Floats, Moments, moments_of
 from ._columns import Column
 
 QUANTILES = np.array([0.01, 0.1, 0.5, 0.9, 0.99])
@@ -19,7 +19,7 @@ SAMPLED_SIDE = 48  # pixels at least, along each side of a picture
 Figures = dict[str, NDArray[Any]]
 
 
-class Stats:
+class ColumnStats:
     """Of a column, for the episode being written and for all. They are by its last axis."""
 
     def __init__(self, column: Column, rows: int) -> None:
@@ -51,7 +51,7 @@ class Stats:
     def _take_held(self) -> None:
         if self._held:
             table, self._held = np.concatenate(self._held), []
-            self._take(table, tally([((), table)], pooled=False)[()])
+            self._take(table, moments_of([((), table)], pooled=False)[()])
 
     def _take(self, *measures: Any) -> None:
         self._episode.add(*measures)

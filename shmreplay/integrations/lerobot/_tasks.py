@@ -1,4 +1,4 @@
-"""The texts of a data set's tasks."""
+"""The texts of a recording's tasks."""
 
 from __future__ import annotations
 

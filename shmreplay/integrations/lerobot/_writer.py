@@ -1,4 +1,4 @@
-"""Filling a data set's folder, an episode at a time."""
+"""Filling a recording's folder, an episode at a time."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from .._moment import Moment
 from . import _files
 from ._columns import Column, said_of
 from ._files import Cells, Tables, Videos, as_png
-from ._plan import Plan
-from ._stats import Stats
+from ._plan import ExportPlan
+from ._stats import ColumnStats
 from ._tasks import write_tasks
 
 DATA_PATH, VIDEO_PATH = (USUAL_PATHS["3"][name] for name in ("data_path", "video_path"))
@@ -34,8 +34,8 @@ EPISODES_PATH = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.par
 PICTURE_AXES = ("height", "width", "channels")
 
 
-class Writer(ExitStack):
-    def __init__(self, root: Path, plan: Plan, moment: Moment) -> None:
+class FolderWriter(ExitStack):
+    def __init__(self, root: Path, plan: ExportPlan, moment: Moment) -> None:
         super().__init__()
         self._root, self._plan, self._moment = root, plan, moment
         self._columns = [*plan.stored, *plan.made]
@@ -47,7 +47,7 @@ class Writer(ExitStack):
             for x in plan.filmed
         }
         numeric = (x for x in self._columns if not is_text(x.field.dtype))
-        self._stats = {x.name: Stats(x, len(moment.keys)) for x in numeric}
+        self._stats = {x.name: ColumnStats(x, len(moment.keys)) for x in numeric}
         self._request = rows_with(tuple(x for x in plan.spec.schema.fields if x != "next_obs"))
         self._rows = 0  # so far
 

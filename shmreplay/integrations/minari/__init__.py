@@ -1,4 +1,4 @@
-"""Loading and saving Minari data sets. Needs the `minari` extra."""
+"""Loading and saving Minari recordings. Needs the `minari` extra."""
 
 from ..._util.extras import needing
 

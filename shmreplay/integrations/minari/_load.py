@@ -1,4 +1,4 @@
-"""A Minari data set, as a layout."""
+"""A Minari recording, as a layout."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from ..._errors import FormatError
 from ..._importers.hints import Hints
 from ..._importers.imported import Imported, imported
 from ..._importers.layout import Layout
-from ..._importers.recording import leaves_of
+from ..._importers.reel import leaves_of
 from ..._importers.tables import by_flags
 from ..._load import load as load_source
 from ..._spec.field import Field
@@ -50,7 +50,7 @@ def load(
     fields: Mapping[str, str] | None = None,
     **options: Any,
 ) -> ReplayBuffer:
-    """A new buffer with a data set's episodes, spaces and dtypes.
+    """A new buffer with a recording's episodes, spaces and dtypes.
 
     Args:
         dataset: The id of one that has been downloaded, or a `MinariDataset`.
@@ -162,7 +162,7 @@ def _decoded(info: Any) -> Any:
 
 
 def _label(dataset_id: str) -> str:
-    return f"the Minari data set {dataset_id!r}"
+    return f"the Minari recording {dataset_id!r}"
 
 
 def _by_id(dataset_id: str) -> minari.MinariDataset:

@@ -1,4 +1,4 @@
-"""A buffer's rows, as a Minari data set."""
+"""A buffer's rows, as a Minari recording."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def save(buffer: ReplayBuffer, dataset_id: str, env: Any = None) -> minari.Minar
     """Write the rows that are live now, exactly: images are not made JPEGs.
 
     What is stored of each episode becomes an episode, and so does each unrelated row. One that has
-    no flag is truncated. Extras become infos, after a row of zeros for the reset. The data set
+    no flag is truncated. Extras become infos, after a row of zeros for the reset. The recording
     appears whole or not at all, and is returned. Writers wait as they do for `ReplayBuffer.save`.
 
     Args:
@@ -83,13 +83,13 @@ def save(buffer: ReplayBuffer, dataset_id: str, env: Any = None) -> minari.Minar
 
 
 def check_id(dataset_id: str) -> Path:
-    """Where a data set of this id would go, if the id is well formed and free."""
+    """Where a recording of this id would go, if the id is well formed and free."""
     try:
         parse_dataset_id(dataset_id)
     except (ValueError, TypeError):
         raise ValueError(f"{dataset_id!r} is not a Minari id, such as mine/random-v0") from None
     if (target := Path(get_dataset_path(dataset_id))).exists():
-        advice = "this Minari data set exists; choose another id, or use `minari delete`"
+        advice = "this Minari recording exists; choose another id, or use `minari delete`"
         raise FileExistsError(errno.EEXIST, advice, str(target))
     return target
 

@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._collect.api import MAX_WORKERS, POLL_SECONDS, FillResult
-from ..._collect.background import Background
+from ..._collect.arguments import MAX_WORKERS
+from ..._collect.background import POLL_SECONDS, Background
 from ..._collect.job import Job
 from ..._collect.reports import EpisodeReport
+from ..._collect.result import FillResult
 from ..._errors import OutOfSharedMemory, ShmReplayError
 from ..._util.checks import whole
 from ..._util.progress import progress_bar

@@ -21,10 +21,10 @@ from ..._util.tree import Path
 from ._cluster import Cluster
 from ._shard import NOTHING, Call, Shard, call
 
-Part = dict[Path, NDArray[Any]]  # a shard's outputs, by name
+Outputs = dict[Path, NDArray[Any]]  # a shard's outputs, by name
 
 
-def merge(parts: list[Part], order: NDArray[np.intp], axis: int) -> Part:
+def merge(parts: list[Outputs], order: NDArray[np.intp], axis: int) -> Outputs:
     """The items that `order` names, counting through the parts one after another."""
     return {
         path: np.concatenate([part[path] for part in parts], axis).take(order, axis)
@@ -47,7 +47,7 @@ class Draw:
         self._request = amended(plan.request, notes=("probability",) * self._by_priority)
         self._rng, self._paused = rng, paused
         self._offset = rng.random()  # rounds the split up or down, without bias
-        self._parts: dict[int, tuple[int, Part]] = {}  # each with its number of items
+        self._parts: dict[int, tuple[int, Outputs]] = {}  # each with its number of items
         self._unable: dict[int, Exception] = {}  # shards with no row that suits
         self._masses: dict[int, float] = {}
         self._shares: dict[int, float] = {}
@@ -114,7 +114,7 @@ class Draw:
         own = self._cluster.ask(dict.fromkeys(self._shares, call(Shard.least_probability)))
         return min((self._shares[i] * least for i, least in own.items()), default=math.inf)
 
-    def merge(self, beta: float | None) -> Part:
+    def merge(self, beta: float | None) -> Outputs:
         """The parts in random order, with weights from the global probabilities."""
         parts, order, start = [], np.arange(self._count), 0
         for i, count in self._counts.items():

@@ -6,10 +6,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from ..._buffer import ReplayBuffer, store_of
-from ..._collect.api import FillResult, fill_by
 from ..._collect.collector import Collector
+from ..._collect.fill import fill_by
 from ..._collect.job import Job
 from ..._collect.reports import EpisodeReport
+from ..._collect.result import FillResult
 from ..._errors import WorkerError
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ... import _core
 from ..._errors import StaleKeyError
 from ..._read.base import Items, Keys
-from ..._read.moments import Tally, combined
+from ..._read.moments import MomentsByPath, combined
 from ..._read.options import Terms
 from ..._read.parts import PartsReader, Routes
 from ..._read.plan import Arrays, Plan
@@ -21,7 +21,7 @@ from ..._spec.spec import Spec
 from ..._store import SHARD_KEYS, Store
 from ..._util.tree import Tree
 from ._cluster import Cluster
-from ._draws import Draw, Part, merge
+from ._draws import Draw, Outputs, merge
 from ._shard import NOTHING, Shard, call
 from ._takes import ShardTakes
 
@@ -49,8 +49,8 @@ class ShardReader(PartsReader):
     def stores(self) -> list[Store]:
         return [self.local] if self.local else []
 
-    def tally(self, fields: tuple[str, ...], pooled: bool) -> Tally:
-        return combined(self._cluster.ask_all(call(Shard.tally, fields, pooled)).values())
+    def moments(self, fields: tuple[str, ...], pooled: bool) -> MomentsByPath:
+        return combined(self._cluster.ask_all(call(Shard.moments, fields, pooled)).values())
 
     def _paused_shard(self) -> int | None:
         """The shard whose `local().paused()` this thread is inside, if there is one."""
@@ -83,7 +83,7 @@ class ShardReader(PartsReader):
         self.pass_on_warnings()
         return tuple(joined[path] for path in plan.paths)
 
-    def _get(self, plan: Plan, keys: Keys) -> Part:
+    def _get(self, plan: Plan, keys: Keys) -> Outputs:
         flat = keys.ravel()
         routes = self.route(flat) or dict.fromkeys(self._cluster.members, (flat < 0, flat))
         parts = self._cluster.ask(
@@ -95,7 +95,7 @@ class ShardReader(PartsReader):
         joined = merge(list(parts.values()), order, 0)
         return {path: x.reshape(keys.shape + x.shape[1:]) for path, x in joined.items()}
 
-    def _draw(self, plan: Plan, items: Items, terms: Terms) -> Part:
+    def _draw(self, plan: Plan, items: Items, terms: Terms) -> Outputs:
         may_wait_forever = self.spec.options.limit and terms.timeout in (None, math.inf)
         paused = self._paused_shard() if may_wait_forever else None
         draw = Draw(self._cluster, plan, items, self.rng, paused)

@@ -13,7 +13,7 @@ from ..._buffer import ReplayBuffer, Stats, buffer_on, store_of
 from ..._checkpoint.native import save
 from ..._os import host
 from ..._read.base import Items
-from ..._read.moments import Tally
+from ..._read.moments import MomentsByPath
 from ..._read.options import Request, Terms
 from ..._read.place import place_of
 from ..._read.reader import Reader
@@ -106,8 +106,8 @@ class Shard:
     def by_key(self, method: str, *args: Any) -> Any:
         return getattr(self._reader, method)(*args)
 
-    def tally(self, fields: tuple[str, ...], pooled: bool) -> Tally:
-        return self._reader.tally(fields, pooled)
+    def moments(self, fields: tuple[str, ...], pooled: bool) -> MomentsByPath:
+        return self._reader.moments(fields, pooled)
 
     def stats(self) -> Stats:
         return self.buffer.stats()

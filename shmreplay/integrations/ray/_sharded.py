@@ -16,8 +16,8 @@ from ray.util import register_serializer
 
 from ... import _core
 from ..._buffer import ReplayBuffer, Stats, store_of
-from ..._collect.api import FillResult, new_job
-from ..._collect.weights import SharedWeights
+from ..._collect.arguments import new_job
+from ..._collect.result import FillResult
 from ..._envs.source import spaces_of
 from ..._errors import BufferClosed, BufferNotFound, FormatError
 from ..._read.source import Queued
@@ -29,6 +29,7 @@ from ..._store import entropy
 from ..._util.checks import whole
 from ..._util.tree import Tree
 from ..._util.warn import warn
+from ..._weights.shared import SharedWeights
 from ._actors import this_node
 from ._cluster import Cluster, chosen_nodes
 from ._crews import ShardedCollector, divide, fill

@@ -12,7 +12,7 @@ from ..._read.parts import split
 from ..._read.plan import Arrays, Plan
 from ..._read.takes import Takes
 from ._cluster import Cluster
-from ._draws import Part
+from ._draws import Outputs
 from ._shard import Shard, call
 
 
@@ -34,7 +34,7 @@ class ShardTakes(Takes):
         return sum(self._queued().values()), is_jammed
 
     def fetch(self, plan: Plan, count: int, out: Arrays) -> None:
-        def hold(part: Part) -> None:
+        def hold(part: Outputs) -> None:
             self.hold(plan, tuple(part[path] for path in plan.paths))
 
         queued, token = self._queued(), os.urandom(16)

@@ -19,10 +19,10 @@ import ray
 from ray.util import register_serializer
 
 from ..._buffer import ReplayBuffer, store_of
-from ..._collect.versions import CopiedVersions, Row, Versions
-from ..._collect.weights import SharedWeights
 from ..._errors import BufferClosed, BufferNotFound
 from ..._util.tree import Tree
+from ..._weights.shared import SharedWeights
+from ..._weights.versions import CopiedVersions, Row, Versions
 from ._actors import LOSSES, OUTAGES, answer, start_on, this_node
 from ._packing import pack, unpack
 

@@ -1,4 +1,4 @@
-"""What our own export keeps beside a data set, so that its rows come back as they were.
+"""What our own export keeps beside a recording, so that its rows come back as they were.
 
 LeRobot has no place for the observation that an episode's last step led to, nor for tuples, bounds
 or the order of a picture's axes. It ignores these two files.
@@ -28,7 +28,7 @@ from ...._util.tree import Path, Tree, map_paths
 from ...episodes import Ends, episodes_between
 from ...hints import Hints
 from ...layout import Layout
-from ...recording import Recording
+from ...reel import Reel
 from .columns import Episodes, wanted
 from .meta import Meta, number_in
 
@@ -94,14 +94,14 @@ class Export:
             bookkeeping=(*layout.bookkeeping, *FLAGS),
         )
 
-    def _find_ends(self, recording: Recording) -> Ends:
-        assert isinstance(recording.archive, _Episode)
-        said = {name: self.marks[name][recording.archive.number] for name in MARKS[1:]}
+    def _find_ends(self, reel: Reel) -> Ends:
+        assert isinstance(reel.archive, _Episode)
+        said = {name: self.marks[name][reel.archive.number] for name in MARKS[1:]}
         said |= {
             "cut": not (said["terminated"] or said["truncated"]),
             "headless": said["unrelated"],
         }
-        return Ends(episodes_between(0, recording.rows, **said), FLAGS[0], tells_apart=True)
+        return Ends(episodes_between(0, reel.rows, **said), FLAGS[0], tells_apart=True)
 
 
 class _Episode:

@@ -1,4 +1,4 @@
-"""What a data set says of itself, in `meta/`. Its totals and sizes are never used."""
+"""What a recording says of itself, in `meta/`. Its totals and sizes are never used."""
 
 from __future__ import annotations
 

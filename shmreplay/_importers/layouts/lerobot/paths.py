@@ -1,4 +1,4 @@
-"""The paths that a data set's description gives, none of which may lead out of its folder."""
+"""The paths that a recording's description gives, none of which may lead out of its folder."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _parts(path: str, source: str) -> tuple[str, ...]:
     parsed = PureWindowsPath(path)  # which takes either separator
     drives = [PureWindowsPath(part).drive for part in parsed.parts]
     if parsed.anchor or any(drives) or ".." in parsed.parts or "\0" in path or not parsed.parts:
-        raise FormatError(f"{source} has the path {path!r}, which is not inside the data set")
+        raise FormatError(f"{source} has the path {path!r}, which is not inside the recording")
     return parsed.parts
 
 

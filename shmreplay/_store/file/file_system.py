@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._os import files, host
-from .._os.base import UNSUPPORTED
-from .._util.interrupts import checkpoint
-from .room import NO_ROOM, no_room_on_disk
+from ..._os import files, host
+from ..._os.base import UNSUPPORTED
+from ..._util.interrupts import checkpoint
+from ..room import NO_ROOM, no_room_on_disk
 
 RESERVE_STEP = 2**28  # small enough for Ctrl-C to be prompt
 ADVICE = "keep the buffer on a local disk, or leave out path="

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _core
-from .arrays import Arrays
+from ... import _core
+from ..arrays import Arrays
 
 
 def salvage(arrays: Arrays) -> None:

@@ -15,7 +15,7 @@ from .._util.arrays import library_of, to_tensor
 from .._util.checks import as_array
 from .._util.public import public
 from .._util.tree import Path, Tree, dotted
-from .nests import Nest, branches_of, put_together, take_apart
+from .nodes import Node, branches_of, put_together, take_apart
 from .versions import Versions
 
 ALIGNMENT = 64
@@ -23,7 +23,7 @@ MAX_BYTES = MAX_ROW_BYTES - ALIGNMENT
 
 
 @dataclass(frozen=True)
-class _Part:
+class _Slice:
     """Where one array lies in a row."""
 
     start: int
@@ -87,11 +87,11 @@ class SharedWeights:
         self._versions = Versions(self._size)
         self.publish(example)
 
-    def _reserve(self, path: Path, value: Any) -> _Part:
+    def _reserve(self, path: Path, value: Any) -> _Slice:
         array, start = _as_numbers(path, value), self._size
         stop = start + math.prod(array.shape) * array.dtype.itemsize
         self._size = -(-stop // ALIGNMENT) * ALIGNMENT
-        return _Part(start, stop, tuple(array.shape), array.dtype)
+        return _Slice(start, stop, tuple(array.shape), array.dtype)
 
     def publish(self, weights: Tree) -> int:
         """Make these the newest version, and return its number.
@@ -173,7 +173,7 @@ def _as_numbers(path: Path, value: Any) -> Any:
 
 
 def _write(row: NDArray[np.uint8], parts: Tree, weights: Tree, path: Path = ()) -> None:
-    if isinstance(parts, Nest):
+    if isinstance(parts, Node):
         expected, given = parts.branches, branches_of(weights) or {}
         if odd := expected.keys() ^ given.keys():
             key = min(odd, key=str)

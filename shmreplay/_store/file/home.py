@@ -11,17 +11,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .._errors import BufferExists, BufferNotFound, FormatError
-from .._os import files, host
-from .._os.base import Mapping
-from . import janitor
+from ..._errors import BufferExists, BufferNotFound, FormatError
+from ..._os import files, host
+from ..._os.base import Mapping
+from .. import janitor
+from ..growth import Descriptor, descriptor_for_growth
+from ..header import Header, check_layout, read_header
+from ..home import Memory
+from ..room import check_disk
+from ..users import lock_as_user, wait_for_creator
 from .file_system import reserve, using
-from .growth import Descriptor, descriptor_for_growth
-from .header import Header, check_layout, read_header
-from .home import Memory
 from .lease import Lease
-from .room import check_disk
-from .users import lock_as_user, wait_for_creator
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from .._spec.schema import PRIORITY
 from .._spec.spec import Spec
 from .._store import Store
 from .._write import Writer
-from .job import Tally
+from .job import WorkerTally
 from .stage import Stage
 
 BLOCK_ROWS = 256
@@ -24,12 +24,12 @@ MAX_PRIORITY = float(np.finfo(np.float32).max)
 LARGEST_ROW = 4096  # bytes; above this, copying a row twice more costs more than the lock
 
 
-class Direct:
+class DirectWriter:
     """Stores each step at once."""
 
     room, seconds = BLOCK_ROWS, math.inf
 
-    def __init__(self, store: Store, tally: Tally, limited: bool) -> None:
+    def __init__(self, store: Store, tally: WorkerTally, limited: bool) -> None:
         self._writer, self._tally = Writer(store, limited=limited), tally
         self.reset = self._writer.reset
 
@@ -71,13 +71,13 @@ class BlockStage(Stage):
         return min(max(self.taken // 8, 1), BLOCK_ROWS)
 
 
-class Staged:
+class BlockWriter:
     """Stores steps at `commit`, so that the buffer's lock is taken once for all of them."""
 
     seconds = BLOCK_SECONDS
 
     def __init__(
-        self, store: Store, tally: Tally, stage: BlockStage, may_give_priorities: bool
+        self, store: Store, tally: WorkerTally, stage: BlockStage, may_give_priorities: bool
     ) -> None:
         self._stream, self._tally, self._stage = (
             _core.Stream(store.core, limited=False),

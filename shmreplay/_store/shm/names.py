@@ -8,12 +8,12 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._errors import BufferExists, BufferNotFound, FormatError
-from .._os import files, host
-from . import janitor
-from .janitor import Name
-from .room import check_room
-from .users import lock_as_user
+from ..._errors import BufferExists, BufferNotFound, FormatError
+from ..._os import files, host
+from .. import janitor
+from ..janitor import Name
+from ..room import check_room
+from ..users import lock_as_user
 
 
 def check_name(name: object) -> str:

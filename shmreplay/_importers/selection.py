@@ -1,4 +1,4 @@
-"""Which rows to store, and their flags, with the recordings' rows numbered end to end."""
+"""Which rows to store, and their flags, with the reels' rows numbered end to end."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .marks import Marks
 
 
 class Span(NamedTuple):
-    """Rows of one recording. The first continues no episode."""
+    """Rows of one reel. The first continues no episode."""
 
     start: int
     stop: int
@@ -21,7 +21,7 @@ class Span(NamedTuple):
     headless: bool
 
 
-class Plan:
+class Selection:
     def __init__(
         self,
         episodes: Episodes,
@@ -46,7 +46,7 @@ class Plan:
         self.rows, self.episodes = int((stops - episodes["start"]).sum()), len(episodes)
 
     def spans(self, offsets: NDArray[Any]) -> Iterator[Span]:
-        """As few as can be, given the first row of each recording."""
+        """As few as can be, given the first row of each reel."""
         episodes, starts = self._episodes, self._episodes["start"]
         joins = (starts[1:] == episodes["stop"][:-1]) & ~episodes["cut"][:-1]
         joins &= np.diff(offsets.searchsorted(starts, "right")) == 0

@@ -21,10 +21,10 @@ from dataclasses import asdict, dataclass, replace
 from platform import node
 from typing import Any, Literal
 
-from .._errors import FormatError
-from .._os import files, host
-from .._spec.encoding import decoding
-from .header import ALIGNMENT, GROWS, padding, read_flags
+from ..._errors import FormatError
+from ..._os import files, host
+from ..._spec.encoding import decoding
+from ..header import ALIGNMENT, GROWS, padding, read_flags
 
 VERSION = 1
 SECTOR = 512  # a disk writes this much whole, or not at all

@@ -8,19 +8,20 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from .._errors import BufferExists, FormatError
-from .._os import files, host
-from . import janitor, shared_memory
-from .growth import Descriptor, check_length, descriptor_for_growth
-from .header import Header, check_layout, check_platform, read_header
-from .home import Memory
-from .room import check_room, filling_shared_memory
-from .users import lock_as_user, wait_for_creator
+from ..._errors import BufferExists, FormatError
+from ..._os import files, host
+from .. import janitor
+from ..growth import Descriptor, check_length, descriptor_for_growth
+from ..header import Header, check_layout, check_platform, read_header
+from ..home import Memory
+from ..room import check_room, filling_shared_memory
+from ..users import lock_as_user, wait_for_creator
+from . import names
 
 HEADROOM = 2**25  # so that a pool that has stopped growing can still be read and saved
 
 
-class InMemory:
+class InSharedMemory:
     path: Path | None = None
     _descriptor: Descriptor | None = None
     _entry: janitor.Name | None = None
@@ -37,17 +38,17 @@ class InMemory:
             # By the time that it has its name, a segment is marked as ours and as in use.
             with (
                 filling_shared_memory(size := header.reserved_with(header.pages)),
-                shared_memory.drafted(self.name, header.nbytes, size) as (draft, fd),
+                names.drafted(self.name, header.nbytes, size) as (draft, fd),
             ):
-                self._entry = entry = shared_memory.name_of(self.name, fd)
+                self._entry = entry = names.name_of(self.name, fd)
                 # Unlike atexit, this also runs in a child process. A negative priority runs it
                 # after the children have been joined, so that those still starting can attach.
                 self._give_up_name = finalizer = Finalize(None, entry.give_up, (), None, -1)
                 host.reserve(fd, 0, header.size)
                 header.write(fd, ready=False)
-                shared_memory.publish(draft, entry)
+                names.publish(draft, entry)
                 # A mapping is listed under the name that it was opened by.
-                fd = stack.enter_context(shared_memory.opened(self.name))
+                fd = stack.enter_context(names.opened(self.name))
                 if os.fstat(fd).st_ino != entry.inode:
                     raise BufferExists(f"another buffer took the name {self.name!r} meanwhile")
                 lock_as_user(fd)
@@ -64,10 +65,10 @@ class InMemory:
 
     @contextmanager
     def opening(self, timeout: float) -> Iterator[tuple[int, Header]]:
-        with shared_memory.opened(self.name) as fd:
+        with names.opened(self.name) as fd:
             wait_for_creator(fd, timeout)
             files.try_lock(fd, exclusive=False)
-            header, path = read_header(fd, self.name), shared_memory.path_of(self.name)
+            header, path = read_header(fd, self.name), names.path_of(self.name)
             if header.in_file:
                 raise FormatError(f"{self.name!r} is a buffer file; attach with path={path!r}")
             check_layout(header, self.name, path)
@@ -76,13 +77,13 @@ class InMemory:
 
     def join(self, fd: int, header: Header, timeout: float) -> Memory:
         """Shared memory does not outlast the kernel that minds its locks, so they are not stale."""
-        self._entry = shared_memory.name_of(self.name, fd)
+        self._entry = names.name_of(self.name, fd)
         self._descriptor = descriptor_for_growth(fd, header)
         if (length := os.fstat(fd).st_size) > header.size:
             check_length(fd, header, self.name)
             return host.map(fd, length, header.most_bytes)
         if (apart := host.memory_apart(fd, header.nbytes)) is None:
-            raise shared_memory.not_found(self.name)
+            raise names.not_found(self.name)
         return apart
 
     def reserve(self, parts: list[range], body: Memory, body_start: int) -> None:

@@ -20,7 +20,7 @@ Maker = Callable[[Branches], Any]
 
 
 @dataclass(frozen=True)
-class Nest:
+class Node:
     """A container of the example: its branches, and how to make another like it."""
 
     branches: Branches
@@ -31,11 +31,11 @@ class Nest:
             pickle.dumps(self.make)
         except (pickle.PicklingError, AttributeError, TypeError):  # a local class, or a lambda
             return _unpickle, (self.branches, cloudpickle.dumps(self.make))
-        return Nest, (self.branches, self.make)
+        return Node, (self.branches, self.make)
 
 
-def _unpickle(branches: Branches, make: bytes) -> Nest:
-    return Nest(branches, pickle.loads(make))
+def _unpickle(branches: Branches, make: bytes) -> Node:
+    return Node(branches, pickle.loads(make))
 
 
 def branches_of(tree: Tree) -> Branches | None:
@@ -46,16 +46,16 @@ def branches_of(tree: Tree) -> Branches | None:
 
 
 def take_apart(function: Callable[[Path, Any], Any], tree: Tree, path: Path = ()) -> Tree:
-    """With a `Nest` for each container, and `function(path, leaf)` for each leaf but `None`."""
+    """With a `Node` for each container, and `function(path, leaf)` for each leaf but `None`."""
     if (branches := branches_of(tree)) is None:
         return None if tree is None else function(path, tree)
     parts = {key: take_apart(function, branch, (*path, key)) for key, branch in branches.items()}
-    return Nest(parts, _maker_of(tree, branches))
+    return Node(parts, _maker_of(tree, branches))
 
 
 def put_together(function: Callable[[Any], Any], tree: Tree) -> Tree:
     """The reverse of `take_apart`, with `function(leaf)` for each leaf."""
-    if isinstance(tree, Nest):
+    if isinstance(tree, Node):
         return tree.make({key: put_together(function, x) for key, x in tree.branches.items()})
     return None if tree is None else function(tree)
 

@@ -13,16 +13,16 @@ import time
 import weakref
 from contextlib import suppress
 
-from .._errors import BufferNotFound, FormatError, LockTimeout
-from .._os import files, host, processes
-from .._util.warn import warn
-from .arrays import Arrays
+from ..._errors import BufferNotFound, FormatError, LockTimeout
+from ..._os import files, host, processes
+from ..._util.warn import warn
+from ..arrays import Arrays
+from ..growth import check_length
+from ..header import Header, check_platform, read_header
+from ..users import NAP
 from .file_system import reserve, try_lock, using
-from .growth import check_length
-from .header import Header, check_platform, read_header
 from .last_use import LastUse, break_seal, seal
 from .salvage import salvage
-from .users import NAP
 
 PATIENCE = 0.5  # seconds, for another process that is only looking to let go of its lock
 

@@ -1,46 +1,26 @@
-"""`fill`, and the setting up of workers that a `Collector` shares with it."""
+"""`fill`: workers that stop once the buffer has a given size."""
 
 from __future__ import annotations
 
-import math
 import threading
 import time
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._buffer import ReplayBuffer, store_of
-from .._errors import SchemaError
 from .._os import host
-from .._spec.spec import Spec
-from .._store import Store
-from .._util.checks import as_names, whole
+from .._util.checks import whole
 from .._util.interrupts import checkpoint, deferred
 from .._util.public import public
-from .._write import MAX_ENVS
-from .background import Background
-from .policy import PolicyFactory, VectorPolicyFactory, check_factory
+from .arguments import MAX_WORKERS, checked_store, new_job
+from .background import POLL_SECONDS, Background
+from .policy import PolicyFactory, VectorPolicyFactory
+from .result import FillResult, result_of
 
 if TYPE_CHECKING:
     from .crew import Crew
     from .job import Job
-
-MAX_WORKERS = 4096
-POLL_SECONDS = 0.05
-
-
-@public
-@dataclass(frozen=True)
-class FillResult:
-    """What `fill` or a `Collector` has done."""
-
-    transitions: int
-    episodes: int  # those that ended with a flag
-    mean_return: float  # of those; NaN if there are none
-    seconds: float
-    restarts: int  # of killed workers
-    reached: bool  # whether the buffer has the size asked for; for a Collector, its capacity
 
 
 @public
@@ -179,71 +159,3 @@ def _fill_here(crew: Crew, wanted: int, progress: bool) -> None:
         follower.stop()  # here too, as Ctrl-C may come just before it is deferred
     finally:
         follower.stop()
-
-
-def checked_store(buffer: object) -> Store:
-    if not isinstance(buffer, ReplayBuffer):
-        raise TypeError(f"pass a ReplayBuffer and then the environment, not first {buffer!r}")
-    return store_of(buffer)
-
-
-def new_job(
-    spec: Spec,
-    env: Any,
-    *,
-    num_envs: int = 1,
-    policy: PolicyFactory | None = None,
-    vector_policy: VectorPolicyFactory | None = None,
-    from_info: Iterable[str] = (),
-    seed: int | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
-    max_episode_steps: int | None = None,
-    start_method: str | None = None,
-) -> Job:
-    """Raises all that can be known to be wrong before a worker starts."""
-    from .._envs.fit import SCALED_ACTIONS, unscaled
-    from .._envs.source import EnvSource, spaces_of
-    from .job import Job
-
-    if policy is not None and vector_policy is not None:
-        raise ValueError("vector_policy replaces policy; pass only one of them")
-    if policy is not None:
-        check_factory("policy", policy, "act(obs, info)")
-    if vector_policy is not None:
-        check_factory("vector_policy", vector_policy, "act(obs, info, first, reward)")
-    names = as_names("from_info", from_info) or ()
-    extras = tuple(name for name in names if name != "action")
-    if unknown := [name for name in extras if name not in spec.schema.extras]:
-        raise SchemaError(
-            f"from_info has {unknown[0]!r}, which is not an extra; create the buffer with "
-            f"extras={{{unknown[0]!r}: Field(...)}}"
-        )
-    if max_episode_steps is not None:
-        max_episode_steps = whole("max_episode_steps", max_episode_steps)
-    source = EnvSource(env, env_kwargs, max_episode_steps)
-    num_envs = whole("num_envs", num_envs, 1, MAX_ENVS)
-    seed = None if seed is None else whole("seed", seed, 0, 2**128)
-    source.prepare()
-    metadata = spec.metadata
-    # Only workers call a factory, since what it makes may not survive a fork.
-    is_known = SCALED_ACTIONS in metadata and (source.is_id or source.is_instance)
-    if is_known and (error := unscaled(spaces_of(env, env_kwargs), metadata)):
-        raise error
-    return Job(
-        source=source,
-        policy=policy,
-        vector_policy=vector_policy,
-        num_envs=num_envs,
-        from_info=extras,
-        action_from_info="action" in names,
-        seed=seed,
-        start_method=start_method,
-    )
-
-
-def result_of(crew: Crew, seconds: float, reached: bool) -> FillResult:
-    episodes = crew.total("episodes")
-    mean_return = crew.total("total_return") / episodes if episodes else math.nan
-    return FillResult(
-        crew.total("transitions"), episodes, mean_return, seconds, sum(crew.restarts), reached
-    )

@@ -10,26 +10,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._buffer import ReplayBuffer, store_of
-from .._checkpoint.restore import SavedBuffer
-from .._errors import FormatError
-from .._importers.hints import Hints
-from .._importers.imported import Imported
-from .._load import outline, privately
-from .._read.episodes import episodes_in, with_episodes
-from .._read.moments import Tally, tally
-from .._read.options import rows_with
-from .._read.reader import Reader
-from .._read.summary import named_apart, summaries
-from .._spec.encoding import encode_options
-from .._spec.field import Field, dtype_name, max_length_of, varies
-from .._spec.spec import Spec
-from .._store import Store
-from .._store.discovery import attached_processes
-from .._util.interrupts import deferred
-from .places import source_at
+from ..._buffer import ReplayBuffer, store_of
+from ..._checkpoint.restore import SavedBuffer
+from ..._errors import FormatError
+from ..._importers.hints import Hints
+from ..._importers.imported import Imported
+from ..._load import outline, privately
+from ..._read.episodes import episodes_in, with_episodes
+from ..._read.moments import MomentsByPath, moments_of
+from ..._read.options import rows_with
+from ..._read.reader import Reader
+from ..._read.summary import named_apart, summaries
+from ..._spec.encoding import encode_options
+from ..._spec.field import Field, dtype_name, max_length_of, varies
+from ..._spec.spec import Spec
+from ..._store import Store
+from ..._store.discovery import attached_processes
+from ..._util.interrupts import deferred
+from ..places import opening_of
+from ..text import explain
 from .spread import for_json, spread_of
-from .text import explain
 
 
 def describe_buffer(buffer: ReplayBuffer, values: bool) -> dict[str, Any]:
@@ -43,12 +43,12 @@ def describe_buffer(buffer: ReplayBuffer, values: bool) -> dict[str, Any]:
         **asdict(stats),
         **_describe_frames(store.spec, stats.size, stats.frame_bytes),
         **_describe_rows(store.spec, store, pin=not values),
-        **(_describe_values(store.spec, _tally_of(store)) if values else {}),
+        **(_describe_values(store.spec, _moments_in(store)) if values else {}),
     }
 
 
 def describe_file(place: str, hints: Hints, values: bool) -> dict[str, Any]:
-    file, store, frame_bytes = outline(source_at(place, hints))
+    file, store, frame_bytes = outline(opening_of(place, hints))
     doubt = isinstance(file, Imported) and file.doubt
     about = {
         "file": place,
@@ -63,24 +63,24 @@ def describe_file(place: str, hints: Hints, values: bool) -> dict[str, Any]:
     if not values:
         return about
     if store.spec.schema is file.spec.schema:  # its outline is the whole of it
-        moments = _tally_of(store)
+        moments = _moments_in(store)
     elif isinstance(file, SavedBuffer) and (
         file.spec.pool.pages or file.spec.schema.varying or file.count < file.span
     ):
         # Its rows must be rebuilt.
-        moments = _tally_of(privately(source_at(place, hints)))
+        moments = _moments_in(privately(opening_of(place, hints)))
     else:
-        with deferred(), source_at(place, hints) as again:
+        with deferred(), opening_of(place, hints) as again:
             assert isinstance(again, type(file))
-            moments = tally(again.columns(), True)
+            moments = moments_of(again.columns(), True)
     return about | _describe_values(file.spec, moments)
 
 
-def _tally_of(store: Store) -> Tally:
-    return Reader(store).tally(tuple(store.spec.schema.fields), True)
+def _moments_in(store: Store) -> MomentsByPath:
+    return Reader(store).moments(tuple(store.spec.schema.fields), True)
 
 
-def _describe_values(spec: Spec, moments: Tally) -> dict[str, Any]:
+def _describe_values(spec: Spec, moments: MomentsByPath) -> dict[str, Any]:
     values = {
         name: {key: for_json(x) for key, x in vars(summary).items()}
         | {"not_finite": summary.not_finite}

@@ -32,7 +32,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-class Parcel(ExitStack):
+class PickledJob(ExitStack):
     """A job and its tallies, for the length of a `with` block that starts a worker.
 
     They make one pickle, because two could each pass the same descriptor, which spawn refuses. It
@@ -50,6 +50,6 @@ class Parcel(ExitStack):
         return _unpack, (processes.give_to_child(file.fileno()),)
 
 
-def _unpack(descriptor: Any) -> Parcel:
+def _unpack(descriptor: Any) -> PickledJob:
     with open(processes.take_from_parent(descriptor), "rb") as file:
-        return Parcel(*pickle.load(file))
+        return PickledJob(*pickle.load(file))

@@ -1,4 +1,4 @@
-"""Opening one recording's arrays, and seeing that they go together."""
+"""Opening one reel's arrays, and seeing that they go together."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .hints import FLAGS, Hints
 from .names import OTHER_LAYOUTS, SUCCESS, Names, is_column, lacking, numbers_in
 
 
-class Recording(NamedTuple):
+class Reel(NamedTuple):
     label: str
     archive: Archive
     names: Names
@@ -30,9 +30,9 @@ class Recording(NamedTuple):
         return self.has_final_obs or "next_obs" in self.arrays
 
 
-def open_recording(
+def open_reel(
     archive: Archive, names: Names, hints: Hints, has_final_obs: bool | None, is_table: bool
-) -> Recording | None:
+) -> Reel | None:
     """`None` for an episode with no actions, whose other arrays may be anything."""
     names = names | {name: name for name in hints.extras_among(archive.names)}
     # A group with no arrays in it is no field.
@@ -61,7 +61,7 @@ def open_recording(
         lengths = {"obs": [rows + 1], "action": [rows]}.get(str(path[0]), [rows, rows + 1])
         _check_length(array, rows, lengths if has_final_obs else [rows])
     flags = {name: arrays.pop(name) for name in FLAGS if name in arrays}
-    return Recording(archive.label, archive, names, arrays, flags, rows, has_final_obs)
+    return Reel(archive.label, archive, names, arrays, flags, rows, has_final_obs)
 
 
 def leaves_of(arrays: Tree) -> list[Rows]:

@@ -1,0 +1,1 @@
+"""Carrying a network's weights from a learner to its actors."""
