@@ -1,4 +1,4 @@
-"""`ReplayBuffer`: creating one, writing to it and closing it. `Source` has the reads."""
+"""`ReplayBuffer`: making, keeping and closing one. `Adding` has its writes, `Source` its reads."""
 
 from __future__ import annotations
 
@@ -31,9 +31,9 @@ from ._spec.schema import Schema
 from ._spec.spec import Spec
 from ._store import SHARD_KEYS, Store, entropy, home_at
 from ._util.interrupts import deferred
-from ._write.bulk import add_episode, extend
+from ._write.adding import Adding, CursorPerThread
 from ._write.vector import VectorWriter, count_and_mode
-from ._write.writer import StreamPerThread, Writer
+from ._write.writer import Writer
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -59,7 +59,7 @@ class Stats:
     dropped: int = 0  # and those that lost a row first
 
 
-class ReplayBuffer(Queued):
+class ReplayBuffer(Queued, Adding[int, NDArray[np.int64]]):
     """A ring of transitions in shared memory, for any number of processes and threads at once.
 
     Pass it to a `Process` or a `Pool`, and it goes as a small handle. `copy.deepcopy` gives a
@@ -135,13 +135,13 @@ class ReplayBuffer(Queued):
         return self
 
     def _hold(self: Self, store: Store) -> Self:
-        self._store, self._schema = store, store.spec.schema
-        self._reader, self._streams = Reader(store), StreamPerThread(store.core)
-        go_on_from_place(self._reader, self._streams.stream)
+        self._store, self._spec, self._schema = store, store.spec, store.spec.schema
+        self._reader, self._cursor = Reader(store), CursorPerThread(store.core)
+        go_on_from_place(self._reader, self._cursor.stream)
         return self
 
     def _place(self) -> dict[str, Any]:
-        return place_of(self._reader, self._streams.stream)
+        return place_of(self._reader, self._cursor.stream)
 
     @classmethod
     def _on(cls: type[Self], store: Store) -> Self:
@@ -347,90 +347,6 @@ class ReplayBuffer(Queued):
         """Drop every row. Keys are not reused. `LockTimeout` if a pause outlasts `timeout`."""
         self._store.core.clear(timeout)
         self._reader.takes.drop_held()
-
-    def add(
-        self,
-        obs: Any,
-        action: Any,
-        next_obs: Any,
-        reward: Any,
-        terminated: Any,
-        truncated: Any = False,
-        *,
-        priority: float | None = None,
-        timeout: float | None = None,
-        **extras: Any,
-    ) -> int:
-        """Copy one transition into the buffer, and return its key.
-
-        Successive adds from one thread, or to one writer, form an episode for as long as each
-        `obs` is the previous `next_obs` and neither flag was set. `priority` defaults to the
-        largest in the buffer. `timeout` bounds the wait for a pause, the rate limit or the queue.
-
-        Raises:
-            SchemaError: A value does not match its field.
-            BufferFull: There is no room, and `on_full` is "reject"; or the row would overwrite an
-                unroll that only this thread would take.
-            LockTimeout, RateLimited: The wait ended first.
-            OutOfSharedMemory, OSError: The pool of frames must grow, and there is no more room.
-
-        Nothing is stored if it raises.
-        """
-        stream = self._streams.stream
-        if self._schema.is_plain and not extras:
-            return stream.add(
-                priority, timeout, obs, action, next_obs, reward, terminated, truncated
-            )
-        standard = (obs, action, next_obs, reward, terminated, truncated)
-        return stream.add(priority, timeout, *self._schema.flatten(standard, extras))
-
-    def extend(
-        self,
-        obs: Any,
-        action: Any = None,
-        next_obs: Any = None,
-        reward: Any = None,
-        terminated: Any = None,
-        truncated: Any = False,
-        *,
-        consecutive: bool = False,
-        priority: ArrayLike | None = None,
-        timeout: float | None = None,
-        **extras: Any,
-    ) -> NDArray[np.int64]:
-        """Copy N transitions, given as `(N, ...)`, all or none. Returns their keys, `(N,)`.
-
-        The rows are unrelated: none is joined to another for n-step returns, stacks or windows.
-        With `consecutive=True` they are as if added one by one. In place of the arrays, pass one
-        `TransitionBatch` of plain rows, whose `key` and `weight` are ignored. Errors are those of
-        `add`.
-        """
-        values = (obs, action, next_obs, reward, terminated, truncated)
-        return extend(
-            self._streams.stream, self._schema, values, extras, consecutive, priority, timeout
-        )
-
-    def add_episode(
-        self,
-        observations: Any,
-        actions: Any,
-        rewards: Any,
-        terminated: Any,
-        /,
-        *,
-        priority: ArrayLike | None = None,
-        timeout: float | None = None,
-        **extras: Any,
-    ) -> NDArray[np.int64]:
-        """Copy a whole episode, all or nothing: T + 1 observations, and T of everything else.
-
-        Its last step is `terminated`, or else truncated. It continues no earlier episode. Returns
-        its keys, `(T,)`. Errors are those of `add`.
-        """
-        values = (observations, actions, rewards, terminated)
-        return add_episode(
-            self._streams.stream, self._store.spec, values, extras, priority, timeout
-        )
 
     def writer(self) -> Writer:
         """One more stream of steps, for one more environment."""

@@ -6,6 +6,7 @@ from importlib import import_module
 from types import ModuleType
 
 _MOVED = {
+    "_collect.api": "_collect.result",
     "_dataset": "_read.dataset",
     "_field": "_spec.field",
     "_iterators": "_read.epochs",

@@ -17,7 +17,7 @@ from ._errors import FormatError, OutOfSharedMemory
 from ._importers.imported import Imported
 from ._open import Contents, Opening
 from ._spec.field import Field
-from ._spec.jpeg import channel_axis
+from ._spec.jpeg import fits_jpeg
 from ._spec.metadata import as_metadata
 from ._spec.options import Options, growing
 from ._spec.schema import Schema
@@ -118,7 +118,7 @@ def _naming_ways_out(file: Contents, spec: Spec) -> Iterator[None]:
         yield
         return
     observed = spec.schema.leaves[: spec.schema.n_obs]
-    has_raw = not spec.pool.cameras and any(channel_axis(x.field) is not None for x in observed)
+    has_raw = not spec.pool.cameras and any(fits_jpeg(x.field) for x in observed)
     ways = "its cameras as JPEG with frames=SharedFrames(jpeg=90), " * has_raw
     ways += "smaller pictures with image_size=(H, W), or "
     ways *= bool(file.cameras)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Mapping, Set
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +16,11 @@ from ._read.base import Items, Keys
 from ._read.dataset import Dataset
 from ._read.moments import MomentsByPath, combined
 from ._read.options import Terms, amended
-from ._read.parts import PartsReader, Routes, split
+from ._read.parts import Method, PartsReader, Routes, split
 from ._read.plan import Arrays, Asked, Plan
+from ._read.reader import Reader
 from ._read.source import Source, reader_of
+from ._read.subset import SubsetReader
 from ._read.waiting import REASONS
 from ._spec.field import Field, max_length_of
 from ._spec.options import Options
@@ -28,10 +30,6 @@ from ._store import SHARD_KEYS, Store
 from ._util.checks import real, whole
 from ._util.public import public
 from ._util.tree import Tree, dotted, map_leaves, walk
-
-if TYPE_CHECKING:
-    from ._read.reader import Reader
-    from ._read.subset import SubsetReader
 
 MAX_MEMBERS = 1024
 FIRST_KEY = _core.MAX_KEY  # above every key of a buffer, so that none takes ours for its own
@@ -107,8 +105,9 @@ class MixReader(PartsReader):
     """Each member reads its rows straight into their places in the one batch."""
 
     def __init__(self, members: tuple[Source, ...], balance: bool) -> None:
-        self._members = [cast("Reader | SubsetReader", reader_of(each)) for each in members]
-        self._stores = [member.stores()[0] for member in self._members]
+        self._members = [cast(Reader | SubsetReader, reader_of(each)) for each in members]
+        self._wholes = [x.whole if isinstance(x, SubsetReader) else x for x in self._members]
+        self._stores = [whole.store for whole in self._wholes]
         schemas = [member.spec.schema for member in self._members]
         super().__init__(Spec(_core.MAX_CAPACITY, _shared_schema(schemas), Options(), 0))
         _check_tasks(self.spec.schema, [member.spec.metadata for member in self._members])
@@ -212,11 +211,17 @@ class MixReader(PartsReader):
                     schema.convert(at, values[its], own.shape)
         return super().update(keys, fields, timeout)
 
-    def _ask(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
+    def discard(self, keys: Keys, timeout: float | None) -> int:
+        rows = super().discard(keys, timeout)
+        self.size()  # so that datasets leave them out before the ring passes them
+        return rows
+
+    def _ask(self, method: Method, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
+        needs_priorities = method in (Reader.priorities, Reader.update_priorities)
         return {
-            i: getattr(self._members[i], method)(*args)
+            i: method(self._wholes[i], *args)
             for i, args in arguments.items()
-            if "priorities" not in method or self._stores[i].spec.options.priority
+            if self._stores[i].spec.options.priority or not needs_priorities
         }
 
 

@@ -1,7 +1,4 @@
-"""`fill --frames`: finding how frames are stacked, by trying the environment.
-
-A space does not say whether an axis is a stack or colours, but the first steps do.
-"""
+"""`fill --frames`: finding how frames are stacked, by trying the environment."""
 
 from __future__ import annotations
 
@@ -9,12 +6,14 @@ import warnings
 from argparse import Namespace
 from typing import Any
 
+from numpy.typing import NDArray
+
 from .. import _core
-from .._buffer import ReplayBuffer, store_of
+from .._buffer import ReplayBuffer
 from .._collect.fill import fill
 from .._spec.options import SharedFrames
 from .._spec.schema import Schema
-from .._spec.spent_pool import Step
+from .._spec.stacks import stacks_in
 from .._util.tree import dotted, walk
 
 TRIAL_STEPS = 100
@@ -47,25 +46,25 @@ def spelled(frames: SharedFrames) -> str:
 
 def _stacking(buffer: ReplayBuffer) -> dict[str, Any]:
     """The longest stack, on its first or last axis, that the largest array is seen to be."""
-    rows, leaves = buffer.get(buffer.keys()), store_of(buffer).spec.schema.leaves
-    pairs = zip(leaves, walk(rows.obs), walk(rows.next_obs), strict=False)
-    steps = [Step(leaf, obs, next_obs) for leaf, (_, obs), (_, next_obs) in pairs]
-    largest = max(steps, key=lambda step: step.obs.nbytes)
-    if largest.obs.tobytes() == largest.next_obs.tobytes():  # what stands still shows nothing
+    rows = buffer.get(buffer.keys())
+    before, after = dict(walk(rows.obs)), dict(walk(rows.next_obs))
+    largest = max(before, key=lambda path: before[path].nbytes)
+    if before[largest].tobytes() == after[largest].tobytes():  # what stands still shows nothing
         return {}
-    for stack in range(_core.MAX_STACK, 1, -1):
-        for axis in (0, -1):
-            if _is_stack(largest, stack, axis):
-                alike = [step.leaf for step in steps if _is_stack(step, stack, axis)]
-                is_usual = axis == 0 and all(x.field.shape[0] == stack for x in alike)
-                only = [dotted(x.path[1:]) for x in alike] if len(alike) < len(steps) else None
-                return {"stack": stack, "axis": None if is_usual else axis, "only": only}
-    return {}
+    found = {path: _stacks(before[path], after[path]) for path in before}
+    if not found[largest]:
+        return {}
+    stack, axis = max(found[largest])
+    alike = [path for path in found if (stack, axis) in found[path]]
+    is_usual = axis == 0 and all(before[path].shape[1] == stack for path in alike)
+    only = list(map(dotted, alike)) if len(alike) < len(found) else None
+    return {"stack": stack, "axis": None if is_usual else axis, "only": only}
 
 
-def _is_stack(steps: Step, stack: int, axis: int) -> bool:
-    """Its arrays have the rows on a first axis of their own."""
-    shape = steps.leaf.field.shape
-    if not shape or not shape[axis] or shape[axis] % stack:
-        return False
-    return steps.slides(axis % len(shape) + 1, shape[axis] // stack)
+def _stacks(obs: NDArray[Any], next_obs: NDArray[Any]) -> set[tuple[int, int]]:
+    """Each `stack` and `axis` that `SharedFrames` could be given for these rows."""
+    return {
+        (frames, 0 if axis == 1 else -1)
+        for axis, frames, is_oldest_first in stacks_in(obs, next_obs, (1, -1) * (obs.ndim > 1))
+        if is_oldest_first and frames <= _core.MAX_STACK
+    }

@@ -43,9 +43,8 @@ def _find_owner(array: NDArray[Any]) -> tuple[Any, int] | None:
         mode = "r" if last.mode == "r" else "r+"
         return (os.fspath(last.filename), mode), last.ctypes.data - last.offset
     if isinstance(base, mmap.mmap):
-        for each in gc.get_objects():
-            if type(each) is SharedMemory and each.buf and each.buf.obj is base:
-                return each, np.frombuffer(base, np.uint8).ctypes.data
+        if memory := _shared_memory_of(base):
+            return memory, np.frombuffer(base, np.uint8).ctypes.data
         # Its mode shows nowhere else. Through either of these, nobody can be publishing anything.
         if not any(mode in repr(base) for mode in ("ACCESS_READ", "ACCESS_COPY")):
             raise TypeError(
@@ -58,6 +57,12 @@ def _find_owner(array: NDArray[Any]) -> tuple[Any, int] | None:
             "an np.memmap of a file that has a name"
         )
     return None
+
+
+def _shared_memory_of(mapping: mmap.mmap) -> SharedMemory | None:
+    """A mapping does not know its name, and only Linux would tell. So ask who refers to it."""
+    everyone = (each for each in gc.get_objects() if type(each) is SharedMemory)
+    return next((each for each in everyone if each.buf and each.buf.obj is mapping), None)
 
 
 def _view(

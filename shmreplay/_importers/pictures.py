@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._containers.chunks import Computed, Rows
 from .._errors import FormatError
+from .._util.arrays import channel_axis
 from .._util.tree import Path, Tree, map_paths, walk
 
 SMALLEST_SIDE = 8  # of a map whose channel is first; a smaller one is taken for a matrix
@@ -21,16 +22,15 @@ def pictures_in(arrays: Tree) -> dict[Path, int]:
 
 def _channel_axis(array: Rows) -> int | None:
     """A picture has 1, 3 or 4 channels of bytes, or one of any numbers, such as depths."""
-    if len(array.shape) != 4 or 0 in array.shape or array.dtype.kind not in "iuf":
+    shape, kind, is_bytes = array.shape[1:], array.dtype.kind, array.dtype == np.uint8
+    axis = channel_axis(shape, (1, 3, 4) if is_bytes else (1, 3) if kind == "f" else (1,))
+    if axis is None or not array.shape[0] or kind not in "iuf":
         return None
-    for axis, sides in ((3, array.shape[1:3]), (1, array.shape[2:])):
-        channels, is_large = array.shape[axis], min(sides) >= SMALLEST_SIDE
-        is_map = channels == 1 and (axis == 3 or is_large)
-        if is_map or (array.dtype == np.uint8 and channels in (1, 3, 4)):
-            return axis
-        if channels == 3 and is_large and array.dtype.kind == "f" and _are_bytes(array.read(0, 1)):
-            return axis  # as Diffusion Policy keeps them
-    return None
+    is_large = min(np.delete(shape, axis)) >= SMALLEST_SIDE
+    if is_bytes or (shape[axis] == 1 and (axis == 2 or is_large)):
+        return axis + 1
+    # Diffusion Policy keeps bytes as floats.
+    return axis + 1 if is_large and _are_bytes(array.read(0, 1)) else None
 
 
 def _are_bytes(values: NDArray[Any]) -> bool:

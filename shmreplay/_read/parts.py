@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from operator import itemgetter
 from typing import Any
 
@@ -15,10 +15,12 @@ from .._util.tree import Tree, map_leaves
 from .base import BaseReader, Items, Keys
 from .options import Terms
 from .plan import Arrays, Asked, Plan, fill
+from .reader import Reader
 
 FLAGS = frozenset(("terminated", "truncated"))
 
 Routes = dict[int, tuple[NDArray[np.bool_], Keys]]  # which keys are a member's, and its own names
+Method = Callable[..., Any]  # of a `Reader`
 
 
 class PartsReader(BaseReader):
@@ -30,8 +32,8 @@ class PartsReader(BaseReader):
     def route(self, keys: Keys) -> Routes: ...
 
     @abstractmethod
-    def _ask(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
-        """Call a method of some members' readers. One that has no answer is left out."""
+    def _ask(self, method: Method, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
+        """Call it on the readers of some members' buffers. One that has no answer is left out."""
 
     def _new_plan(self, asked: Asked) -> Plan:
         if not asked.copy:
@@ -57,31 +59,31 @@ class PartsReader(BaseReader):
             for i, (its, own) in self.route(keys).items()
         }
         if len(shares) > 1 and not FLAGS.isdisjoint(fields):  # before any changes
-            self._ask("check_flags", {i: share[:2] for i, share in shares.items()})
-        return sum(self._ask("update", shares).values())
+            self._ask(Reader.check_flags, {i: share[:2] for i, share in shares.items()})
+        return sum(self._ask(Reader.update, shares).values())
 
     def discard(self, keys: Keys, timeout: float | None) -> int:
         shares = {i: (own, timeout) for i, (_, own) in self.route(keys).items()}
-        return sum(self._ask("discard", shares).values())
+        return sum(self._ask(Reader.discard, shares).values())
 
     def are_discarded(self, keys: Keys) -> NDArray[np.bool_]:
-        return self._ask_each("are_discarded", keys, np.zeros(keys.shape, bool))
+        return self._ask_each(Reader.are_discarded, keys, np.zeros(keys.shape, bool))
 
-    def _ask_each(self, method: str, keys: Keys, answers: NDArray[Any]) -> NDArray[Any]:
+    def _ask_each(self, method: Method, keys: Keys, answers: NDArray[Any]) -> NDArray[Any]:
         routes = self.route(keys)
         for i, own in self._ask(method, {i: x[1:] for i, x in routes.items()}).items():
             answers[routes[i][0]] = own
         return answers
 
     def priorities(self, keys: Keys) -> NDArray[np.float32]:
-        return self._ask_each("priorities", keys, np.full(keys.shape, np.nan, np.float32))
+        return self._ask_each(Reader.priorities, keys, np.full(keys.shape, np.nan, np.float32))
 
     def update_priorities(self, keys: Keys, errors: NDArray[Any]) -> int:
         errors = errors.reshape(keys.shape)
         if not (np.abs(errors[keys != -1]) <= np.finfo(np.float32).max).all():  # before any changes
             raise ValueError("priorities must be finite in float32; nothing was changed")
         shares = {i: (own, errors[its]) for i, (its, own) in self.route(keys).items()}
-        return sum(self._ask("update_priorities", shares).values())
+        return sum(self._ask(Reader.update_priorities, shares).values())
 
 
 def split(count: int, masses: Mapping[int, float], offset: float) -> dict[int, int]:

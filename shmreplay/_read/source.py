@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, Literal, Protocol, overload, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -33,12 +33,10 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-@runtime_checkable
-class Source(Protocol):
+class Source:
     """Whatever batches are drawn from: a `ReplayBuffer`, `Dataset`, `Mix` or `ShardedBuffer`."""
 
-    if TYPE_CHECKING:  # so that `isinstance` asks for the public members alone
-        _reader: BaseReader
+    _reader: BaseReader
 
     def __len__(self) -> int:
         return self._reader.size()

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import FormatError
+from .._util.arrays import channel_axis
 from .._util.extras import needing
 from .field import Field
 
@@ -24,12 +25,9 @@ FEWEST_REMEMBERED = 256  # frames, since each comes twice: as a next_obs, and th
 BYTES_A_THREAD = 2**20  # of pictures
 
 
-def channel_axis(field: Field) -> int | None:
-    """Of a picture that JPEG can hold."""
-    shape = field.shape
-    if field.dtype != np.uint8 or len(shape) != 3 or not all(x and x <= MAX_SIDE for x in shape):
-        return None
-    return next((axis for axis in (2, 0) if shape[axis] in (1, 3)), None)
+def fits_jpeg(field: Field) -> bool:
+    is_picture = field.dtype == np.uint8 and channel_axis(field.shape) is not None
+    return is_picture and max(field.shape) <= MAX_SIDE
 
 
 @cache
@@ -47,7 +45,7 @@ class Jpeg:
     """For one camera, in obs and next_obs."""
 
     def __init__(self, field: Field, quality: int) -> None:
-        self._quality, self._axis = quality, channel_axis(field) or 0
+        self._quality, self._axis = quality, channel_axis(field.shape) or 0
         self.shape, self._size = field.shape, math.prod(field.shape)
         self._colours = "RGB" if field.shape[self._axis] == 3 else "GRAY"
         self.most_bytes = DIGEST + self._size

@@ -9,7 +9,7 @@ from .. import _core
 from .._errors import SchemaError
 from .._util.checks import whole
 from .field import Field, most_bytes, varies
-from .jpeg import Jpeg, channel_axis
+from .jpeg import Jpeg, fits_jpeg
 from .options import USUAL_SPARE, SharedFrames
 from .schema import Leaf, Schema
 
@@ -134,7 +134,7 @@ def _shared_leaves(schema: Schema, frames: SharedFrames | None) -> list[int]:
 def _cameras(shared: dict[int, Leaf], frames: SharedFrames | None) -> dict[int, Jpeg]:
     if not (frames and frames.jpeg):
         return {}
-    fields = {at: x.field for at, x in shared.items() if channel_axis(x.field) is not None}
+    fields = {at: x.field for at, x in shared.items() if fits_jpeg(x.field)}
     if not fields:
         raise SchemaError(
             "jpeg is for uint8 pictures of one or three channels, first or last, and there are "

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from .._util.tree import dotted
 from .pool import Pool
 from .schema import Leaf, Schema
+from .stacks import Stack, stacks_in
 
 
 class Step(NamedTuple):
@@ -19,11 +20,6 @@ class Step(NamedTuple):
     leaf: Leaf
     obs: NDArray[Any]
     next_obs: NDArray[Any]
-
-    def slides(self, axis: int, by: int) -> bool:
-        """A negative `by` is for a stack whose newest frame comes first."""
-        old, new = (x.swapaxes(0, axis)[:: 1 if by > 0 else -1] for x in (self.obs, self.next_obs))
-        return old[abs(by) :].tobytes() == new[: -abs(by)].tobytes()
 
 
 def advise(
@@ -35,7 +31,7 @@ def advise(
     still = [
         step
         for step, (_, _, axis) in zip(steps, pool.parts, strict=False)
-        if not step.slides(axis, step.obs.shape[axis] // pool.stack)
+        if step.obs.size and Stack(axis, pool.stack) not in stacks_in(*step[1:], [axis])
     ]
     advice = [_for_still(still, steps, pool.stack)] if still else []
     if pool.is_packed or (pool.sized_by == "memory" and not still):
@@ -55,28 +51,19 @@ def advise(
 
 
 def _for_still(still: list[Step], steps: list[Step], stack: int) -> str:
-    for step in still:
-        if advice := _rearrangement(step):
-            return advice
+    for leaf, obs, next_obs in still:
+        for axis, frames, is_oldest_first in stacks_in(obs, next_obs, range(obs.ndim)):
+            order = "" if is_oldest_first else "add them oldest first, and "
+            return (
+                f"{leaf.name!r} has {frames} frames on axis {axis}; {order}pass stack={frames}, "
+                f"axis={axis}"
+            )
     cause = f"{still[0].leaf.name!r} does not slide as a stack does"
     sliding = [step for step in steps if not any(step is other for other in still)]
     shared, plain = (sum(step.obs.nbytes for step in part) for part in (sliding, still))
     if shared / stack + 2 * plain < shared + plain:
         return f"{cause}; pass only={tuple(dotted(step.leaf.path[1:]) for step in sliding)}"
     return f"{cause}; leave out stack, so that SharedFrames() stores each observation once"
-
-
-def _rearrangement(step: Step) -> str | None:
-    """For a stack that slides, but not as was said."""
-    for axis, length in enumerate(step.obs.shape):
-        for by in (by for by in range(1, length // 2 + 1) if length % by == 0):
-            if (in_order := step.slides(axis, by)) or step.slides(axis, -by):
-                return (
-                    f"{step.leaf.name!r} has {length // by} frames on axis {axis}; "
-                    f"{'' if in_order else 'add them oldest first, and '}"
-                    f"pass stack={length // by}, axis={axis}"
-                )
-    return None
 
 
 def _steps_of(schema: Schema, pool: Pool, row: list[bytes]) -> list[Step]:

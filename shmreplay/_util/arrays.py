@@ -88,3 +88,10 @@ def for_jax(name: str, array: Any) -> Any:
             "fields=..., or enable jax_enable_x64"
         )
     return narrow
+
+
+def channel_axis(shape: tuple[Any, ...], counts: tuple[int, ...] = (1, 3)) -> int | None:
+    """If it is a picture's, with one of these numbers of channels last, or else first."""
+    if len(shape) != 3 or not all(shape):
+        return None
+    return next((axis for axis in (2, 0) if shape[axis] in counts), None)

@@ -14,7 +14,7 @@ import shmreplay as sr
 from shmreplay import _core
 from shmreplay._cli import show as command
 from shmreplay._cli.show.episode import Episode
-from shmreplay._cli.show.pictures import cameras_in, is_picture
+from shmreplay._cli.show.pictures import cameras_in, is_drawable
 from shmreplay._cli.show.series import Series
 from shmreplay._spec.schema import Leaf
 
@@ -32,7 +32,7 @@ def stacks(frames, count, join, axis):
 
 def shown(observations):
     leaf = Leaf("obs", ("obs",), sr.Field(observations.shape[1:], observations.dtype))
-    assert is_picture(leaf.field)
+    assert is_drawable(leaf.field)
     cameras = cameras_in(leaf, observations[:-1], observations[1:])
     return np.array([list(map(x.as_rgb, x.take(observations))) for x in cameras])
 
@@ -79,8 +79,8 @@ def test_frames_that_do_not_slide_are_cameras_and_nan_is_magenta():
 
 def test_other_arrays_are_no_pictures():
     for shape, dtype in [(99, "u1"), ((4, 17), "f4"), ((4, 128), "u1"), ((1024, 3), "f4")]:
-        assert not is_picture(sr.Field(shape, dtype))
-    assert not is_picture(sr.Field((9, 9), "S1"))
+        assert not is_drawable(sr.Field(shape, dtype))
+    assert not is_drawable(sr.Field((9, 9), "S1"))
 
 
 @pytest.fixture

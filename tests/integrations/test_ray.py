@@ -718,7 +718,7 @@ def test_a_near_writer_goes_far_when_its_shard_is_lost(sharded):
         assert len(buffer.local()) == 1
         ray.kill(next(m.actor for m in buffer._cluster.members.values() if m.name == name))
         wait_until(lambda: not exists(name))
-        writer._stream._next_look = 0
+        writer._cursor.stream._next_look = 0
         with pytest.warns(UserWarning, match="2 of its rows may be lost"):
             writer.step(0, 2, 0, False)
         with pytest.raises(sr.BufferFull, match="refused"):
@@ -796,7 +796,7 @@ def test_rows_that_were_never_flushed_are_stored_or_told_of(cluster, ending, com
         writer = buffer.writer()
         for step in range(10):
             writer.add(step, 0, step + 1, 0, False)
-        while len(buffer) < 6 or writer._stream._count_unsent() > 4:
+        while len(buffer) < 6 or writer._cursor.stream._count_unsent() > 4:
             time.sleep(0.1)
         {ending}
     """

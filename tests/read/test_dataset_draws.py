@@ -196,7 +196,12 @@ def test_sources_are_told_from_other_things(buffer):
     ):
         assert not isinstance(other, sr.Source)
     names = [name for name in vars(sr.Source) if name[0] != "_"] + ["__len__"]
-    assert isinstance(type("Wrapper", (), dict.fromkeys(names, print))(), sr.Source)
+    lookalike = type("Wrapper", (), dict.fromkeys(names, print))()
+    assert not isinstance(lookalike, sr.Source)
+    with pytest.raises(TypeError, match="Wrapper"):
+        sr.summarize(lookalike)
+    with pytest.raises(TypeError, match="Wrapper"):
+        sr.Mix([buffer, lookalike])
 
 
 def test_draws_by_episode_do_not_search_the_keys_again(make):

@@ -21,7 +21,7 @@ from ..._util.extras import needing
 from ..places import buffer_at, hints_of, opening_of
 from ..text import printable
 from .episode import Episode
-from .pictures import is_picture
+from .pictures import is_drawable
 
 KINDS = (".png", ".mp4", ".gif")
 ATTEMPTS = 5  # at an episode that writers may overwrite first
@@ -48,7 +48,7 @@ def run_show(args: argparse.Namespace) -> None:
     kind = args.out[-3:].lower()
     with _reader_of(args) as reader:
         observed = reader.spec.schema.leaves[: reader.spec.schema.n_obs]
-        if kind != "png" and not any(is_picture(leaf.field) for leaf in observed):
+        if kind != "png" and not any(is_drawable(leaf.field) for leaf in observed):
             raise ValueError(
                 f"{args.target!r} has no pictures among its observations, so it makes no film; "
                 f"for a page of plots, pass --out {os.path.splitext(args.out)[0]}.png"

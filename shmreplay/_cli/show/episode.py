@@ -19,7 +19,7 @@ from ..._read.summary import named_apart
 from ..._spec.field import Field, varies
 from ..._spec.schema import Leaf
 from ..._util.tree import dotted, walk
-from .pictures import Camera, cameras_in, is_picture
+from .pictures import Camera, cameras_in, is_drawable
 
 PROBES = 16  # steps from which to tell a stack from colours
 
@@ -56,7 +56,7 @@ class Episode:
         return [
             camera
             for leaf in self.leaves[: schema.n_obs]
-            if is_picture(leaf.field)
+            if is_drawable(leaf.field)
             for camera in cameras_in(leaf, *(self._all(x, keys) for x in (leaf, _following(leaf))))
         ]
 

@@ -19,7 +19,7 @@ from ..._spec.schema import Leaf
 from ..._util.checks import is_text
 from ..text import printable
 from .episode import Episode
-from .pictures import Camera, is_picture
+from .pictures import Camera, is_drawable
 from .series import Series
 
 FRAMES_IN_STRIP, MAX_STRIPS, MAX_PANELS, MAX_NOTES = 8, 8, 24, 4
@@ -67,7 +67,7 @@ def draw(episode: Episode, file: BinaryIO, kind: str) -> None:
     names = ("reward", "action", "obs", *schema.extras)
     leaves = [episode.leaves[at] for name in names for at in schema.leaves_of(name)]
     leaves = [x for x in leaves if 0 not in x.field.shape]
-    leaves = [x for x in leaves if x.path[0] != "obs" or not is_picture(x.field)]
+    leaves = [x for x in leaves if x.path[0] != "obs" or not is_drawable(x.field)]
     numbers = [leaf for leaf in leaves if not is_text(leaf.field.dtype)]
     cameras, steps = episode.cameras(), episode.spread(FRAMES_IN_STRIP, end=1)
     strips = [(x.name, _strip(episode, x, steps)) for x in cameras[:MAX_STRIPS]]

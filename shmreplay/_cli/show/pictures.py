@@ -1,8 +1,4 @@
-"""Finding the pictures in an observation, and making RGB of them.
-
-A shape does not say whether an axis holds colours or earlier frames, but a step does: a stack
-slides.
-"""
+"""Finding what can be drawn as a picture in an observation, and making RGB of it."""
 
 from __future__ import annotations
 
@@ -15,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..._spec.field import Field
 from ..._spec.schema import Leaf
-from ..._spec.spent_pool import Step
+from ..._spec.stacks import stacks_in
 
 MAX_ASPECT = 8  # a longer array is more likely a history of vectors, or a list of points
 MAX_CAMERAS_IN_ARRAY = 8
@@ -36,7 +32,7 @@ def _axes_of(shape: tuple[int, ...]) -> list[int] | None:
     return [frames, *sides, channels]
 
 
-def is_picture(field: Field) -> bool:
+def is_drawable(field: Field) -> bool:
     if (
         field.dtype.kind not in "biuf"
         or not all(field.shape)
@@ -91,15 +87,15 @@ class Camera:
 
 def cameras_in(leaf: Leaf, obs: NDArray[Any], next_obs: NDArray[Any]) -> list[Camera]:
     """From some of its steps. Of a stack, only the newest frame is shown."""
-    steps = Step(leaf, _arranged(leaf, obs), _arranged(leaf, next_obs))
-    _, count, _, _, depth = steps.obs.shape
-    if newest := _newest(steps, 4, depth, (1, 3, 4)):
+    obs, next_obs = _arranged(leaf, obs), _arranged(leaf, next_obs)
+    _, count, _, _, depth = obs.shape
+    if newest := _newest(obs, next_obs, 4, (1, 3, 4)):
         channels = slice(newest.start, min(newest.stop, newest.start + 3))
     elif leaf.field.dtype == bool or (depth % 3 and (depth != 4 or _is_channels_first(leaf))):
         channels = slice(None)
     else:  # colours, perhaps with alpha or depth after them
         channels = slice(3) if depth == 4 else slice(-3, None)
-    if (newest := _newest(steps, 1, count, (1,))) or not 1 < count <= MAX_CAMERAS_IN_ARRAY:
+    if (newest := _newest(obs, next_obs, 1, (1,))) or not 1 < count <= MAX_CAMERAS_IN_ARRAY:
         return [Camera(leaf.name, leaf, newest.start if newest else -1, channels)]
     return [Camera(f"{leaf.name}[{frame}]", leaf, frame, channels) for frame in range(count)]
 
@@ -109,11 +105,12 @@ def _is_channels_first(leaf: Leaf) -> bool:
     return len(axes) == 3 and axes[-1] < axes[0]
 
 
-def _newest(steps: Step, axis: int, length: int, widths: tuple[int, ...]) -> slice | None:
+def _newest(
+    obs: NDArray[Any], next_obs: NDArray[Any], axis: int, widths: tuple[int, ...]
+) -> slice | None:
     """Where the newest frame is, if frames of one of these widths slide along the axis."""
-    for width in (width for width in widths if width < length and length % width == 0):
-        if steps.slides(axis, width):
-            return slice(length - width, length)
-        if steps.slides(axis, -width):
-            return slice(0, width)
+    length = obs.shape[axis]
+    for stack in stacks_in(obs, next_obs, [axis]):
+        if (width := length // stack.frames) in widths:
+            return slice(length - width, length) if stack.is_oldest_first else slice(0, width)
     return None

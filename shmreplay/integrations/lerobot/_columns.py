@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from ..._errors import SchemaError
 from ..._importers.pictures import SMALLEST_SIDE
 from ..._spec.field import Field, varies
-from ..._spec.jpeg import channel_axis
 from ..._spec.schema import Leaf
 from ..._spec.spec import Spec
+from ..._util.arrays import channel_axis
 from ..._util.checks import is_text
 from ..._util.tree import Path, dotted
 
@@ -104,7 +104,7 @@ def _name_of(leaf: Leaf, is_camera: bool) -> str:
 
 def _channels_of(field: Field) -> int | None:
     """A smaller array, such as a grid of symbols, is no picture that video may blur."""
-    axis = channel_axis(Field(field.shape, "uint8"))
+    axis = channel_axis(field.shape)
     if axis is None or min(np.delete(field.shape, axis)) < SMALLEST_SIDE:
         return None
     is_depth = field.dtype == np.uint16 and field.shape[axis] == 1

@@ -14,8 +14,9 @@ from ..._errors import StaleKeyError
 from ..._read.base import Items, Keys
 from ..._read.moments import MomentsByPath, combined
 from ..._read.options import Terms
-from ..._read.parts import PartsReader, Routes
+from ..._read.parts import Method, PartsReader, Routes
 from ..._read.plan import Arrays, Plan
+from ..._read.reader import Reader
 from ..._read.waiting import REASONS, Wait, check_hope, explain
 from ..._spec.spec import Spec
 from ..._store import SHARD_KEYS, Store
@@ -40,7 +41,7 @@ class ShardReader(PartsReader):
     def largest_key(self) -> int:
         if self._n_shards > 1:
             return _core.MAX_KEY
-        return max(map(int, self._cluster.ask_all(call(Shard.largest_key)).values()))
+        return max(map(int, self._ask_all(Reader.largest_key)))
 
     def size(self) -> int:
         self._cluster.ask_all(NOTHING)
@@ -50,7 +51,10 @@ class ShardReader(PartsReader):
         return [self.local] if self.local else []
 
     def moments(self, fields: tuple[str, ...], pooled: bool) -> MomentsByPath:
-        return combined(self._cluster.ask_all(call(Shard.moments, fields, pooled)).values())
+        return combined(self._ask_all(Reader.moments, fields, pooled))
+
+    def _ask_all(self, method: Method, *args: Any) -> list[Any]:
+        return list(self._cluster.ask_all(call(Shard.ask_reader, method, *args)).values())
 
     def _paused_shard(self) -> int | None:
         """The shard whose `local().paused()` this thread is inside, if there is one."""
@@ -126,11 +130,11 @@ class ShardReader(PartsReader):
         masks = {i: (shards == i) & (keys != -1) for i in np.unique(shards[keys != -1]).tolist()}
         return {i: (its, keys[its]) for i, its in masks.items()}
 
-    def _ask(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
+    def _ask(self, method: Method, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
         answers = self._cluster.ask(
-            {i: call(Shard.by_key, method, *args) for i, args in arguments.items()}
+            {i: call(Shard.ask_reader, method, *args) for i, args in arguments.items()}
         )
-        if method in ("update", "update_priorities"):
+        if method in (Reader.update, Reader.update_priorities):
             self.lost_updates += sum(
                 len(arguments[i][0]) for i in arguments.keys() - answers.keys()
             )

@@ -13,8 +13,8 @@ from ..._buffer import ReplayBuffer, Stats, buffer_on, store_of
 from ..._checkpoint.native import save
 from ..._os import host
 from ..._read.base import Items
-from ..._read.moments import MomentsByPath
 from ..._read.options import Request, Terms
+from ..._read.parts import Method
 from ..._read.place import place_of
 from ..._read.reader import Reader
 from ..._read.source import reader_of
@@ -103,17 +103,11 @@ class Shard:
     def least_probability(self) -> float:
         return self._reader.core.least_probability()
 
-    def by_key(self, method: str, *args: Any) -> Any:
-        return getattr(self._reader, method)(*args)
-
-    def moments(self, fields: tuple[str, ...], pooled: bool) -> MomentsByPath:
-        return self._reader.moments(fields, pooled)
+    def ask_reader(self, method: Method, *args: Any) -> Any:
+        return method(self._reader, *args)
 
     def stats(self) -> Stats:
         return self.buffer.stats()
-
-    def largest_key(self) -> int:
-        return self._reader.largest_key()
 
     @cached_property
     def _reader(self) -> Reader:

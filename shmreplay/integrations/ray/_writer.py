@@ -44,10 +44,12 @@ class ShardWriter(Writing[None, None]):
     ) -> None:
         self._cluster, self._lock_timeout = cluster, lock_timeout
         super().__init__(spec, None)
-        self._stream = Near(local, weakref.WeakMethod(self._go_far)) if local else self._go_far()
+        self._cursor.stream = (
+            Near(local, weakref.WeakMethod(self._go_far)) if local else self._go_far()
+        )
 
     def _go_far(self) -> Outbox:
-        self._stream = outbox = Outbox(self._spec)
+        self._cursor.stream = outbox = Outbox(self._spec)
         sender = Sender(outbox, list(self._cluster.members.values()), self._lock_timeout)
         threading.Thread(target=sender.run, name="shmreplay-sender", daemon=True).start()
         weakref.finalize(self, outbox.finish).atexit = False
@@ -58,7 +60,9 @@ class ShardWriter(Writing[None, None]):
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until every row is stored. Raises `RateLimited` if that outlasts `timeout`."""
-        self._stream.flush(None if timeout is None else real("timeout", timeout, 0, math.inf))
+        self._cursor.stream.flush(
+            None if timeout is None else real("timeout", timeout, 0, math.inf)
+        )
 
     def close(self) -> None:
         """Flush, and take no more rows, as leaving the block does."""
@@ -68,13 +72,13 @@ class ShardWriter(Writing[None, None]):
             self.abandon()
             raise
         except BaseException:
-            self._stream.drain(PATIENCE_SECONDS)
+            self._cursor.stream.drain(PATIENCE_SECONDS)
             raise
         self.abandon()
 
     def abandon(self) -> None:
         """Close without waiting. It warns of any rows that are not yet stored."""
-        self._stream.drain(0)
+        self._cursor.stream.drain(0)
 
     def __enter__(self) -> ShardWriter:
         return self
@@ -83,7 +87,7 @@ class ShardWriter(Writing[None, None]):
         if exception is None:
             self.close()
         else:
-            self._stream.drain(PATIENCE_SECONDS)
+            self._cursor.stream.drain(PATIENCE_SECONDS)
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError(

@@ -21,9 +21,9 @@ from ...._containers.chunks import Computed, Rows, constant
 from ...._containers.json_objects import read_json
 from ...._spec.encoding import decode_spec, encode_spec
 from ...._spec.field import Field
-from ...._spec.jpeg import channel_axis
 from ...._spec.options import Options
 from ...._spec.spec import Spec
+from ...._util.arrays import channel_axis
 from ...._util.tree import Path, Tree, map_paths
 from ...episodes import Ends, episodes_between
 from ...hints import Hints
@@ -158,7 +158,7 @@ class _Episode:
 
 
 def _channels_of(field: Field) -> int:
-    return channel_axis(Field(field.shape, "uint8")) or 0
+    return channel_axis(field.shape) or 0
 
 
 def _picture_shape(field: Field, sides: tuple[int, ...]) -> tuple[int, ...]:
