@@ -12,16 +12,12 @@ import pytest
 import shmreplay as sr
 
 from .processes import START_METHODS
+from .programs import blocks_of, run_code
 from .support import ROOT
-from .test_examples import run_code
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-REFERENCE = (ROOT / "docs/reference.md").read_text("utf-8")
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+REFERENCE = (ROOT / "docs/reference/api.md").read_text("utf-8")
 ALWAYS_INSTALLED = {"shmreplay", "gymnasium", "numpy", *sys.stdlib_module_names}
-
-
-def blocks_of(page):
-    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text("utf-8"))
 
 
 def starts_workers(code):

@@ -1,45 +1,15 @@
 """Each example, briefly."""
 
-import os
 import re
-import subprocess
-import sys
 from functools import partial
-from importlib.util import find_spec
 
 import pytest
 
 from .processes import START_METHODS
+from .programs import run, run_code
 from .support import ROOT
 
-FILTERS = [
-    "error",
-    "ignore:This process:DeprecationWarning",  # forks with threads, as in pyproject.toml
-    "ignore:`torch.jit.script` is deprecated",  # as in pyproject.toml too
-    "ignore:'demos.npz' has no next observations",  # docs/datasets.md shows what that drops
-]
-STRICT = os.environ | {"PYTHONWARNINGS": ",".join(FILTERS)}  # which every child inherits
-
 long = partial(pytest.param, marks=pytest.mark.long)
-
-
-def run(path, *arguments, needs=(), cwd=ROOT):
-    if missing := [package for package in needs if not find_spec(package)]:
-        pytest.skip(f"needs {missing[0]}")
-    done = subprocess.run(
-        [sys.executable, path, *arguments], capture_output=True, text=True, cwd=cwd, env=STRICT
-    )
-    assert done.returncode == 0, done.stderr
-    # A thread, a finalizer or a child can fail without changing the exit status.
-    assert not re.search(r"Warning: |Traceback \(most", done.stderr), done.stderr
-    return done.stdout
-
-
-def run_code(code, method, folder, needs=()):
-    """As the main script of a Python whose default start method is `method`."""
-    default = f"import multiprocessing; multiprocessing.set_start_method({method!r}, force=True)"
-    (folder / "main.py").write_text(f"{default}\n{code}", "utf-8")
-    return run("main.py", needs=needs, cwd=folder)
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def sizes(law):
 
 def recipe():
     """The one in the docs, so that it is what is timed."""
-    page, names = (DOCS / "lengths.md").read_text("utf-8"), {"np": np}
+    page, names = (DOCS / "guides/lengths.md").read_text("utf-8"), {"np": np}
     exec(re.search(r"(?ms)^import torch$.*?^    return Batch.*?$", page)[0], names)
     return names["as_graphs"]
 

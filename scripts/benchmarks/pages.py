@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 README, DOCS = ROOT / "README.md", ROOT / "docs"
-PERFORMANCE = DOCS / "performance.md"
+PERFORMANCE = DOCS / "reference/performance.md"
 SECTION = re.compile(r"(?s)<!-- (\w+) -->\n(.*?)\n?<!-- end -->")
 
 

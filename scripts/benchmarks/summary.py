@@ -1,6 +1,6 @@
 """How we compare with the fastest peer at each work: the ratios, the chart and the headline.
 
-All three are worked out from the tables in docs/performance.md, so they agree with the page
+All three are worked out from the tables in docs/reference/performance.md, so they agree with the page
 however many of its tables were last rewritten. Run this file to redraw them, timing nothing.
 """
 

@@ -1,4 +1,4 @@
-"""Our own file format, which docs/formats.md describes."""
+"""Our own file format, which docs/reference/formats.md describes."""
 
 from __future__ import annotations
 

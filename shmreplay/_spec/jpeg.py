@@ -1,4 +1,4 @@
-"""A camera's frames as JPEG. docs/formats.md has the bytes."""
+"""A camera's frames as JPEG. docs/reference/formats.md has the bytes."""
 
 from __future__ import annotations
 

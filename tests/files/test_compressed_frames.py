@@ -299,7 +299,7 @@ def test_a_buffer_file_reopens_and_force_drops_rows_that_cannot_be_decoded(make,
 
 
 def test_the_documented_decoder_reads_every_kind_of_section(make, path):
-    text = (ROOT / "docs/formats.md").read_text("utf-8")
+    text = (ROOT / "docs/reference/formats.md").read_text("utf-8")
     exec(re.search(r"(?ms)^def decode.*?^    return .*?$", text)[0], names := {"np": np})
     saved = play(make(obs=CAMERAS, frames=of_cameras(PACKED)), cameras, episodes=1)
     saved.save(path)

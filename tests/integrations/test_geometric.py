@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, Graph, GraphInstance
 
+from ..programs import blocks_of
 from ..support import ROOT
-from ..test_docs import blocks_of
 
 pytestmark = [
     pytest.mark.extras,
@@ -18,7 +18,7 @@ pytestmark = [
 @pytest.fixture(scope="module")
 def as_graphs():
     names = {}
-    exec("\n".join(blocks_of(ROOT / "docs/lengths.md")), names)
+    exec("\n".join(blocks_of(ROOT / "docs/guides/lengths.md")), names)
     return names["as_graphs"]
 
 

@@ -223,7 +223,7 @@ def test_a_model_trains_saves_and_resumes(algorithm, options, kwargs, tmp_path):
 
 
 def test_a_model_loads_for_evaluation_as_the_docs_say(tmp_path, name):
-    page = (ROOT / "docs/sb3.md").read_text("utf-8")
+    page = (ROOT / "docs/guides/sb3.md").read_text("utf-8")
     custom_objects = ast.literal_eval(re.search(r"`custom_objects=(.*?)`", page)[1])
     model = trained("DQN", bit_flipping(1), name=name)
     model.save(tmp_path / "model")

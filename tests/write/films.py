@@ -80,7 +80,7 @@ class Rig(NamedTuple):
 
 
 def page_size(fields, stack=None):
-    """As docs/formats.md gives it."""
+    """As docs/reference/formats.md gives it."""
     sizes = [int(np.prod(x.shape)) * x.dtype.itemsize // (stack or 1) for x in fields]
     return max(-(-2 * (sum(sizes) + 4 * len(sizes)) // 16) * 16, 256)
 

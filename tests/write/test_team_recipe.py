@@ -8,8 +8,8 @@ from gymnasium import spaces
 
 import shmreplay as sr
 
+from ..programs import blocks_of
 from ..support import ROOT, everything
-from ..test_docs import blocks_of
 
 GAMMA = 0.5
 
@@ -48,7 +48,7 @@ class Team:
 @pytest.mark.parametrize("second", [("dies", 4), ("times out", 4), ("times out", 2)])
 @pytest.mark.parametrize("last", ["dies", "times out"])
 def test_the_true_values_are_their_own_targets(n_step, second, last):
-    [code] = [x for x in blocks_of(ROOT / "docs/recipes.md") if "def team_buffer" in x]
+    [code] = [x for x in blocks_of(ROOT / "docs/guides/recipes.md") if "def team_buffer" in x]
     exec(code, names := {"np": np, "sr": sr})
     recipe, env = SimpleNamespace(**names), Team({"a": ("dies", 2), "b": second, "c": (last, 7)})
     team = list(env.agents)

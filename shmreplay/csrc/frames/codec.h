@@ -1,4 +1,4 @@
-/* Compressed frames. docs/formats.md has the format, which saved files share.
+/* Compressed frames. docs/reference/formats.md has the format, which saved files share.
  *
  * A page is a run of entries, one for each frame. An entry has a section for each part of the
  * frame, which is the part itself, or a patch: the 4-byte words that differ from the entry before,
