@@ -14,7 +14,7 @@ $(IN_THE_VENV): venv
 venv:
 	python3 -m venv "$$VENV"
 	"$$VENV/bin/pip" install --quiet torch==2.13.0 flax ale-py opencv-python-headless pettingzoo \
-	    torchrl torch_geometric sb3-contrib ipykernel jupyter_client "$$(grep -om1 'ziglang==[0-9.]*' pyproject.toml)"
+	    torchrl torch_geometric sb3-contrib tensorboard ipykernel jupyter_client "$$(grep -om1 'ziglang==[0-9.]*' pyproject.toml)"
 	EXTRAS=lint,torch,torchrl,jax,sb3,ray,hdf5,minari,robots,show ./scripts/test --version
 
 # These three divide the whole suite between them.

@@ -19,7 +19,7 @@ run() {
 # which another script may be writing.
 copy_project() {
     mkdir -p "$1"
-    cp CHANGELOG.md MANIFEST.in README.md pyproject.toml setup.py "$1"
+    cp CHANGELOG.md CONTRIBUTING.md MANIFEST.in README.md pyproject.toml setup.py "$1"
     python3 -c 'import shutil, sys
 compiled = shutil.ignore_patterns("__pycache__", "*.so")
 for name in ("docs", "scripts", "shmreplay", "tests"):

@@ -12,12 +12,13 @@ import pytest
 import shmreplay as sr
 
 from .processes import START_METHODS
-from .programs import blocks_of, run_code
+from .programs import TUTORIAL, blocks_of, run_code
 from .support import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")]
+PAGES += sorted((ROOT / "docs").rglob("*.md"))
 REFERENCE = (ROOT / "docs/reference/api.md").read_text("utf-8")
-ALWAYS_INSTALLED = {"shmreplay", "gymnasium", "numpy", *sys.stdlib_module_names}
+ALWAYS_INSTALLED = {"shmreplay", "agent", "gymnasium", "numpy", *sys.stdlib_module_names}
 
 
 def starts_workers(code):
@@ -31,6 +32,7 @@ def starts_workers(code):
 
 def needs_of(code):
     imported = re.findall(r"(?m)^(?:from|import) (?:shmreplay\.integrations\.)?(\w+)", code)
+    imported += ["tensorboard"] if "utils.tensorboard" in code else []
     return sorted({x.replace("sb3", "stable_baselines3") for x in imported} - ALWAYS_INSTALLED)
 
 
@@ -54,7 +56,9 @@ def runs_of_code(code, name):
         yield pytest.param(code, method, needs, id=f"{name}-{method or 'default'}", marks=marks)
 
 
-@pytest.mark.parametrize(("code", "method", "needs"), [run for p in PAGES for run in runs_of(p)])
+@pytest.mark.parametrize(
+    ("code", "method", "needs"), [run for p in PAGES if p != TUTORIAL for run in runs_of(p)]
+)
 def test_a_pages_code_runs_in_order(code, method, needs, tmp_path):
     run_code(code, method, tmp_path, needs)
 

@@ -1,4 +1,4 @@
-"""Run the benchmarks. A full run also rewrites docs/reference/performance.md and the README's headline."""
+"""Run the benchmarks. A full run also rewrites their page, and the README's headline."""
 
 import argparse
 import multiprocessing

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 import ray
-from pages import DOCS, markdown, rewrite
+from pages import PERFORMANCE, markdown, rewrite
 from ray.cluster_utils import Cluster
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from results import Cost, Results
@@ -232,7 +232,7 @@ if __name__ == "__main__":
         print(markdown(results.table), markdown(results.targets()), sep="\n\n")
         if not sys.argv[1:]:
             rewrite(
-                DOCS / "ray.md",
+                PERFORMANCE,
                 {"sharded": markdown(results.table), "estimates": markdown(estimates(figures))},
             )
     finally:

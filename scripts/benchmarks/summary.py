@@ -1,6 +1,6 @@
 """How we compare with the fastest peer at each work: the ratios, the chart and the headline.
 
-All three are worked out from the tables in docs/reference/performance.md, so they agree with the page
+All three are worked out from the tables on the page of benchmarks, so they agree with the page
 however many of its tables were last rewritten. Run this file to redraw them, timing nothing.
 """
 
@@ -117,7 +117,7 @@ def write():
     found = leads(sections_of(PERFORMANCE))
     rewrite(PERFORMANCE, {"ratios": table(found)})
     rewrite(README, {"headline": headline(found)})
-    draw_chart(found, DOCS / "performance.png")
+    draw_chart(found, DOCS / "pictures/performance.png")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ from .. import sized
 from ..collect.test_fill import is_alive
 from ..model import Model
 from ..processes import PATIENCE
-from ..programs import STRICT, blocks_of
+from ..programs import STRICT, blocks_of, save_tutorials
 from ..reads import Member, Subject
 from ..support import ROOT, assert_distributed, assert_same, exists, script, wait_until
 
@@ -488,6 +488,7 @@ def test_a_drivers_end_leaves_no_segment_and_no_worker(cluster, ending):
 @pytest.mark.long
 def test_the_code_in_the_docs_runs(cluster, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(blocks_of(ROOT / "docs/guides/ray.md")))
+    save_tutorials("agent.py", tmp_path)
     environment = STRICT | {"RAY_ADDRESS": cluster.address}
     subprocess.run(
         [sys.executable, "page.py"], cwd=tmp_path, env=environment, check=True, timeout=3 * PATIENCE
