@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
-from shmreplay._collect import outlets
+from shmreplay._collect import step_writers
 
 from ..envs import Counter
 from ..support import assert_same, everything, lock_state
@@ -21,7 +21,7 @@ ENDLESS = 10**6  # steps in an episode
 def test_the_lock_is_taken_at_most_once_in_32_steps(workers):
     with sr.ReplayBuffer.for_env("CartPole-v1", 20_000) as buffer:
         assert fill(buffer, "CartPole-v1", workers=workers).transitions == len(buffer) == 20_000
-        assert 20_000 / outlets.BLOCK_ROWS < lock_state(buffer)["turns"] <= 20_000 / 32
+        assert 20_000 / step_writers.BLOCK_ROWS < lock_state(buffer)["turns"] <= 20_000 / 32
 
 
 def test_episodes_run_on_from_block_to_block(make):
@@ -38,7 +38,7 @@ def test_where_blocks_end_does_not_change_what_a_seed_gives(monkeypatch):
         return lambda obs, info: sr.Act(np.random.randint(2), owner=index)  # noqa: NPY002
 
     def streams(seconds):
-        monkeypatch.setattr(outlets.Staged, "seconds", seconds)
+        monkeypatch.setattr(step_writers.BlockWriter, "seconds", seconds)
         options = {"policy": policy, "num_envs": 3, "start_method": "fork"}
         rows, _ = filled("CartPole-v1", 2003, buffer_options=OWNED, **options)
         return [(rows.obs[rows.owner == i], rows.action[rows.owner == i]) for i in range(6)]
@@ -71,7 +71,7 @@ def test_a_slow_environments_rows_appear_at_once(make):
     def slow_down(step):
         if step > 995:
             stored.append(len(buffer))
-            time.sleep(1.5 * outlets.BLOCK_SECONDS)
+            time.sleep(1.5 * step_writers.BLOCK_SECONDS)
 
     fill(buffer, lambda: Counter(on_step=slow_down), workers=0)
     assert stored[1:] == [996, 997, 998, 999]

@@ -14,8 +14,8 @@ import pytest
 
 import shmreplay as sr
 from shmreplay._os import host
-from shmreplay._store import last_use, lease
 from shmreplay._store.arrays import Arrays
+from shmreplay._store.file import last_use, lease
 from shmreplay._store.header import ALIGNMENT, read_header
 
 from ..cli.test_cli import as_json, shmreplay
@@ -196,7 +196,7 @@ def test_a_small_dev_shm_offers_a_file_and_a_full_disk_is_an_error(path):
             print("path=" in str(error))
         with sr.ReplayBuffer(*spaces, path={str(path)!r}) as buffer:
             print(os.stat(buffer.path).st_blocks * 512 >= buffer.nbytes)
-        sr._store.in_file.check_disk = lambda *_: None  # as if it filled just after the look
+        sr._store.file.home.check_disk = lambda *_: None  # as if it filled just after the look
         try:
             sr.ReplayBuffer(*spaces, path="/dev/shm/file")
         except OSError as error:

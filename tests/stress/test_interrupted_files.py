@@ -131,7 +131,7 @@ def test_ctrl_c_ends_a_save_at_the_next_chunk(source, tmp_path, monkeypatch):
 def test_a_handler_that_does_not_raise_runs_once_and_the_call_goes_on(make, monkeypatch):
     seen = []
     monkeypatch.setattr(
-        sr._store.shared_memory, "check_room", lambda *_: signal.raise_signal(signal.SIGINT)
+        sr._store.shm.names, "check_room", lambda *_: signal.raise_signal(signal.SIGINT)
     )
     before = signal.signal(signal.SIGINT, lambda number, _: seen.append(number))
     try:

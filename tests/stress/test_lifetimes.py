@@ -152,7 +152,7 @@ def test_a_killed_forks_own_buffer_goes_while_its_parent_lives(make, name):
 
 
 @pytest.mark.parametrize(
-    "step", ["_os.host.reserve", "_store.shared_memory.publish", "_store.Store.start"]
+    "step", ["_os.host.reserve", "_store.shm.names.publish", "_store.Store.start"]
 )
 def test_a_creator_killed_halfway_leaves_nothing_even_if_it_would_persist(step, tmp_path):
     victim = f"""
@@ -173,7 +173,7 @@ def test_a_creator_killed_halfway_leaves_nothing_even_if_it_would_persist(step, 
 def test_a_small_dev_shm_is_an_error_and_not_a_sigbus(look_first):
     code = f"""
         if not {look_first}:  # as if another process took the room after we looked
-            sr._store.shared_memory.check_room = lambda *_: None
+            sr._store.shm.names.check_room = lambda *_: None
         try:
             sr.ReplayBuffer(1_000_000, sr.Field(), sr.Field())
         except sr.OutOfSharedMemory as error:
