@@ -15,6 +15,12 @@ from shmreplay._store.janitor import Name
 from .support import new_buffer
 from .systems import segment_path
 
+# So that a failure in these shows its values, as it does in a test.
+pytest.register_assert_rewrite(
+    *("tests.collect.filling", "tests.files.round_trips", "tests.read.priorities"),
+    *("tests.store.buffer_files", "tests.stress.queues", "tests.stress.long_writes"),
+)
+
 ABOUT_SHARED_MEMORY = {"test_sharing.py", "test_lifetimes.py"}  # --in-files leaves these alone
 
 settings.register_profile(

@@ -51,3 +51,10 @@ class Sprite(gym.Env):
         self.column += 1
         reward = float(40 * self.row + self.column)
         return self.picture(self.row, self.column), reward, self.column == 12, False, {}
+
+
+def as_dict(env):
+    space = spaces.Dict(state=env.observation_space, sign=spaces.Discrete(2))
+    return gym.wrappers.TransformObservation(
+        env, lambda obs: {"state": obs, "sign": int(obs[0] > 0)}, space
+    )

@@ -34,6 +34,10 @@ def new_buffer(capacity=100, obs=None, action=None, **options):
     return sr.ReplayBuffer(capacity, obs, action, **{"seed": 0} | options)
 
 
+def add_one(buffer):
+    return buffer.add(0, 0, 0, 0, False)
+
+
 def add_episode(writer, observations, end="terminated", rewards=None):
     """One transition for each neighbouring pair. Its action is its step number."""
     keys = []
@@ -69,6 +73,11 @@ def passed_on(value):
 
 def everything(buffer, **options):
     return buffer.get(buffer.keys(), **options)
+
+
+def window_from(buffer, start, *args, **options):
+    windows = buffer.sample_windows(200, *args, **options)
+    return windows[np.flatnonzero(windows.start_key == start)[0]]
 
 
 def assert_same(actual, expected):

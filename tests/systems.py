@@ -61,6 +61,13 @@ def resume(pid):
     psutil.Process(pid).resume()
 
 
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def open_handles(process):
     return process.num_handles() if SYSTEM == "windows" else process.num_fds()
 

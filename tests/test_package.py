@@ -38,6 +38,14 @@ def test_only_the_systems_own_files_ask_which_it_is():
             assert not re.search(asking, path.read_text("utf-8")), path
 
 
+def test_nothing_imports_a_test_module():
+    """It searches the text, so as to see the code that tests hand to other processes too."""
+    module = r"\b(test_\w+|\w+_checks)\b"
+    importing = rf"\bfrom [\w.]*{module} import|\bimport (\([\w,\s]*|[\w., ]*){module}"
+    for path in [*(ROOT / "tests").rglob("*.py"), *(ROOT / "scripts").rglob("*.py")]:
+        assert not re.search(importing, path.read_text("utf-8")), path
+
+
 def test_pickles_name_only_the_public_module(make):
     buffer = make(priority=sr.Rank())
     values = [buffer.options, buffer.fields, buffer.stats(), buffer.get([]), sr.FormatError()]

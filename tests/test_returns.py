@@ -5,8 +5,7 @@ import pytest
 
 import shmreplay as sr
 
-from .read.test_episodes import window_from
-from .support import add_episode, add_steps
+from .support import add_episode, add_steps, window_from
 
 
 @pytest.fixture(params=[None, sr.SharedFrames(spare=2)], ids=["plain", "shared"])

@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -24,19 +23,7 @@ from ..support import (
     with_private_names,
 )
 from ..systems import OWN_TERMINAL, SYSTEM, press_ctrl_c, segment_path
-
-COMMAND = [sys.executable, "-m", "shmreplay"]
-PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-
-
-def shmreplay(*arguments, status=0, command=COMMAND):
-    done = subprocess.run([*command, *map(str, arguments)], timeout=PATIENCE, cwd=ROOT, **PIPES)
-    assert done.returncode == status, done.stderr
-    return done
-
-
-def as_json(*arguments, **options):
-    return json.loads(shmreplay(*arguments, "--json", **options).stdout, parse_constant=pytest.fail)
+from .command import COMMAND, PIPES, as_json, shmreplay
 
 
 def test_sizes_may_be_typed_in_several_ways():

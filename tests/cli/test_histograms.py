@@ -8,7 +8,7 @@ from shmreplay._cli.info.spread import spread_of
 from shmreplay._cli.info.tables import draw_histogram
 
 from ..support import add_episode, add_steps
-from .test_cli import as_json, shmreplay
+from .command import as_json, shmreplay
 
 
 def _histogram(values):

@@ -11,7 +11,7 @@ from shmreplay._collect import step_writers
 from ..envs import Counter
 from ..support import assert_same, everything, lock_state
 from ..systems import die, needs_fork
-from .test_fill import fill, filled
+from .filling import fill, filled
 
 OWNED = {"extras": {"owner": sr.Field()}}
 ENDLESS = 10**6  # steps in an episode

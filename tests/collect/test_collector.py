@@ -9,10 +9,10 @@ import pytest
 
 import shmreplay as sr
 
-from ..collect.test_fill import fail_at_ten
 from ..envs import Counter
 from ..processes import PATIENCE, START_METHODS
 from ..support import run_script, script, wait_until, with_private_shm
+from .filling import fail_at_ten
 
 
 def test_fill_never_waits_for_the_limit(make):

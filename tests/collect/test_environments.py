@@ -9,7 +9,7 @@ import shmreplay as sr
 
 from ..envs import Counter
 from ..support import assert_distributed, assert_same, everything
-from .test_fill import fill, filled
+from .filling import fill, filled
 
 LOG_PROB = {"extras": {"log_prob": sr.Field()}}
 

@@ -19,25 +19,14 @@ from ..support import ROOT, assert_distributed, assert_same, everything, script,
 from ..systems import (
     OWN_TERMINAL,
     die,
+    is_alive,
     long_on_windows,
     needs_fork,
     needs_native_linux,
     press_ctrl_c,
     real_pid,
 )
-
-
-def fill(buffer, env, *args, **options):
-    return sr.fill(buffer, env, *args, **{"workers": 2, "seed": 0, "progress": False} | options)
-
-
-def filled(env, size, *, buffer_options=(), **options):
-    with sr.ReplayBuffer.for_env(env, size, **dict(buffer_options)) as buffer:
-        result = fill(buffer, env, **options)
-        buffer.check()
-        assert result.transitions == len(buffer) == buffer.stats().added == size
-        assert result.episodes == buffer.stats().episodes
-        return everything(buffer), result
+from .filling import fail_at_ten, fill, filled
 
 
 @pytest.mark.parametrize("num_envs", [1, 7])
@@ -206,11 +195,6 @@ def test_a_buffer_that_cannot_grow_gives_a_warning(make, on_full):
     assert (result.reached, result.transitions) == (False, buffer.stats().added)
 
 
-def fail_at_ten(step):
-    if step == 10:
-        raise OSError("the simulator fell over")
-
-
 def die_at_ten(step):
     if step == 10:
         die()
@@ -279,13 +263,6 @@ def test_no_worker_outlives_its_parent(make, is_killed):
         output = parent.communicate(timeout=PATIENCE)
     assert output == ("" if is_killed else "interrupted []\n", "")
     wait_until(lambda: not any(map(is_alive, workers)))
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import shmreplay as sr
 from ..processes import PATIENCE
 from ..support import new_buffer
 from .clocks import Clock
-from .test_fill import fill
+from .filling import fill
 
 
 def overflow(*_):

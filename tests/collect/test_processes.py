@@ -20,7 +20,7 @@ from ..envs import Counter
 from ..processes import PATIENCE, START_METHODS
 from ..support import ROOT, exists, wait_until
 from ..systems import needs_fork
-from .test_fill import filled
+from .filling import filled
 
 
 @pytest.fixture(

@@ -13,7 +13,7 @@ from ..envs import Counter
 from ..processes import PATIENCE
 from ..support import wait_until
 from .clocks import WAYS, Clock
-from .test_fill import fail_at_ten
+from .filling import fail_at_ten
 
 
 def clock_buffer(make, capacity, queue, **options):

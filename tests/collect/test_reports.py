@@ -19,7 +19,7 @@ from ..envs import Counter
 from ..processes import PATIENCE, START_METHODS
 from ..support import exists, run_script, wait_until
 from .clocks import WAYS, Clock, answering
-from .test_fill import fail_at_ten, fill
+from .filling import fail_at_ten, fill
 
 
 def paced(make, **options):

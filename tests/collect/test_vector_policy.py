@@ -12,7 +12,7 @@ from ..processes import PATIENCE, START_METHODS
 from ..support import assert_same, everything
 from ..systems import die
 from .clocks import CLOCKS, WAYS, Clock, Clocks, answering
-from .test_fill import fill, filled
+from .filling import fill, filled
 
 each_clock = pytest.mark.parametrize("env", CLOCKS.values(), ids=CLOCKS)
 each_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)

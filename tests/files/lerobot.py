@@ -15,6 +15,7 @@ pa, pq, av = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet", "av"))
 
 LENGTHS = {0: 5, 1: 3, 2: 7, 4: 4, 10: 6}
 TASKS, FPS, SIZE = ["pick", "stack é"], 30, (16, 24)
+TEXTS = ['say "hi",\nthen \\ stop', "NaN", "007", "", "折りたたむ 🧺", "a\0b", "None"]
 CAMERA = "observation.images.top"
 both_versions = pytest.mark.parametrize("version", ["v2.1", "v3.0"])
 

@@ -7,7 +7,7 @@ import shmreplay as sr
 from shmreplay._os import host
 
 from ..support import assert_same, everything, exists
-from ..write.test_jpeg import JPEG, decibels, film
+from ..write.cameras import JPEG, decibels, film
 from .layouts import save_npz
 
 pytestmark = pytest.mark.extras

@@ -12,7 +12,7 @@ import shmreplay as sr
 from shmreplay._checkpoint import native
 from shmreplay._containers import chunks
 
-from ..store.test_in_file import arrays_of, reboot
+from ..store.buffer_files import arrays_of, reboot
 from ..support import ROOT, assert_same, everything, exists
 from ..systems import segment_path
 

@@ -11,18 +11,13 @@ import pytest
 import shmreplay as sr
 from shmreplay._cli import main
 
-from ..support import ROOT, exists, run_script
+from ..support import ROOT, run_script
 from ..systems import needs_linux, needs_posix
-from .test_foreign import clean_arrays
+from .foreign import clean_arrays
+from .refusals import assert_refused
 
 load = sr.ReplayBuffer.load
 pytestmark = pytest.mark.filterwarnings("ignore:most rows")
-
-
-def assert_refused(path, name, message, error=sr.FormatError):
-    with pytest.raises(error, match=message):
-        load(path, name=name, persist=True)
-    assert not exists(name)
 
 
 @pytest.mark.parametrize(

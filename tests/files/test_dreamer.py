@@ -8,8 +8,8 @@ import pytest
 import shmreplay as sr
 
 from ..support import everything
-from .test_damaged import assert_refused
-from .test_folder import dreamer, drq
+from .foreign import dreamer, drq
+from .refusals import assert_refused
 
 load, NO_SUCCESSOR = sr.ReplayBuffer.load, "0" * 22
 

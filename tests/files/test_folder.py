@@ -9,27 +9,10 @@ import shmreplay as sr
 
 from ..support import everything
 from ..systems import needs_posix
-from .test_damaged import assert_refused
+from .foreign import dreamer, drq
+from .refusals import assert_refused
 
 load = sr.ReplayBuffer.load
-
-
-def drq(first, steps, terminated):
-    seen = first + np.arange(steps + 1.0)
-    led = np.where(seen == first, np.nan, seen)[:, None]  # row 0 must never be looked at
-    discount = np.where(terminated & (seen == seen[-1]), 0, 1)[:, None].astype("f4")
-    obs = np.tile(seen[:, None], 9).astype("u1")
-    return {"observation": obs, "action": led, "reward": led / 2, "discount": discount}
-
-
-def dreamer(first, steps, terminated):
-    obs, action, reward, discount = drq(first, steps, terminated).values()
-    return {
-        "image": obs,
-        "action": action,
-        "reward": reward[:, 0],
-        "is_terminal": discount[:, 0] == 0,
-    }
 
 
 def without_reasons(*episode):

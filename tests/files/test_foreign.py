@@ -6,33 +6,10 @@ import pytest
 import shmreplay as sr
 
 from ..support import assert_same, everything
+from .foreign import VARIANTS, clean_arrays
 
 load = sr.ReplayBuffer.load
 pytestmark = pytest.mark.filterwarnings("ignore:most rows")
-
-
-def clean_arrays():
-    obs = np.arange(62, dtype="f4").reshape(31, 2)
-    flags = np.arange(30) % 10
-    return {
-        "obs": obs[:-1], "action": obs[1:] / 8, "next_obs": obs[1:], "reward": obs[:-1, 0],
-        "terminated": flags == 9, "truncated": flags < 0,
-    }  # fmt: skip
-
-
-def each(function):
-    return lambda arrays: {name: function(array) for name, array in arrays.items()}
-
-
-D4RL = ["observations", "actions", "next_observations", "rewards", "terminals", "timeouts"]
-VARIANTS = {
-    "big-endian": each(lambda array: array.astype(array.dtype.newbyteorder(">"))),
-    "fortran": each(np.asfortranarray),
-    "float64": each(lambda array: array.astype(float)),
-    "columns": each(lambda array: array.reshape(30, -1)),
-    "no truncation": lambda arrays: dict(list(arrays.items())[:-1]),
-    "d4rl": lambda arrays: dict(zip(D4RL, arrays.values(), strict=True)),
-}
 
 
 @pytest.mark.parametrize("savez", [np.savez, np.savez_compressed])

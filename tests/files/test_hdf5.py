@@ -6,8 +6,8 @@ import pytest
 import shmreplay as sr
 
 from ..support import assert_same, everything, run_script
-from .test_damaged import assert_refused
-from .test_foreign import VARIANTS, clean_arrays
+from .foreign import VARIANTS, clean_arrays
+from .refusals import assert_refused
 
 h5py = pytest.importorskip("h5py")
 hdf5 = pytest.importorskip("shmreplay._containers.hdf5")

@@ -7,7 +7,7 @@ from gymnasium import spaces
 import shmreplay as sr
 
 from ..support import assert_same, everything, exists
-from .test_folder import drq
+from .foreign import drq
 
 load = sr.ReplayBuffer.load
 

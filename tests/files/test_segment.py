@@ -7,10 +7,10 @@ import pytest
 import shmreplay as sr
 from shmreplay._checkpoint import native, restore
 
-from ..cli.test_cli import shmreplay
+from ..cli.command import shmreplay
 from ..support import PRIORITIES, add_steps
 from ..systems import needs_posix, segment_path
-from .test_native import assert_equivalent, varied
+from .round_trips import assert_equivalent, varied
 
 pytestmark = [pytest.mark.system, pytest.mark.filterwarnings("ignore:most rows")]
 

@@ -11,11 +11,11 @@ import pytest
 import shmreplay as sr
 from shmreplay._util.tree import map_leaves, walk
 
+from ..advantages import GAMMA, LAM, case, played
 from ..sized import assert_played
 from ..sized import played as with_lengths
 from ..support import add_episode, add_steps, assert_same, everything, passed_on
-from ..test_advantages import GAMMA, LAM, case, played
-from ..write.test_final_obs import ENDED, NESTED, observations
+from ..write.nested import ENDED, NESTED, observations
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from lerobot.datasets.compute_stats import get_feature_stats
 import shmreplay as sr
 from shmreplay.integrations.lerobot import _files, save
 
+from ..files.lerobot import TEXTS
 from ..support import everything
-from .test_lerobot import TEXTS
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # LeRobot's, and its libraries'
 

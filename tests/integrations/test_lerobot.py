@@ -30,13 +30,13 @@ pq, av = pytest.importorskip("pyarrow.parquet"), pytest.importorskip("av")
 from shmreplay.integrations.lerobot import _files, _stats, _writer, save  # noqa: E402
 
 from ..files import lerobot as theirs  # noqa: E402
+from ..files.lerobot import TEXTS  # noqa: E402
 
 pytestmark = pytest.mark.extras
 
 F = sr.Field
 RGB = F((16, 24, 3), "uint8")
 BOOKKEEPING = ["timestamp", "frame_index", "episode_index", "index", "task_index"]
-TEXTS = ['say "hi",\nthen \\ stop', "NaN", "007", "", "折りたたむ 🧺", "a\0b", "None"]
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import shmreplay as sr
 
-from ..cli.test_cli import as_json, shmreplay
+from ..cli.command import as_json, shmreplay
 from ..sized import played
 from ..support import add_episode, assert_same, everything, exists, run_script
 

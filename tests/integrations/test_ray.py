@@ -5,7 +5,6 @@ import os
 import pickle
 import re
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -20,27 +19,15 @@ import pytest
 import shmreplay as sr
 
 from .. import sized
-from ..collect.test_fill import is_alive
 from ..model import Model
 from ..processes import PATIENCE
 from ..programs import STRICT, blocks_of
 from ..reads import Member, Subject
 from ..support import ROOT, assert_distributed, assert_same, exists, script, wait_until
+from ..systems import is_alive
+from .loopback import RAY_MARKS
 
-pytestmark = [
-    pytest.mark.extras,
-    pytest.mark.skipif(
-        [name for _, name in socket.if_nameindex()] != ["lo"]
-        or "RAY_USAGE_STATS_REPORT_URL" not in os.environ,
-        reason="Ray calls outside addresses unless it runs under scripts/loopback-only",
-    ),
-    pytest.mark.filterwarnings(
-        "default::ResourceWarning",
-        "default::FutureWarning",
-        "default::DeprecationWarning",
-        "default::pytest.PytestUnraisableExceptionWarning",
-    ),
-]
+pytestmark = RAY_MARKS
 NODE = {
     "node_ip_address": "127.0.0.1",
     "include_dashboard": False,

@@ -14,8 +14,10 @@ import pytest
 import shmreplay as sr
 
 from ..support import ROOT
+from .loopback import RAY_MARKS
 from .network import ADDRESS, HEAD, Node
-from .test_ray import pytestmark  # noqa: F401
+
+pytestmark = RAY_MARKS
 
 PATIENCE = 240
 PICTURE = 10_000  # bytes, so that what piles up in a cut goes through Ray's object store

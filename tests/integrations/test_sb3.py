@@ -9,7 +9,7 @@ from gymnasium import spaces
 import shmreplay as sr
 from shmreplay._util.tree import walk
 
-from ..envs import Sprite
+from ..envs import Sprite, as_dict
 from ..support import assert_same, everything
 
 pytestmark = pytest.mark.extras
@@ -25,13 +25,6 @@ def shared(sb3):
     from shmreplay.integrations.sb3 import SharedReplayBuffer
 
     return SharedReplayBuffer
-
-
-def as_dict(env):
-    space = spaces.Dict(state=env.observation_space, sign=spaces.Discrete(2))
-    return gym.wrappers.TransformObservation(
-        env, lambda obs: {"state": obs, "sign": int(obs[0] > 0)}, space
-    )
 
 
 def trained(sb3, algorithm, env, *, wrapper=None, normalize=False, steps=150, **options):

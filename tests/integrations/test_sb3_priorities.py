@@ -9,8 +9,7 @@ import pytest
 
 import shmreplay as sr
 
-from ..envs import Sprite
-from .test_sb3 import as_dict
+from ..envs import Sprite, as_dict
 
 pytestmark = pytest.mark.extras
 

@@ -13,6 +13,7 @@ from ..support import (
     everything,
     heartbeats,
     interleave,
+    window_from,
 )
 
 
@@ -117,11 +118,6 @@ def test_writers_that_take_turns_are_never_mixed(make):
     windows = buffer.sample_windows(200, 5, pad=None)
     assert (windows.action == windows.action[:, :1]).all()
     assert (np.diff(windows.obs) == 1).all()
-
-
-def window_from(buffer, start, *args, **options):
-    windows = buffer.sample_windows(200, *args, **options)
-    return windows[np.flatnonzero(windows.start_key == start)[0]]
 
 
 def test_padding_and_missing_burn_in_are_masked(make):

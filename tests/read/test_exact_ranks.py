@@ -2,36 +2,11 @@
 
 import numpy as np
 import pytest
-import scipy
 
 import shmreplay as sr
 
 from ..support import add_steps, assert_distributed, heartbeats
-
-EXACT = sr.Rank(exact=True)
-
-
-def chances(priorities, alpha=EXACT.alpha):
-    """The mean of rank^-alpha over each row's tie, as a probability. NaN is no priority."""
-    priorities = np.asarray(priorities, float)
-    ranked = priorities[~np.isnan(priorities)]
-    masses = scipy.stats.rankdata(-ranked, "ordinal") ** -float(alpha)
-    ties = np.unique(ranked, return_inverse=True)[1]
-    result = np.zeros(len(priorities))
-    result[~np.isnan(priorities)] = (np.bincount(ties, masses) / np.bincount(ties))[ties]
-    return result / masses.sum()
-
-
-def assert_exact(buffer, priorities):
-    """So many strata leave no room for chance: each count is within two of its expectation."""
-    buffer.check()
-    np.testing.assert_array_equal(buffer.priorities(keys := buffer.keys()), priorities)
-    expected = chances(priorities, buffer.options.priority.alpha)
-    batch = buffer.sample(4 * len(keys) + 200, beta=1, fields=())
-    drawn = batch.key - keys[0]
-    counts = np.bincount(drawn, minlength=len(keys))
-    np.testing.assert_allclose(counts, expected * len(drawn), atol=2.01)
-    np.testing.assert_allclose(batch.weight, expected[drawn].min() / expected[drawn], rtol=1e-5)
+from .priorities import EXACT, assert_exact, chances
 
 
 # The tree's nodes hold 16 to 32 entries, so these have from one level of branches to three.

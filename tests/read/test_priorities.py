@@ -6,6 +6,7 @@ import pytest
 import shmreplay as sr
 
 from ..support import PRIORITIES, add_steps, assert_distributed
+from .priorities import assert_stale_update_is_dropped
 
 both_kinds = pytest.mark.parametrize(
     "priority", [sr.Rank(), sr.Proportional()], ids=["rank", "sum"]
@@ -106,14 +107,7 @@ def test_wild_updates_never_reach_an_empty_slot(make, priority):
 
 @both_kinds
 def test_an_update_for_an_overwritten_row_is_dropped_and_counted(make, priority):
-    buffer = make(1, priority=priority)
-    buffer.add(0, 0, 0, 0, False)
-    old = buffer.sample(1).key
-    buffer.add(1, 0, 0, 0, False, priority=2)
-    new = buffer.sample(1).key
-    assert buffer.update_priorities(old, [9]) == 0
-    np.testing.assert_array_equal(buffer.priorities([old, new]), [[np.nan], [2]])
-    assert buffer.stats().stale_updates == 1
+    assert_stale_update_is_dropped(make, priority)
 
 
 @both_kinds

@@ -8,7 +8,7 @@ import pytest
 import shmreplay as sr
 
 from ..support import add_steps, assert_distributed, assert_same
-from .test_exact_ranks import assert_exact
+from .priorities import assert_exact
 
 NEVER = 2**40  # as `rebalance_every`
 

@@ -12,9 +12,9 @@ import pytest
 import shmreplay as sr
 
 from ..processes import PATIENCE, run, running
-from ..support import add_steps, everything, new_buffer
+from ..support import add_one, add_steps, everything, new_buffer
 from ..systems import needs_fork, needs_posix
-from .test_in_file import add_one, attach, create_and_die, load, state_of
+from .buffer_files import attach, create_and_die, load, state_of
 
 pytestmark = pytest.mark.system
 

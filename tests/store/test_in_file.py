@@ -1,7 +1,6 @@
 """Buffers that live in files."""
 
 import errno
-import json
 import os
 import pickle
 import shutil
@@ -14,15 +13,15 @@ import pytest
 
 import shmreplay as sr
 from shmreplay._os import host
-from shmreplay._store.arrays import Arrays
-from shmreplay._store.file import last_use, lease
-from shmreplay._store.header import ALIGNMENT, read_header
+from shmreplay._store.file import lease
+from shmreplay._store.header import ALIGNMENT
 
-from ..cli.test_cli import as_json, shmreplay
+from ..cli.command import as_json, shmreplay
 from ..processes import START_METHODS, run, running
 from ..support import (
     PRIORITIES,
     add_episode,
+    add_one,
     add_steps,
     assert_same,
     everything,
@@ -31,44 +30,15 @@ from ..support import (
     wait_until,
     with_private_shm,
 )
-from ..systems import KILLED, SYSTEM, die, long_on_windows, needs_linux, segment_path
+from ..systems import KILLED, SYSTEM, long_on_windows, needs_linux, segment_path
+from .buffer_files import arrays_of, attach, create_and_die, load, reboot, state_of
 
 pytestmark = pytest.mark.system
-
-attach, load = sr.ReplayBuffer.attach, sr.ReplayBuffer.load
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / ("replay é.buffer" if SYSTEM == "windows" else "replay é\n.buffer")
-
-
-def state_of(path):
-    return json.loads(path.read_bytes()[-ALIGNMENT:][: last_use.SECTOR])["state"]
-
-
-def reboot(monkeypatch):
-    monkeypatch.setattr(host, "boot_id", lambda: "another boot")
-
-
-def create_and_die(path, **options):
-    """Leaves a wrapped ring of keys 50 to 149, paused by a process that no longer exists."""
-
-    def work():
-        buffer = sr.ReplayBuffer(100, sr.Field(), sr.Field((), "int64"), path=path, **options)
-        add_steps(buffer, 150)
-        with buffer.paused():
-            die()
-
-    with running(work) as process:
-        process.join()
-    assert process.exitcode in KILLED
-
-
-def arrays_of(path):
-    with open(path, "rb") as file:
-        header = read_header(file.fileno(), "")
-    return Arrays(np.memmap(path, mode="r+")[header.size :], header.spec, header.places)
 
 
 @pytest.mark.parametrize("priority", PRIORITIES)
@@ -98,10 +68,6 @@ def test_other_buffers_have_no_path(name):
             attach(path=segment_path(name))
         with pytest.raises(ValueError, match="force is for"):
             attach(name, force=True)
-
-
-def add_one(buffer):
-    buffer.add(0, 0, 0, 0, False)
 
 
 @pytest.mark.parametrize("method", START_METHODS)

@@ -13,15 +13,14 @@ import shmreplay as sr
 from shmreplay._os import host
 
 from ..processes import run
-from ..read.test_exact_ranks import assert_exact
-from ..read.test_priorities import (
-    test_an_update_for_an_overwritten_row_is_dropped_and_counted as stale_keys,
-)
+from ..read.priorities import assert_exact, assert_stale_update_is_dropped
 from ..support import add_steps, assert_same, everything, new_buffer
 from ..systems import long_on_windows, needs_fork, segment_path
 from . import builds, cores
 from .deaths import die_at, stopped_at
+from .long_writes import die_while_sharing
 from .matrix import HOMES, matrix
+from .queues import die_at_each_step_of_the_queue
 from .stamps import (
     LARGE,
     NOTE_WIDTH,
@@ -37,8 +36,6 @@ from .stamps import (
     stamped_buffer,
     write_back,
 )
-from .test_long_writes import die_while_sharing
-from .test_queue import die_at_each_step_of_the_queue
 
 pytestmark = pytest.mark.filterwarnings("ignore:the shared frames")
 
@@ -417,7 +414,7 @@ MUTANTS = {
         "ops/edit.c",
         "if (is_stored(b, ring, key)) return true;",
         "if (key >= 0) return true;",
-        lambda make: stale_keys(make, sr.Proportional()),
+        lambda make: assert_stale_update_is_dropped(make, sr.Proportional()),
     ),
 }
 

@@ -12,8 +12,9 @@ import pytest
 import shmreplay as sr
 
 from ..processes import PATIENCE, QUICKEST, running, start
-from ..support import PRIORITIES, everything, lock_state, wait_until
-from ..systems import KILLED, resume, skip_if_it_cannot_grow, suspend
+from ..support import PRIORITIES, everything
+from ..systems import KILLED, skip_if_it_cannot_grow
+from .crowds import stop_inside_the_lock, wait_for_everyone
 from .matrix import HOMES, matrix
 from .stamps import (
     LARGE,
@@ -76,15 +77,6 @@ def after(gate, role, *arguments):
     role(*arguments)
 
 
-def wait_for_everyone(progress, processes, but=None):
-    """Returns once every process has got further. One that failed an assertion has exited."""
-    before, started = progress.copy(), time.monotonic()
-    before[np.arange(len(before)) == but] = -1
-    wait_until(lambda: (progress > before).all() or not all(p.is_alive() for p in processes))
-    assert all(process.is_alive() for process in processes)
-    return time.monotonic() - started
-
-
 @pytest.mark.parametrize(
     ("writers", "samplers", "capacity", "width", "batch_size", "rows"),
     [
@@ -110,16 +102,6 @@ def test_no_row_is_torn_or_wrongly_joined_and_nobody_starves(
                 wait_for_everyone(progress, processes),
             )
     report(f"rows verified beside {writers} writers", int(progress[writers:].sum()))
-
-
-def stop_inside_the_lock(buffer, process, rng):
-    """Chance alone seldom finds a process with the lock, so look a few times before a kill."""
-    for _ in range(40):
-        suspend(process.pid)
-        if lock_state(buffer)["holder"] == process.pid:
-            return
-        resume(process.pid)
-        time.sleep(rng.uniform(0, 0.0002))
 
 
 def assert_nothing_lost(buffer, acknowledged):

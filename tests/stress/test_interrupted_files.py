@@ -20,7 +20,7 @@ from ..support import add_steps, assert_same, everything, exists
 from ..systems import open_handles
 from .interrupts import interrupt, moments
 from .stamps import shared_array
-from .test_waits import pause_elsewhere, wait_for_ctrl_c
+from .waits import pause_elsewhere, wait_for_ctrl_c
 
 
 @pytest.fixture(autouse=True)

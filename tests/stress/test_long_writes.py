@@ -11,45 +11,16 @@ import pytest
 import shmreplay as sr
 
 from ..processes import PATIENCE, running
-from ..support import PRIORITIES, assert_same, everything, lock_state, wait_until
+from ..support import PRIORITIES, assert_same, everything, wait_until
 from .deaths import die_at, stopped_at
-from .stamps import (
-    LARGE,
-    add_stamped,
-    assert_whole,
-    extend_stamped,
-    first_stamp,
-    learn_once,
-    shared_array,
-    stamped_buffer,
-)
-
-CAPACITY, BEFORE, LONG = 120, 40, 100  # rows of 56 KB
-
-
-def started(make, **options):
-    buffer = stamped_buffer(make, CAPACITY, LARGE, **options)
-    extend_stamped(buffer, 0, BEFORE)
-    return buffer
-
-
-def write_and_share(buffer, count=LONG):
-    """It finds the lock wanted, and so shares it after its first row."""
-    lock_state(buffer)["wanted"] = True
-    keys = extend_stamped(buffer, BEFORE, count)
-    assert keys.tolist() == list(range(BEFORE, BEFORE + count))
+from .long_writes import BEFORE, CAPACITY, LONG, assert_one_stream, started, write_and_share
+from .stamps import add_stamped, assert_whole, extend_stamped, first_stamp, learn_once, shared_array
 
 
 @contextmanager
 def half_written(buffer, count=LONG):
     with stopped_at("lock:shared", partial(write_and_share, buffer, count)) as writer:
         yield writer
-
-
-def assert_one_stream(buffer, added):
-    rows = everything(buffer)
-    assert_whole(rows)
-    assert_same((rows.action, rows.key[-1] + 1), (rows.key, np.int64(added)))
 
 
 def exclusive_calls(buffer, path):
@@ -87,15 +58,6 @@ def test_one_that_is_stopped_is_named_after_lock_timeout(make, crash_points, tmp
             with pytest.raises(sr.LockTimeout, match=f"process {writer.pid} .*no progress"):
                 call()
     assert_one_stream(buffer, BEFORE + LONG)
-
-
-def die_while_sharing(make):
-    buffer = started(make, priority=sr.Rank(exact=True))
-    point = die_at(1, partial(write_and_share, buffer), "lock:shared")
-    assert_one_stream(buffer, BEFORE + 1)
-    extend_stamped(buffer, BEFORE + 1, LONG, timeout=0)
-    assert_one_stream(buffer, BEFORE + 1 + LONG)
-    return point
 
 
 @pytest.mark.system

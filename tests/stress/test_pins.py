@@ -34,7 +34,7 @@ from .stamps import (
     stamped_buffer,
     write_back,
 )
-from .test_waits import pause_elsewhere
+from .waits import pause_elsewhere
 
 pytestmark = pytest.mark.filterwarnings("ignore:the shared frames")
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,36 +15,38 @@ from shmreplay._os import files
 from shmreplay._store.header import MAGIC, PREFIX
 
 from ..processes import PATIENCE, run, running
-from ..support import add_steps, heartbeats, lock_state, run_script, wait_until
+from ..support import add_one, add_steps, heartbeats, lock_state, run_script, wait_until
 from ..systems import long_on_windows, needs_linux, resume, segment_path, suspend
 from . import builds
 from .deaths import stopped_at
 from .stamps import shared_array
-
-
-def add(buffer):
-    return buffer.add(0, 0, 0, 0, False)
+from .waits import pause_elsewhere, wait_for_ctrl_c
 
 
 @pytest.mark.system
 def test_a_stopped_holder_is_named_and_all_goes_on_after_it(make, crash_points):
     buffer = make(lock_timeout=0.05)
-    with stopped_at("lock:taken", partial(add, buffer)) as holder:
-        for call in (partial(add, buffer), partial(buffer.sample, 1), buffer.stats, buffer.clear):
+    with stopped_at("lock:taken", partial(add_one, buffer)) as holder:
+        for call in (
+            partial(add_one, buffer),
+            partial(buffer.sample, 1),
+            buffer.stats,
+            buffer.clear,
+        ):
             with pytest.raises(sr.LockTimeout, match=f"process {holder.pid} "):
                 call()
-    assert (add(buffer), len(buffer.sample(1)), buffer.stats().recoveries) == (1, 1, 0)
+    assert (add_one(buffer), len(buffer.sample(1)), buffer.stats().recoveries) == (1, 1, 0)
 
 
 @pytest.mark.system
 def test_a_stopped_waiter_holds_nobody_up(make, crash_points):
     buffer = make()
     with ExitStack() as later:
-        with stopped_at("lock:taken", partial(add, buffer)):
-            waiter = later.enter_context(running(add, buffer))
+        with stopped_at("lock:taken", partial(add_one, buffer)):
+            waiter = later.enter_context(running(add_one, buffer))
             wait_until(lambda: lock_state(buffer)["starving"])
             suspend(waiter.pid)
-        assert [add(buffer) for _ in range(100)] == list(range(1, 101))
+        assert [add_one(buffer) for _ in range(100)] == list(range(1, 101))
 
 
 def wait_in_vain(buffer, finished):
@@ -102,25 +103,12 @@ def test_a_step_of_the_clock_does_not_lengthen_a_wait(make, crash_points, tmp_pa
         assert run_script(code, env=os.environ | {"LD_PRELOAD": preloaded}) == "1"
 
 
-def hold_pause(buffer, holding):
-    with buffer.paused():
-        holding[0] = 1
-        time.sleep(10 * PATIENCE)
-
-
-def pause_elsewhere(stack, buffer):
-    holding = shared_array(1)
-    pauser = stack.enter_context(running(hold_pause, buffer, holding))
-    wait_until(holding.any)
-    return pauser
-
-
 @pytest.mark.system
 def test_a_pause_outlasts_lock_timeout_and_ends_with_its_process(make):
     buffer = make(lock_timeout=0.05)
     with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
         pauser = pause_elsewhere(stack, buffer)
-        waiting = pool.submit(add, buffer)
+        waiting = pool.submit(add_one, buffer)
         time.sleep(0.3)
         assert not waiting.done()
         pauser.kill()
@@ -139,12 +127,12 @@ def for_a_writer(stack, buffer):
 def for_a_learner(stack, buffer):
     buffer.sample(1)
     add_steps(buffer, 5)
-    return partial(add, buffer)
+    return partial(add_one, buffer)
 
 
 def for_a_pause(stack, buffer):
     pause_elsewhere(stack, buffer)
-    return partial(add, buffer)
+    return partial(add_one, buffer)
 
 
 def for_its_turn_to_pause(stack, buffer):
@@ -154,7 +142,7 @@ def for_its_turn_to_pause(stack, buffer):
 
 def for_the_lock(stack, buffer):
     stack.enter_context(stopped_at("lock:taken", buffer.stats))
-    return partial(add, buffer)
+    return partial(add_one, buffer)
 
 
 def for_a_creator(stack, buffer):
@@ -162,18 +150,6 @@ def for_a_creator(stack, buffer):
     assert files.try_lock(segment.fileno(), exclusive=False)
     segment.write(PREFIX.pack(MAGIC, 0, 1, 0, 0))
     return partial(sr.ReplayBuffer.attach, buffer.name)
-
-
-def wait_for_ctrl_c(wait, times):
-    def press():
-        times[0] = time.monotonic_ns()
-        signal.raise_signal(signal.SIGINT)
-
-    try:
-        threading.Timer(0.1, press).start()
-        wait()
-    except KeyboardInterrupt:
-        times[1] = time.monotonic_ns()
 
 
 @pytest.mark.parametrize(
@@ -192,7 +168,7 @@ def wait_for_ctrl_c(wait, times):
 @long_on_windows
 def test_ctrl_c_ends_a_wait(make, crash_points, report, prepare):
     buffer, delays = make(limit=sr.RateLimit(1, 0)), []
-    add(buffer)
+    add_one(buffer)
     with ExitStack() as stack:
         wait = prepare(stack, buffer)
         for _ in range(3):
@@ -207,8 +183,8 @@ def test_ctrl_c_ends_a_wait(make, crash_points, report, prepare):
 def test_suspending_a_whole_job_is_no_timeout(make, crash_points):
     buffer = make(lock_timeout=1)
     with ExitStack() as later:
-        with stopped_at("lock:taken", partial(add, buffer)):
-            waiter = later.enter_context(running(add, buffer))
+        with stopped_at("lock:taken", partial(add_one, buffer)):
+            waiter = later.enter_context(running(add_one, buffer))
             wait_until(lambda: lock_state(buffer)["starving"])
             suspend(waiter.pid)
             time.sleep(1.1)

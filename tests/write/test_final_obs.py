@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
 
@@ -11,16 +10,7 @@ from shmreplay._util.tree import map_leaves
 
 from ..envs import Counter
 from ..support import assert_same, everything, passed_on
-
-NESTED = {"pose": sr.Field(2), "parts": (spaces.Discrete(50, start=1), sr.Field((2, 1), "uint8"))}
-ENDED = np.array([True, False, True])
-
-
-def observations(values, dtype=None):
-    values = np.array(values)
-    pose, image = np.stack([values, -values], 1), np.stack([values, values], 1)[..., None]
-    parts = (values.astype(dtype or np.int64), image.astype(dtype or np.uint8))
-    return {"pose": pose.astype(dtype or np.float32), "parts": parts}
+from .nested import ENDED, NESTED, observations
 
 
 def row(i):

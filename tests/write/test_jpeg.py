@@ -13,27 +13,16 @@ from shmreplay._spec.jpeg import library
 
 from ..envs import Sprite
 from ..support import assert_same, everything, exists, passed_on
+from .cameras import JPEG, decibels, film
 from .films import writable_pages
 
 simplejpeg = pytest.importorskip("simplejpeg")
 pytestmark = pytest.mark.extras
 
-JPEG = sr.SharedFrames(jpeg=90)
-
-
-def film(count, shape=(32, 48, 3)):
-    """Smooth, with a sensor's noise."""
-    waves = np.sin(np.indices((count, *shape)).sum(0) / 9) * 100 + 128
-    return (waves + np.random.default_rng(0).normal(0, 1.5, waves.shape)).astype(np.uint8)
-
 
 def record(buffer, observations, count):
     buffer.add_episode(observations, np.arange(count), np.zeros(count), True)
     return buffer
-
-
-def decibels(actual, expected):
-    return 10 * np.log10(255**2 / np.mean((actual.astype(float) - expected) ** 2))
 
 
 @pytest.mark.parametrize("shape", [(32, 48, 3), (3, 32, 48), (33, 47, 1), (1, 32, 48)])

@@ -6,7 +6,7 @@ import pytest
 
 import shmreplay as sr
 
-from ..cli.test_cli import as_json
+from ..cli.command import as_json
 from ..envs import Counter
 from ..support import add_episode, assert_same, everything
 
