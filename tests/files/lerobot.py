@@ -9,7 +9,7 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import as_rgb, everything, exists
+from ..support import as_rgb, everything
 
 pa, pq, av = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet", "av"))
 
@@ -164,9 +164,3 @@ def assert_steps(root, ids, frames=None, **options):
     np.testing.assert_array_equal(obs["state"][:, 0], ids)
     pictures = [*map(picture, ids if frames is None else frames)]
     np.testing.assert_array_equal(obs["images"]["top"], pictures)
-
-
-def assert_refused(root, message, **options):
-    with pytest.raises(sr.FormatError, match=message):
-        sr.ReplayBuffer.load(root, name=(name := f"refused-{id(root)}"), **options)
-    assert not exists(name)

@@ -14,7 +14,7 @@ from shmreplay._cli import main
 from ..support import ROOT, run_script
 from ..systems import needs_linux, needs_posix
 from .foreign import clean_arrays
-from .refusals import assert_refused
+from .refusals import assert_refused_as
 
 load = sr.ReplayBuffer.load
 pytestmark = pytest.mark.filterwarnings("ignore:most rows")
@@ -36,7 +36,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:most rows")
 )
 def test_an_unusable_foreign_file_is_refused(path, name, change, message):
     np.savez(path, **{k: v for k, v in (clean_arrays() | change).items() if v is not None})
-    assert_refused(path, name, message)
+    assert_refused_as(path, name, message)
 
 
 def test_a_cut_short_or_corrupt_file_is_refused(path, name):
@@ -45,7 +45,7 @@ def test_a_cut_short_or_corrupt_file_is_refused(path, name):
     flipped[whole.index(b"reward.npy") + 170] ^= 1
     for content in (b"", b"obs,action\n", whole[:100], whole[:-30], flipped):
         path.write_bytes(content)
-        assert_refused(path, name, "not an .npz|cut short or damaged")
+        assert_refused_as(path, name, "not an .npz|cut short or damaged")
 
 
 def test_a_header_that_claims_too_much_is_refused(path, name):
@@ -56,7 +56,7 @@ def test_a_header_that_claims_too_much_is_refused(path, name):
     with zipfile.ZipFile(path, "w") as archive:
         for array in clean_arrays():
             archive.writestr(f"{array}.npy", header.getvalue())
-    assert_refused(path, name, "claims")
+    assert_refused_as(path, name, "claims")
 
 
 def assert_refused_at_once(path, monkeypatch, capsys):
@@ -109,7 +109,7 @@ def test_the_most_compressible_file_still_loads(path, monkeypatch):
 @needs_posix("pipes among its files")
 def test_a_named_pipe_is_refused_without_a_wait(path, name):
     os.mkfifo(path)
-    assert_refused(path, name, "not an .npz")
+    assert_refused_as(path, name, "not an .npz")
 
 
 @needs_linux("a limit on address space")
@@ -166,4 +166,4 @@ def test_an_inconsistent_file_of_ours_is_refused(path, name, change, message):
     with np.load(ROOT / "tests/compat/format-1-frames.npz") as file:
         arrays = dict(file)
     np.savez(path, **arrays | change(arrays))
-    assert_refused(path, name, message, (sr.FormatError, sr.OutOfSharedMemory))
+    assert_refused_as(path, name, message, (sr.FormatError, sr.OutOfSharedMemory))

@@ -9,7 +9,7 @@ import shmreplay as sr
 
 from ..support import everything
 from .foreign import dreamer, drq
-from .refusals import assert_refused
+from .refusals import assert_refused_as
 
 load, NO_SUCCESSOR = sr.ReplayBuffer.load, "0" * 22
 
@@ -144,7 +144,7 @@ def test_chunks_that_do_not_fit_together_are_refused(tmp_path, name):
         (tmp_path / "stray.npz", {}, "stray.npz.*TIME-ID-SUCCESSOR-LENGTH"),
     ]:
         np.savez(path, **arrays | changes)
-        assert_refused(tmp_path, name, message)
+        assert_refused_as(tmp_path, name, message)
         path.unlink()
 
 
@@ -161,7 +161,7 @@ def test_chunks_that_do_not_fit_together_are_refused(tmp_path, name):
 )
 def test_files_that_are_not_one_episode_are_not_read_as_one(tmp_path, name, arrays):
     np.savez(tmp_path / "renamed.npz", **arrays)
-    assert_refused(tmp_path, name, "renamed.npz.*not one episode.*TIME-ID-SUCCESSOR-LENGTH")
+    assert_refused_as(tmp_path, name, "renamed.npz.*not one episode.*TIME-ID-SUCCESSOR-LENGTH")
 
 
 def test_an_episode_with_dashes_in_its_name_is_no_chunk(tmp_path):

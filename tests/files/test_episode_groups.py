@@ -9,7 +9,8 @@ import shmreplay as sr
 from shmreplay._cli import main
 from shmreplay._util.tree import map_leaves, walk
 
-from ..support import as_rgb, assert_same, everything, exists
+from ..support import as_rgb, assert_same, everything
+from .refusals import assert_refused
 
 h5py = pytest.importorskip("h5py")
 pytestmark = pytest.mark.extras
@@ -76,12 +77,6 @@ def assert_episodes(buffer, expected, repeats_last=False, nest=lambda obs: obs):
         assert_same(
             (episode.terminated, episode.truncated), (is_last & terminated, is_last > terminated)
         )
-
-
-def assert_refused(path, message, **options):
-    with pytest.raises(sr.FormatError, match=message):
-        load(path, name=(name := f"refused-{id(path)}"), **options)
-    assert not exists(name)
 
 
 BY_FLAGS = {n: (steps, n in FLAGGED) for n, steps in LENGTHS.items()}

@@ -10,7 +10,7 @@ import shmreplay as sr
 from ..support import everything
 from ..systems import needs_posix
 from .foreign import dreamer, drq
-from .refusals import assert_refused
+from .refusals import assert_refused_as
 
 load = sr.ReplayBuffer.load
 
@@ -68,20 +68,20 @@ def test_one_bad_episode_is_named(tmp_path, name, change, message):
     write(tmp_path, drq)
     arrays = drq(50, 3, False) | change
     np.savez(tmp_path / "bad.npz", **{k: x for k, x in arrays.items() if x is not None})
-    assert_refused(tmp_path, name, f"bad.npz.*{message}")
+    assert_refused_as(tmp_path, name, f"bad.npz.*{message}")
 
 
 def test_what_is_no_episode_is_named(tmp_path, name):
-    assert_refused(tmp_path, name, "no .npz files")
+    assert_refused_as(tmp_path, name, "no .npz files")
     write(tmp_path, drq)
     (tmp_path / "cut.npz").write_bytes((tmp_path / "a.npz").read_bytes()[:-20])
-    assert_refused(tmp_path, name, "cut.npz.*cut short")
+    assert_refused_as(tmp_path, name, "cut.npz.*cut short")
 
 
 @needs_posix("pipes among its files")
 def test_a_pipe_is_refused_without_a_wait(tmp_path, name):
     os.mkfifo(tmp_path / "a pipe.npz")
-    assert_refused(tmp_path, name, "pipe.npz.*not a regular file")
+    assert_refused_as(tmp_path, name, "pipe.npz.*not a regular file")
 
 
 def test_a_time_limit_must_be_needed_and_right(tmp_path):

@@ -7,7 +7,7 @@ import shmreplay as sr
 
 from ..support import assert_same, everything, run_script
 from .foreign import VARIANTS, clean_arrays
-from .refusals import assert_refused
+from .refusals import assert_refused_as
 
 h5py = pytest.importorskip("h5py")
 hdf5 = pytest.importorskip("shmreplay._containers.hdf5")
@@ -146,7 +146,7 @@ def test_unusable_observations_are_refused(path, name, spoil, message):
     write(path, {name: x for name, x in clean_arrays().items() if name != "obs"})
     with h5py.File(path, "a") as file:
         spoil(file, other)
-    assert_refused(path, name, f"rows é.*{message}")
+    assert_refused_as(path, name, f"rows é.*{message}")
 
 
 def test_a_damaged_file_is_refused(path, name):
@@ -156,14 +156,14 @@ def test_a_damaged_file_is_refused(path, name):
     whole = path.read_bytes()
     for content in (whole[:8], whole[:-40], whole[: offset + 9] + b"junk" + whole[offset + 13 :]):
         path.write_bytes(content)
-        assert_refused(path, name, "rows é.*cut short or damaged")
+        assert_refused_as(path, name, "rows é.*cut short or damaged")
 
 
 def test_a_file_that_claims_too_much_is_refused(path, name):
     with h5py.File(path, "w") as file:
         for array in clean_arrays():
             file.create_dataset(array, (10**12,), "f4", chunks=(1000,))
-    assert_refused(path, name, "rows é.*claims")
+    assert_refused_as(path, name, "rows é.*claims")
 
 
 def test_a_large_file_is_read_a_little_at_a_time(path, monkeypatch):
@@ -220,7 +220,7 @@ def test_a_missing_filter_matters_only_if_a_chunk_went_through_it(path, name):
     assert_clean(path)
     with h5py.File(path, "a") as file:
         file["obs"].id.write_direct_chunk((0, 0), b"packed", filter_mask=0)
-    assert_refused(path, name, "hdf5plugin")
+    assert_refused_as(path, name, "hdf5plugin")
 
 
 @pytest.mark.parametrize("swmr", [False, True])
@@ -242,7 +242,7 @@ def test_a_file_that_is_being_written_is_not_called_damaged(path, swmr):
 def test_a_file_that_is_open_without_its_lock_is_not_called_damaged(path, name):
     write(path, clean_arrays())
     with h5py.File(path, "a", locking=False):
-        assert_refused(path, name, "open in this process")
+        assert_refused_as(path, name, "open in this process")
 
 
 def test_like_leaves_out_keys_of_the_observation_unread(path):

@@ -16,7 +16,6 @@ from .lerobot import (
     LENGTHS,
     SIZE,
     TASKS,
-    assert_refused,
     both_versions,
     decoded,
     edit_info,
@@ -29,6 +28,7 @@ from .lerobot import (
     write_table,
     write_video,
 )
+from .refusals import assert_refused
 
 pytestmark = pytest.mark.extras
 load = sr.ReplayBuffer.load

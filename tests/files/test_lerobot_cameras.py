@@ -10,7 +10,6 @@ from .lerobot import (
     CAMERA,
     FPS,
     SIZE,
-    assert_refused,
     assert_steps,
     av,
     both_versions,
@@ -25,6 +24,7 @@ from .lerobot import (
     write,
     write_video,
 )
+from .refusals import assert_refused
 
 pytestmark = pytest.mark.extras
 DATA = "data/*/*.parquet"

@@ -10,7 +10,6 @@ import shmreplay as sr
 from .lerobot import (
     CAMERA,
     LENGTHS,
-    assert_refused,
     assert_steps,
     both_versions,
     edit_info,
@@ -19,6 +18,7 @@ from .lerobot import (
     one,
     write,
 )
+from .refusals import assert_refused
 
 pytestmark = pytest.mark.extras
 

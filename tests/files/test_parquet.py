@@ -10,7 +10,6 @@ import pytest
 import shmreplay as sr
 
 from .lerobot import (
-    assert_refused,
     assert_steps,
     edit_tables,
     ids_of,
@@ -21,6 +20,7 @@ from .lerobot import (
     write,
     write_table,
 )
+from .refusals import assert_refused
 
 pytestmark = pytest.mark.extras
 parquet = pytest.importorskip("shmreplay._containers.parquet")
