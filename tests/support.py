@@ -1,6 +1,5 @@
 """What several test files need."""
 
-import ctypes
 import os
 import pickle
 import shutil
@@ -99,21 +98,6 @@ def assert_distributed(draws, probabilities, level=1e-4):
     assert not counts[~possible].any()
     expected = probabilities[possible] * counts.sum()
     assert scipy.stats.chisquare(counts[possible], expected).pvalue > level
-
-
-def lock_state(buffer):
-    """A live view of what follows the lock's mutex in shared memory."""
-    fields = np.dtype([("holder", "i4"), ("turns", "u4"), ("starving", "?"), ("wanted", "?")])
-    state = buffer._store.memory[buffer._store.header.size + 48 :]
-    return np.frombuffer((ctypes.c_char * fields.itemsize).from_address(state.ctypes.data), fields)
-
-
-def heartbeats(buffer, work):
-    """The lock's heartbeat counts the turns of every loop that could be long."""
-    heartbeat = buffer._store.memory[buffer._store.header.size + 96 :][:8].view(np.uint64)
-    before = heartbeat.item()
-    work(buffer)
-    return heartbeat.item() - before
 
 
 def wait_until(condition):

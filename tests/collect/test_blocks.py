@@ -9,7 +9,8 @@ import shmreplay as sr
 from shmreplay._collect import step_writers
 
 from ..envs import Counter
-from ..support import assert_same, everything, lock_state
+from ..state import live_state
+from ..support import assert_same, everything
 from ..systems import die, needs_fork
 from .filling import fill, filled
 
@@ -21,7 +22,7 @@ ENDLESS = 10**6  # steps in an episode
 def test_the_lock_is_taken_at_most_once_in_32_steps(workers):
     with sr.ReplayBuffer.for_env("CartPole-v1", 20_000) as buffer:
         assert fill(buffer, "CartPole-v1", workers=workers).transitions == len(buffer) == 20_000
-        assert 20_000 / step_writers.BLOCK_ROWS < lock_state(buffer)["turns"] <= 20_000 / 32
+        assert 20_000 / step_writers.BLOCK_ROWS < live_state(buffer)["turns"] <= 20_000 / 32
 
 
 def test_episodes_run_on_from_block_to_block(make):

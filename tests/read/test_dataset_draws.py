@@ -8,13 +8,13 @@ import pytest
 
 import shmreplay as sr
 
+from ..state import heartbeats
 from ..support import (
     ROOT,
     add_episode,
     add_steps,
     assert_distributed,
     assert_same,
-    heartbeats,
     interleave,
     passed_on,
 )

@@ -5,13 +5,13 @@ import pytest
 
 import shmreplay as sr
 
+from ..state import heartbeats
 from ..support import (
     add_episode,
     add_steps,
     assert_distributed,
     assert_same,
     everything,
-    heartbeats,
     interleave,
     window_from,
 )

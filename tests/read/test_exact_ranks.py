@@ -5,7 +5,8 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import add_steps, assert_distributed, heartbeats
+from ..state import heartbeats
+from ..support import add_steps, assert_distributed
 from .priorities import EXACT, assert_exact, chances
 
 

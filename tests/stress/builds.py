@@ -9,6 +9,7 @@ from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
+from ..state import c_assertions
 from ..support import ROOT
 from ..systems import SYSTEM
 from .cores import load
@@ -58,7 +59,8 @@ def parts_in(folder):
 
 
 def build(folder):
-    return link(folder, parts_in(folder).values())
+    (checks := folder / "state.c").write_text(c_assertions())
+    return link(folder, [compiled(checks, folder), *parts_in(folder).values()])
 
 
 def mutate(core, folder, file, old, new):

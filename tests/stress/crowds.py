@@ -4,7 +4,8 @@ import time
 
 import numpy as np
 
-from ..support import lock_state, wait_until
+from ..state import live_state
+from ..support import wait_until
 from ..systems import resume, suspend
 
 
@@ -21,7 +22,7 @@ def stop_inside_the_lock(buffer, process, rng):
     """Chance alone seldom finds a process with the lock, so look a few times before a kill."""
     for _ in range(40):
         suspend(process.pid)
-        if lock_state(buffer)["holder"] == process.pid:
+        if live_state(buffer)["holder"] == process.pid:
             return
         resume(process.pid)
         time.sleep(rng.uniform(0, 0.0002))

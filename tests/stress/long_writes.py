@@ -6,7 +6,8 @@ import numpy as np
 
 import shmreplay as sr
 
-from ..support import assert_same, everything, lock_state
+from ..state import live_state
+from ..support import assert_same, everything
 from .deaths import die_at
 from .stamps import LARGE, assert_whole, extend_stamped, stamped_buffer
 
@@ -21,7 +22,7 @@ def started(make, **options):
 
 def write_and_share(buffer, count=LONG):
     """It finds the lock wanted, and so shares it after its first row."""
-    lock_state(buffer)["wanted"] = True
+    live_state(buffer)["wanted"] = True
     keys = extend_stamped(buffer, BEFORE, count)
     assert keys.tolist() == list(range(BEFORE, BEFORE + count))
 

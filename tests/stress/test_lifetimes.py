@@ -12,9 +12,10 @@ import pytest
 
 import shmreplay as sr
 from shmreplay._os import host
-from shmreplay._store.header import PREFIX
+from shmreplay._store.header import ALIGNMENT, PREFIX
 
 from ..processes import START_METHODS, run, running
+from ..state import offset_of
 from ..support import (
     ROOT,
     exists,
@@ -205,8 +206,8 @@ def spoil(offset, data):
         (spoil(12, b"\x09"), "layout 9"),
         (spoil(16, b"\xff" * 4), "damaged"),
         (spoil(PREFIX.size + 22, b"9"), "damaged"),
-        (spoil(4096, b"\xff" * 40), "locks"),
-        (spoil(4096 + 64, b"\x7f" * 8), "cursors"),
+        (spoil(ALIGNMENT + offset_of("lock"), b"\xff" * 40), "locks"),
+        (spoil(ALIGNMENT + offset_of("tail"), b"\x7f" * 8), "cursors"),
     ],
 )
 @pytest.mark.system

@@ -13,7 +13,8 @@ import shmreplay as sr
 from shmreplay import _core
 
 from ..processes import PATIENCE
-from ..support import add_steps, assert_distributed, heartbeats, interleave, run_script, wait_until
+from ..state import heartbeats, live_state
+from ..support import add_steps, assert_distributed, interleave, run_script, wait_until
 from ..systems import needs_native_linux
 from .deaths import die_at, stopped_at
 
@@ -69,7 +70,7 @@ def test_clearing_takes_a_time_that_follows_the_rows(make, either_home, options)
 
 
 def a_write_is_waiting(buffer):
-    return buffer._store.memory[buffer._store.header.size + 216 :][:8].any()
+    return live_state(buffer)["held_back.at"].any()
 
 
 WRITES = {

@@ -15,7 +15,8 @@ from shmreplay._os import files
 from shmreplay._store.header import MAGIC, PREFIX
 
 from ..processes import PATIENCE, run, running
-from ..support import add_one, add_steps, heartbeats, lock_state, run_script, wait_until
+from ..state import heartbeats, live_state
+from ..support import add_one, add_steps, run_script, wait_until
 from ..systems import long_on_windows, needs_linux, resume, segment_path, suspend
 from . import builds
 from .deaths import stopped_at
@@ -44,7 +45,7 @@ def test_a_stopped_waiter_holds_nobody_up(make, crash_points):
     with ExitStack() as later:
         with stopped_at("lock:taken", partial(add_one, buffer)):
             waiter = later.enter_context(running(add_one, buffer))
-            wait_until(lambda: lock_state(buffer)["starving"])
+            wait_until(lambda: live_state(buffer)["starving"])
             suspend(waiter.pid)
         assert [add_one(buffer) for _ in range(100)] == list(range(1, 101))
 
@@ -59,7 +60,7 @@ def wait_in_vain(buffer, finished):
 def test_other_threads_run_while_a_waiter_spins(make, crash_points):
     """A waiter sets `wanted` as it spins, and `starving` once it has stopped."""
     buffer, finished = make(lock_timeout=0), threading.Event()
-    state = lock_state(buffer)
+    state = live_state(buffer)
 
     def is_seen_spinning():
         state["wanted"] = state["starving"] = False
@@ -185,7 +186,7 @@ def test_suspending_a_whole_job_is_no_timeout(make, crash_points):
     with ExitStack() as later:
         with stopped_at("lock:taken", partial(add_one, buffer)):
             waiter = later.enter_context(running(add_one, buffer))
-            wait_until(lambda: lock_state(buffer)["starving"])
+            wait_until(lambda: live_state(buffer)["starving"])
             suspend(waiter.pid)
             time.sleep(1.1)
             resume(waiter.pid)
