@@ -1,6 +1,5 @@
 """What several test files need."""
 
-import ctypes
 import os
 import pickle
 import shutil
@@ -32,6 +31,10 @@ def new_buffer(capacity=100, obs=None, action=None, **options):
         sr.Field((), "int64") if action is None else action,
     )
     return sr.ReplayBuffer(capacity, obs, action, **{"seed": 0} | options)
+
+
+def add_one(buffer):
+    return buffer.add(0, 0, 0, 0, False)
 
 
 def add_episode(writer, observations, end="terminated", rewards=None):
@@ -71,6 +74,11 @@ def everything(buffer, **options):
     return buffer.get(buffer.keys(), **options)
 
 
+def window_from(buffer, start, *args, **options):
+    windows = buffer.sample_windows(200, *args, **options)
+    return windows[np.flatnonzero(windows.start_key == start)[0]]
+
+
 def assert_same(actual, expected):
     """Two batches, or trees of arrays, are equal in nesting, dtypes, shapes and bytes."""
     actual, expected = (
@@ -90,21 +98,6 @@ def assert_distributed(draws, probabilities, level=1e-4):
     assert not counts[~possible].any()
     expected = probabilities[possible] * counts.sum()
     assert scipy.stats.chisquare(counts[possible], expected).pvalue > level
-
-
-def lock_state(buffer):
-    """A live view of what follows the lock's mutex in shared memory."""
-    fields = np.dtype([("holder", "i4"), ("turns", "u4"), ("starving", "?"), ("wanted", "?")])
-    state = buffer._store.memory[buffer._store.header.size + 48 :]
-    return np.frombuffer((ctypes.c_char * fields.itemsize).from_address(state.ctypes.data), fields)
-
-
-def heartbeats(buffer, work):
-    """The lock's heartbeat counts the turns of every loop that could be long."""
-    heartbeat = buffer._store.memory[buffer._store.header.size + 96 :][:8].view(np.uint64)
-    before = heartbeat.item()
-    work(buffer)
-    return heartbeat.item() - before
 
 
 def wait_until(condition):

@@ -9,12 +9,13 @@ import pytest
 
 import shmreplay as sr
 
-from ..support import as_rgb, everything, exists
+from ..support import as_rgb, everything
 
 pa, pq, av = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet", "av"))
 
 LENGTHS = {0: 5, 1: 3, 2: 7, 4: 4, 10: 6}
 TASKS, FPS, SIZE = ["pick", "stack é"], 30, (16, 24)
+TEXTS = ['say "hi",\nthen \\ stop', "NaN", "007", "", "折りたたむ 🧺", "a\0b", "None"]
 CAMERA = "observation.images.top"
 both_versions = pytest.mark.parametrize("version", ["v2.1", "v3.0"])
 
@@ -163,9 +164,3 @@ def assert_steps(root, ids, frames=None, **options):
     np.testing.assert_array_equal(obs["state"][:, 0], ids)
     pictures = [*map(picture, ids if frames is None else frames)]
     np.testing.assert_array_equal(obs["images"]["top"], pictures)
-
-
-def assert_refused(root, message, **options):
-    with pytest.raises(sr.FormatError, match=message):
-        sr.ReplayBuffer.load(root, name=(name := f"refused-{id(root)}"), **options)
-    assert not exists(name)

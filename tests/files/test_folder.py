@@ -9,27 +9,10 @@ import shmreplay as sr
 
 from ..support import everything
 from ..systems import needs_posix
-from .test_damaged import assert_refused
+from .foreign import dreamer, drq
+from .refusals import assert_refused_as
 
 load = sr.ReplayBuffer.load
-
-
-def drq(first, steps, terminated):
-    seen = first + np.arange(steps + 1.0)
-    led = np.where(seen == first, np.nan, seen)[:, None]  # row 0 must never be looked at
-    discount = np.where(terminated & (seen == seen[-1]), 0, 1)[:, None].astype("f4")
-    obs = np.tile(seen[:, None], 9).astype("u1")
-    return {"observation": obs, "action": led, "reward": led / 2, "discount": discount}
-
-
-def dreamer(first, steps, terminated):
-    obs, action, reward, discount = drq(first, steps, terminated).values()
-    return {
-        "image": obs,
-        "action": action,
-        "reward": reward[:, 0],
-        "is_terminal": discount[:, 0] == 0,
-    }
 
 
 def without_reasons(*episode):
@@ -85,20 +68,20 @@ def test_one_bad_episode_is_named(tmp_path, name, change, message):
     write(tmp_path, drq)
     arrays = drq(50, 3, False) | change
     np.savez(tmp_path / "bad.npz", **{k: x for k, x in arrays.items() if x is not None})
-    assert_refused(tmp_path, name, f"bad.npz.*{message}")
+    assert_refused_as(tmp_path, name, f"bad.npz.*{message}")
 
 
 def test_what_is_no_episode_is_named(tmp_path, name):
-    assert_refused(tmp_path, name, "no .npz files")
+    assert_refused_as(tmp_path, name, "no .npz files")
     write(tmp_path, drq)
     (tmp_path / "cut.npz").write_bytes((tmp_path / "a.npz").read_bytes()[:-20])
-    assert_refused(tmp_path, name, "cut.npz.*cut short")
+    assert_refused_as(tmp_path, name, "cut.npz.*cut short")
 
 
 @needs_posix("pipes among its files")
 def test_a_pipe_is_refused_without_a_wait(tmp_path, name):
     os.mkfifo(tmp_path / "a pipe.npz")
-    assert_refused(tmp_path, name, "pipe.npz.*not a regular file")
+    assert_refused_as(tmp_path, name, "pipe.npz.*not a regular file")
 
 
 def test_a_time_limit_must_be_needed_and_right(tmp_path):

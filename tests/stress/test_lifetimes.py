@@ -12,9 +12,10 @@ import pytest
 
 import shmreplay as sr
 from shmreplay._os import host
-from shmreplay._store.header import PREFIX
+from shmreplay._store.header import ALIGNMENT, PREFIX
 
 from ..processes import START_METHODS, run, running
+from ..state import offset_of
 from ..support import (
     ROOT,
     exists,
@@ -152,7 +153,7 @@ def test_a_killed_forks_own_buffer_goes_while_its_parent_lives(make, name):
 
 
 @pytest.mark.parametrize(
-    "step", ["_os.host.reserve", "_store.shared_memory.publish", "_store.Store.start"]
+    "step", ["_os.host.reserve", "_store.shm.names.publish", "_store.Store.start"]
 )
 def test_a_creator_killed_halfway_leaves_nothing_even_if_it_would_persist(step, tmp_path):
     victim = f"""
@@ -173,7 +174,7 @@ def test_a_creator_killed_halfway_leaves_nothing_even_if_it_would_persist(step, 
 def test_a_small_dev_shm_is_an_error_and_not_a_sigbus(look_first):
     code = f"""
         if not {look_first}:  # as if another process took the room after we looked
-            sr._store.shared_memory.check_room = lambda *_: None
+            sr._store.shm.names.check_room = lambda *_: None
         try:
             sr.ReplayBuffer(1_000_000, sr.Field(), sr.Field())
         except sr.OutOfSharedMemory as error:
@@ -205,8 +206,8 @@ def spoil(offset, data):
         (spoil(12, b"\x09"), "layout 9"),
         (spoil(16, b"\xff" * 4), "damaged"),
         (spoil(PREFIX.size + 22, b"9"), "damaged"),
-        (spoil(4096, b"\xff" * 40), "locks"),
-        (spoil(4096 + 64, b"\x7f" * 8), "cursors"),
+        (spoil(ALIGNMENT + offset_of("lock"), b"\xff" * 40), "locks"),
+        (spoil(ALIGNMENT + offset_of("tail"), b"\x7f" * 8), "cursors"),
     ],
 )
 @pytest.mark.system
