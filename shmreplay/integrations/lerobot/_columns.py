@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ..._errors import SchemaError
 from ..._importers.pictures import SMALLEST_SIDE
 from ..._spec.field import Field, varies
+from ..._spec.jpeg import MAX_SIDE
 from ..._spec.schema import Leaf
 from ..._spec.spec import Spec
 from ..._util.arrays import channel_axis
@@ -105,7 +106,9 @@ def _name_of(leaf: Leaf, is_camera: bool) -> str:
 def _channels_of(field: Field) -> int | None:
     """A smaller array, such as a grid of symbols, is no picture that video may blur."""
     axis = channel_axis(field.shape)
-    if axis is None or min(np.delete(field.shape, axis)) < SMALLEST_SIDE:
+    if axis is None or max(field.shape) > MAX_SIDE:
+        return None
+    if min(np.delete(field.shape, axis)) < SMALLEST_SIDE:
         return None
     is_depth = field.dtype == np.uint16 and field.shape[axis] == 1
     return axis if is_depth or field.dtype == np.uint8 else None
