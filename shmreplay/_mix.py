@@ -16,7 +16,7 @@ from ._read.base import Items, Keys
 from ._read.dataset import Dataset
 from ._read.moments import MomentsByPath, combined
 from ._read.options import Terms, amended
-from ._read.parts import Method, PartsReader, Routes, split
+from ._read.parts import PartsReader, ReaderMethod, Routes, split
 from ._read.plan import Arrays, Asked, Plan
 from ._read.reader import Reader
 from ._read.source import Source, reader_of
@@ -216,7 +216,7 @@ class MixReader(PartsReader):
         self.size()  # so that datasets leave them out before the ring passes them
         return rows
 
-    def _ask(self, method: Method, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
+    def _ask(self, method: ReaderMethod, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
         needs_priorities = method in (Reader.priorities, Reader.update_priorities)
         return {
             i: method(self._wholes[i], *args)

@@ -63,8 +63,9 @@ def _stacking(buffer: ReplayBuffer) -> dict[str, Any]:
 
 def _stacks(obs: NDArray[Any], next_obs: NDArray[Any]) -> set[tuple[int, int]]:
     """Each `stack` and `axis` that `SharedFrames` could be given for these rows."""
+    first_and_last = (1, -1) if obs.ndim > 1 else ()  # axis 0 is the rows
     return {
         (frames, 0 if axis == 1 else -1)
-        for axis, frames, is_oldest_first in stacks_in(obs, next_obs, (1, -1) * (obs.ndim > 1))
+        for axis, frames, is_oldest_first in stacks_in(obs, next_obs, first_and_last)
         if is_oldest_first and frames <= _core.MAX_STACK
     }

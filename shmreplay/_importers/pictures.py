@@ -23,7 +23,8 @@ def pictures_in(arrays: Tree) -> dict[Path, int]:
 def _channel_axis(array: Rows) -> int | None:
     """A picture has 1, 3 or 4 channels of bytes, or one of any numbers, such as depths."""
     shape, kind, is_bytes = array.shape[1:], array.dtype.kind, array.dtype == np.uint8
-    axis = channel_axis(shape, (1, 3, 4) if is_bytes else (1, 3) if kind == "f" else (1,))
+    counts = (1, 3) if kind == "f" else (1,)
+    axis = channel_axis(shape, (1, 3, 4) if is_bytes else counts)
     if axis is None or not array.shape[0] or kind not in "iuf":
         return None
     is_large = min(np.delete(shape, axis)) >= SMALLEST_SIDE

@@ -113,11 +113,7 @@ class Survey:
         selection = Selection(
             ends.episodes, terminated, deaths, bool(self.shifted), self._knows_ends
         )
-        if (
-            len(selection.lost)
-            and not hints.says_how_they_end
-            and self._loses_every_reward(selection)
-        ):
+        if not hints.says_how_they_end and self._loses_every_reward(selection):
             self.doubt = case.doubt_of_lost_rewards()
         if "reward" not in self._names:
             self.remarks.append(f"{label} has no rewards, so each is NaN; `update` can set them")
@@ -132,7 +128,7 @@ class Survey:
         return selection
 
     def _loses_every_reward(self, selection: Selection) -> bool:
-        if "reward" not in self._names:
+        if not len(selection.lost) or "reward" not in self._names:
             return False
         with closing(self.runs(selection, outline)) as runs:
             if any(are_set(run.values["reward"]).any() for run in runs):

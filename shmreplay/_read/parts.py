@@ -20,7 +20,7 @@ from .reader import Reader
 FLAGS = frozenset(("terminated", "truncated"))
 
 Routes = dict[int, tuple[NDArray[np.bool_], Keys]]  # which keys are a member's, and its own names
-Method = Callable[..., Any]  # of a `Reader`
+ReaderMethod = Callable[..., Any]  # such as `Reader.update`
 
 
 class PartsReader(BaseReader):
@@ -32,7 +32,7 @@ class PartsReader(BaseReader):
     def route(self, keys: Keys) -> Routes: ...
 
     @abstractmethod
-    def _ask(self, method: Method, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
+    def _ask(self, method: ReaderMethod, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
         """Call it on the readers of some members' buffers. One that has no answer is left out."""
 
     def _new_plan(self, asked: Asked) -> Plan:
@@ -69,7 +69,7 @@ class PartsReader(BaseReader):
     def are_discarded(self, keys: Keys) -> NDArray[np.bool_]:
         return self._ask_each(Reader.are_discarded, keys, np.zeros(keys.shape, bool))
 
-    def _ask_each(self, method: Method, keys: Keys, answers: NDArray[Any]) -> NDArray[Any]:
+    def _ask_each(self, method: ReaderMethod, keys: Keys, answers: NDArray[Any]) -> NDArray[Any]:
         routes = self.route(keys)
         for i, own in self._ask(method, {i: x[1:] for i, x in routes.items()}).items():
             answers[routes[i][0]] = own

@@ -31,7 +31,8 @@ def advise(
     still = [
         step
         for step, (_, _, axis) in zip(steps, pool.parts, strict=False)
-        if step.obs.size and Stack(axis, pool.stack) not in stacks_in(*step[1:], [axis])
+        if step.obs.size
+        and Stack(axis, pool.stack) not in stacks_in(step.obs, step.next_obs, [axis])
     ]
     advice = [_for_still(still, steps, pool.stack)] if still else []
     if pool.is_packed or (pool.sized_by == "memory" and not still):
@@ -52,7 +53,8 @@ def advise(
 
 def _for_still(still: list[Step], steps: list[Step], stack: int) -> str:
     for leaf, obs, next_obs in still:
-        for axis, frames, is_oldest_first in stacks_in(obs, next_obs, range(obs.ndim)):
+        if found := next(stacks_in(obs, next_obs, range(obs.ndim)), None):  # not as was said
+            axis, frames, is_oldest_first = found
             order = "" if is_oldest_first else "add them oldest first, and "
             return (
                 f"{leaf.name!r} has {frames} frames on axis {axis}; {order}pass stack={frames}, "

@@ -91,7 +91,7 @@ def for_jax(name: str, array: Any) -> Any:
 
 
 def channel_axis(shape: tuple[Any, ...], counts: tuple[int, ...] = (1, 3)) -> int | None:
-    """If it is a picture's, with one of these numbers of channels last, or else first."""
+    """Where a picture has one of these numbers of channels: last, or else first. Or `None`."""
     if len(shape) != 3 or not all(shape):
         return None
     return next((axis for axis in (2, 0) if shape[axis] in counts), None)

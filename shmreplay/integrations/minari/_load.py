@@ -26,7 +26,7 @@ from ..._importers.imported import Imported, imported
 from ..._importers.layout import Layout
 from ..._importers.reel import leaves_of
 from ..._importers.tables import by_flags
-from ..._load import load as load_source
+from ..._load import load as load_store
 from ..._spec.field import Field
 from ..._spec.schema import STANDARD
 from ..._util.checks import is_text
@@ -61,7 +61,7 @@ def load(
     """
     others = ("max_episode_steps", "like", "episodes", "image_size", "ends", "obs_after_action")
     hints = Hints.checked(fields, *(options.pop(name, None) for name in others))
-    return buffer_from(load_source, opened(dataset, hints), capacity, options)
+    return buffer_from(load_store, opened(dataset, hints), capacity, options)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from ..._errors import StaleKeyError
 from ..._read.base import Items, Keys
 from ..._read.moments import MomentsByPath, combined
 from ..._read.options import Terms
-from ..._read.parts import Method, PartsReader, Routes
+from ..._read.parts import PartsReader, ReaderMethod, Routes
 from ..._read.plan import Arrays, Plan
 from ..._read.reader import Reader
 from ..._read.waiting import REASONS, Wait, check_hope, explain
@@ -53,7 +53,7 @@ class ShardReader(PartsReader):
     def moments(self, fields: tuple[str, ...], pooled: bool) -> MomentsByPath:
         return combined(self._ask_all(Reader.moments, fields, pooled))
 
-    def _ask_all(self, method: Method, *args: Any) -> list[Any]:
+    def _ask_all(self, method: ReaderMethod, *args: Any) -> list[Any]:
         return list(self._cluster.ask_all(call(Shard.ask_reader, method, *args)).values())
 
     def _paused_shard(self) -> int | None:
@@ -130,7 +130,7 @@ class ShardReader(PartsReader):
         masks = {i: (shards == i) & (keys != -1) for i in np.unique(shards[keys != -1]).tolist()}
         return {i: (its, keys[its]) for i, its in masks.items()}
 
-    def _ask(self, method: Method, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
+    def _ask(self, method: ReaderMethod, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
         answers = self._cluster.ask(
             {i: call(Shard.ask_reader, method, *args) for i, args in arguments.items()}
         )

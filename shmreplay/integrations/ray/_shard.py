@@ -14,7 +14,7 @@ from ..._checkpoint.native import save
 from ..._os import host
 from ..._read.base import Items
 from ..._read.options import Request, Terms
-from ..._read.parts import Method
+from ..._read.parts import ReaderMethod
 from ..._read.place import place_of
 from ..._read.reader import Reader
 from ..._read.source import reader_of
@@ -103,7 +103,7 @@ class Shard:
     def least_probability(self) -> float:
         return self._reader.core.least_probability()
 
-    def ask_reader(self, method: Method, *args: Any) -> Any:
+    def ask_reader(self, method: ReaderMethod, *args: Any) -> Any:
         return method(self._reader, *args)
 
     def stats(self) -> Stats:
