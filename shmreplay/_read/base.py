@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .moments import MomentsByPath
 
 MAX_PLANS = 256
-AT_ONCE = Terms()
+DEFAULT_TERMS = Terms()
 
 Keys = NDArray[np.int64]
 Items = Any  # the shape of a draw, or the keys to read
@@ -113,10 +113,10 @@ class BaseReader(ABC):
     def read(
         self, request: Request, items: Items, options: Mapping[str, Any] | None = None
     ) -> TransitionBatch:
-        """`options` are those from which the request was made."""
+        """`options` are the caller's, for those that no plan holds, such as `out` and `timeout`."""
         plan = self._plans.get(request) or self.plan(request)
         if (not options or UNPLANNED.isdisjoint(options)) and not plan.only_measures:
-            return plan.assemble(self.carry_out(plan, items, AT_ONCE, ()))
+            return plan.assemble(self.carry_out(plan, items, DEFAULT_TERMS, ()))
         options = options or {}
         terms, out, pad_values = Terms.of(options), options.get("out"), options.get("pad_values")
         if terms.beta is not None:

@@ -13,7 +13,7 @@ from .._batch import TransitionBatch
 from .._errors import StaleKeyError
 from .._store.copying import Pinned, pinned
 from .._util.interrupts import checkpoint
-from .base import AT_ONCE, Keys
+from .base import DEFAULT_TERMS, Keys
 from .options import Request, amended, request_for, rows_with
 from .reader import Reader
 
@@ -30,7 +30,7 @@ def all_episodes(reader: Reader, fields: Iterable[str] | None) -> Iterator[Trans
         for at in np.argsort(starts):
             plan = reader.plan(amended(request, length=int(lengths[at])))
             try:
-                arrays = reader.carry_out(plan, starts[at, ...], AT_ONCE, ())
+                arrays = reader.carry_out(plan, starts[at, ...], DEFAULT_TERMS, ())
             except StaleKeyError:
                 continue
             yield as_episode(plan.assemble(arrays))

@@ -20,7 +20,7 @@ from .._batch import TransitionBatch
 from .._errors import StaleKeyError
 from .._spec.field import most_bytes
 from .._util.tree import walk
-from .base import AT_ONCE, BaseReader, Keys
+from .base import DEFAULT_TERMS, BaseReader, Keys
 from .options import rows_with
 
 GLANCE = 2**12  # rows among which to look for cuts
@@ -126,7 +126,7 @@ def _beats_chance(ahead: NDArray[np.float64], behind: NDArray[np.float64]) -> bo
 def _hashes(reader: BaseReader, field: str, keys: Keys) -> list[int]:
     plan, hashes = reader.plan(rows_with((field,))), list[int]()
     for at in range(0, len(keys), CHUNK):
-        arrays = reader.carry_out(plan, keys[at : at + CHUNK], AT_ONCE, ())
+        arrays = reader.carry_out(plan, keys[at : at + CHUNK], DEFAULT_TERMS, ())
         leaves = (arrays[place] for _, place in walk(plan.places[field]))
         # Those that vary in length are bytes already.
         values = (x if x.dtype == object else map(bytes, x.reshape(len(x), -1)) for x in leaves)

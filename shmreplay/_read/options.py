@@ -187,7 +187,7 @@ def request_for(call: str, options: Mapping[str, Any]) -> Request:
 
 
 def draw_request(call: str, options: Mapping[str, Any], defaults: Defaults) -> Request:
-    """With those of the defaults that the call can take, and does not pass itself."""
+    """As `request_for`, with a dataset's `defaults` that the call takes and does not pass."""
     request = request_for(call, options)
     if not defaults:
         return request
@@ -224,7 +224,10 @@ def amended(request: Request, **options: Hashable) -> Request:
 
 
 def rows_with(fields: tuple[str, ...] | None, *notes: str) -> Request:
-    """Plain rows by key, with `_<note>` for each of these sources of the core."""
+    """A request for plain rows by key. Each note names an output in csrc/ops/sources.c.
+
+    The batch has it as `_<note>`, so "step" gives `batch["_step"]`.
+    """
     return amended(("get",), fields=fields, notes=notes)
 
 
@@ -256,10 +259,8 @@ class Terms(NamedTuple):
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Terms":
         beta, timeout = options.get("beta"), options.get("timeout")
-        return cls(
-            None if beta is None else real("beta", beta),
-            1
-            if "min_size" not in options
-            else whole("min_size", options["min_size"], 0, _core.MAX_KEY) or 1,
-            None if timeout is None else real("timeout", timeout, 0, math.inf),
-        )
+        beta, min_size = None if beta is None else real("beta", beta), 1
+        if "min_size" in options:
+            min_size = whole("min_size", options["min_size"], 0, _core.MAX_KEY) or 1
+        timeout = None if timeout is None else real("timeout", timeout, 0, math.inf)
+        return cls(beta, min_size, timeout)

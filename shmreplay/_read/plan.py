@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,18 @@ NO_PRIORITIES = "this buffer has no priorities; create it with Rank() or Proport
 
 Arrays = tuple[NDArray[Any], ...]  # one for each of a plan's outputs
 Spread = tuple[str, tuple[int, ...]]  # a track, and offsets from it
-Spreads = Mapping[int, Any]  # by leaf: a number of frames to stack, or a tuple of offsets
+Spreads = Mapping[int, Any]  # each leaf's `Output.spread`
+
+
+class Output(NamedTuple):
+    """One array for the core to fill, as csrc/binding/plan.c parses it."""
+
+    name: str
+    source: str
+    leaf: int = 0
+    spread: Any = 0  # a number of frames to stack, or a tuple of offsets
+    column: int = 0
+    of_future: bool = False
 
 
 class Asked:
@@ -39,7 +50,7 @@ class Asked:
         vars(self).update(DEFAULTS, length=None, notes=())
         vars(self).update(request[1:])
 
-    def __getattr__(self, option: str) -> Any:
+    def __getattr__(self, option: str) -> Any:  # only so that mypy accepts any option
         raise AttributeError(option)
 
 
@@ -50,7 +61,7 @@ class Plan:
         self.query = {name: value for name, value in query.items() if value is not None}
         self.is_draw = query["method"] != "GIVEN"
         self.takes = query["method"] == "QUEUED"
-        self.only_measures = query.get("measuring", False)
+        self.only_measures = query.get("measuring", False)  # for length=None; it copies no fields
         self.joins_steps = False
         self.least_rows = 1  # that a buffer must hold for any of them to suit
         priority = spec.options.priority if query["method"] == "STRATIFIED" else None
@@ -63,7 +74,7 @@ class Plan:
         self.columns: dict[Spread, int] = {}  # where those that are sought begin in a path
         self.per_window = Origin().per_window
         self.places: dict[str, Tree] = {}  # where each field's arrays are among the outputs
-        self._outputs: list[tuple[Any, ...]] = []  # see csrc/binding/plan.c
+        self._outputs: list[Output] = []
         self.varying: dict[int, Field] = {}  # outputs that a reader gives as bytes, one for a value
         self.cameras: dict[int, Jpeg] = {}  # and those that the core does
         self._arrangements: dict[Plan, Any] = {}
@@ -84,7 +95,7 @@ class Plan:
         def add(leaf: int) -> int:
             spread = spreads.get(leaf, 0)
             column = self.columns.get((source, spread), 0)
-            self._outputs.append((name, source, leaf, spread, column, of_future))
+            self._outputs.append(Output(name, source, leaf, spread, column, of_future))
             return len(self._outputs) - 1
 
         self.places[name] = map_leaves(add, leaves)
@@ -95,12 +106,14 @@ class Plan:
         self.places["is_pad"] = {name: len(self._outputs) + i for i, name in enumerate(spreads)}
         for track, offsets in spreads.values():
             column = self.columns.get((track, offsets), 0)
-            self._outputs.append(("is_pad", f"pads_of_{track}", 0, offsets, column, False))
+            self._outputs.append(
+                Output("is_pad", f"pads_of_{track}", spread=offsets, column=column)
+            )
 
     def derive(self, *sources: str, prefix: str = "") -> None:
         """Add fields that the core computes, named as their sources."""
         for source in sources:
-            self._place(prefix + source, 0, source, {}, prefix == "future_")
+            self._place(prefix + source, 0, source, {}, of_future=prefix == "future_")
 
     def gather(
         self,
@@ -113,9 +126,8 @@ class Plan:
         """Add stored fields, given by their leaves. `sources` has those that take another one."""
         schema, cameras = self.spec.schema, self.spec.pool.cameras
         for name, leaves in fields.items():
-            self._place(
-                prefix + name, leaves, sources.get(name, source), spreads, prefix == "future_"
-            )
+            its_source = sources.get(name, source)
+            self._place(prefix + name, leaves, its_source, spreads, of_future=prefix == "future_")
             for (_, leaf), (_, at) in zip(
                 walk(leaves), walk(self.places[prefix + name]), strict=True
             ):
@@ -127,7 +139,8 @@ class Plan:
     @cached_property
     def _all_outputs(self) -> list[tuple[Any, ...]]:
         """The links come last, since `out` has no array for them."""
-        return self._outputs + [("links", "to_next", 0, 0, 0, False)] * self.keeps_links
+        links = [Output("links", "to_next")] if self.keeps_links else []
+        return [*self._outputs, *links]
 
     @cached_property
     def compiled(self) -> _core.Plan:

@@ -15,7 +15,7 @@ from .._spec.field import most_bytes
 from .._store import Counts, Store
 from .._store.copying import CHUNK_BYTES, Pinned, pinned
 from .._util.tree import Path, Tree, dotted, walk
-from .base import AT_ONCE, BaseReader, Items, Keys
+from .base import DEFAULT_TERMS, BaseReader, Items, Keys
 from .cameras import read_cameras
 from .joins import check_joins
 from .options import Request, Terms, rows_with
@@ -33,7 +33,7 @@ QUEUE_IS_FULL = "Writers are waiting too, as the queue is full; call take() firs
 
 T = TypeVar("T")
 Among = tuple[Keys, Keys]  # the only starts of a draw, and the edges of their groups: see read.h
-Deal = tuple[Keys, int, int]  # each item's owner, the one whose items to read, and its keys' offset
+Deal = tuple[Keys, int, int]  # in a mix: each item's member, this member, and its keys' offset
 
 
 def count_of(shape: tuple[int, ...], deal: Deal | None) -> int:
@@ -80,8 +80,10 @@ class Reader(BaseReader):
         among: Among | None = None,
     ) -> Arrays:
         beta, min_size, timeout = terms
-        beta, wait = (plan.beta or 0.0) if beta is None else beta, None
-        while True:
+        if beta is None:
+            beta = plan.beta or 0.0
+        wait = None
+        while True:  # once, unless it must wait for rows or the rate limit
             if plan.joins_steps and self.core.head() >= self._judge_again_at:
                 self._judge_joins()
             if plan.takes and "drops" not in self._warned:
@@ -153,8 +155,10 @@ class Reader(BaseReader):
         if self.spec.options.priority is None:
             raise ValueError(NO_PRIORITIES)
 
-    def stream(self, request: Request, take: Callable[[int, Iterator[TransitionBatch]], T]) -> T:
-        """Give `take` the number of rows that are stored now, and at least one chunk of them.
+    def read_pinned(
+        self, request: Request, use: Callable[[int, Iterator[TransitionBatch]], T]
+    ) -> T:
+        """Give `use` the number of rows that are stored now, and at least one chunk of them.
 
         A pin keeps each chunk's rows until the next is asked for.
         """
@@ -165,7 +169,7 @@ class Reader(BaseReader):
                 yield self.read(request, self.store.keys(counts, start, start + step))
                 rows.move_to(start + step)
 
-        return pinned(self.store, lambda rows: take(rows.counts.size, chunks(rows)))
+        return pinned(self.store, lambda rows: use(rows.counts.size, chunks(rows)))
 
     def scan(self, request: Request) -> Iterator[TransitionBatch]:
         """As many rows as are live now, in chunks, oldest first. Nothing is pinned.
@@ -202,7 +206,9 @@ class Reader(BaseReader):
         return min(max(self._rows_in(SCAN_BYTES, request), several), SCAN_ROWS)
 
     def _rows_in(self, size: int, request: Request) -> int:
-        no_rows = self.carry_out(plan := self.plan(request), np.zeros(0, np.int64), AT_ONCE, ())
+        no_rows = self.carry_out(
+            plan := self.plan(request), np.zeros(0, np.int64), DEFAULT_TERMS, ()
+        )
         row_bytes = sum(math.prod(x.shape[1:]) * x.itemsize for x in no_rows)
         return size // (row_bytes + sum(map(most_bytes, plan.varying.values()))) + 1
 
@@ -212,7 +218,9 @@ class Reader(BaseReader):
         return moments_of(stored_in(self.scan(rows_with(fields))), pooled)
 
     def everything(self, request: Request) -> TransitionBatch:
-        return TransitionBatch.concatenate(self.stream(request, lambda _, chunks: list(chunks)))
+        return TransitionBatch.concatenate(
+            self.read_pinned(request, lambda _, chunks: list(chunks))
+        )
 
     def _blocks_writers(self, plan: Plan) -> bool:
         """Whether a draw waits for writers, who wait for a take."""

@@ -18,7 +18,7 @@ from weakref import WeakSet, proxy
 import numpy as np
 
 from .._errors import NotEnoughData, StaleKeyError
-from .base import AT_ONCE, BaseReader, Keys
+from .base import DEFAULT_TERMS, BaseReader, Keys
 from .options import amended
 from .plan import Arrays, Plan, fill
 from .waiting import watching
@@ -121,7 +121,7 @@ class Takes(ABC):
         again, found = self._reader.plan(("get_windows", *plan.request[1:])), []
         for key in starts:
             with suppress(StaleKeyError):
-                arrays = self._reader.carry_out(again, key[None], AT_ONCE, ())
+                arrays = self._reader.carry_out(again, key[None], DEFAULT_TERMS, ())
                 found += [Unrolls(plan, arrays)] * bool(arrays[again.places["mask"]][0, -1])
         self.dropped += len(starts) - len(found)
         return found

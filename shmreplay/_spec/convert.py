@@ -74,10 +74,12 @@ def _too_large(name: str, field: Field, array: NDArray[Any]) -> SchemaError:
         finite = array[(array > -np.inf) & (array < np.inf)]
     limit = float(np.finfo(field.dtype).max)
     worst = finite.max() if finite.max() > limit else finite.min()
-    can_widen = name != "reward" and field.dtype.itemsize < 8
+    advice = "scale or clip them"
+    if name != "reward" and field.dtype.itemsize < 8:
+        advice += ", or give the field a wider dtype (in load, with like=)"
     return SchemaError(
         f"{name!r} expects {field.dtype} values from {-limit:g} to {limit:g}, but got {worst!s}; "
-        "scale or clip them" + ", or give the field a wider dtype (in load, with like=)" * can_widen
+        f"{advice}"
     )
 
 

@@ -1,4 +1,9 @@
-"""The writes that a buffer and its writers have in common."""
+"""The writes that a buffer and its writers have in common.
+
+Each flattens its arguments to *leaves*, one for each array of a row, and gives them to a
+`_core.Stream` (csrc/binding/stream.c). That stores them, and calls back `Schema.convert` for any
+that it cannot use as it is.
+"""
 
 from __future__ import annotations
 
@@ -10,17 +15,17 @@ from numpy.typing import ArrayLike
 from .. import _core
 from .._spec.schema import Schema
 from .._spec.spec import Spec
-from .bulk import add_episode, extend
+from . import bulk
 
 Key = TypeVar("Key")
 Keys = TypeVar("Keys")
 
 
 class Cursor:
-    """Where the next row goes."""
+    """The stream that the next row continues. A writer has one, and a buffer one a thread."""
 
     stream: Any  # a `_core.Stream`, or something that has its methods
-    # The leaves of `append`'s last obs and action, and those of its extras.
+    # Only for a writer's `append`: the leaves of its last obs and action, and of its extras.
     pending: tuple[list[Any], list[Any]] | None = None
 
 
@@ -30,6 +35,8 @@ class CursorPerThread(Cursor, threading.local):
 
 
 class Adding(Generic[Key, Keys]):
+    """`Key` and `Keys` are what writes return. A Ray writer, whose rows may be far, has `None`."""
+
     _spec: Spec
     _schema: Schema
     _cursor: Cursor
@@ -95,7 +102,7 @@ class Adding(Generic[Key, Keys]):
         """
         values = (obs, action, next_obs, reward, terminated, truncated)
         stream = self._cursor.stream
-        keys = extend(stream, self._schema, values, extras, consecutive, priority, timeout)
+        keys = bulk.extend(stream, self._schema, values, extras, consecutive, priority, timeout)
         return cast(Keys, keys)
 
     def add_episode(
@@ -116,6 +123,6 @@ class Adding(Generic[Key, Keys]):
         its keys, `(T,)`. Errors are those of `add`.
         """
         values = (observations, actions, rewards, terminated)
-        keys = add_episode(self._cursor.stream, self._spec, values, extras, priority, timeout)
+        keys = bulk.add_episode(self._cursor.stream, self._spec, values, extras, priority, timeout)
         self._cursor.pending = None
         return cast(Keys, keys)

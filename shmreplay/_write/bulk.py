@@ -31,8 +31,11 @@ def extend(
     timeout: float | None,
     fresh: bool = False,
 ) -> NDArray[np.int64]:
-    """`values` are the six standard fields, or a batch and the other arguments' defaults."""
-    if values[3] is None:
+    """`values` are the six standard fields, or a batch and the other arguments' defaults.
+
+    `fresh` rows continue no earlier episode.
+    """
+    if values[3] is None:  # no reward, so the first is a batch
         values, extras = _unpack(schema, values, extras)
     try:
         rows = len(reward := values[3])
@@ -108,4 +111,13 @@ def add_episode(
     is_last, is_terminal = np.arange(steps) == steps - 1, convert("terminated", FLAG, terminated)
     obs, next_obs = (map_leaves(itemgetter(part), observed) for part in (slice(-1), slice(1, None)))
     rows = (obs, actions, next_obs, rewards, is_last & is_terminal, is_last & ~is_terminal)
-    return extend(stream, schema, rows, extras, True, priority, timeout, fresh=True)
+    return extend(
+        stream,
+        schema,
+        rows,
+        extras,
+        consecutive=True,
+        priority=priority,
+        timeout=timeout,
+        fresh=True,
+    )

@@ -106,7 +106,7 @@ def _describe_rows(spec: Spec, store: Store, pin: bool) -> dict[str, Any]:
     """A pin gives the rows of one moment, but may hold up a writer."""
     reader, request = Reader(store), with_episodes()
     if pin:
-        size, episodes = reader.stream(request, lambda size, rows: (size, episodes_in(rows)))
+        size, episodes = reader.read_pinned(request, lambda size, rows: (size, episodes_in(rows)))
     else:
         size, episodes = store.counts().size, episodes_in(reader.scan(request))
 
