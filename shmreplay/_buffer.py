@@ -17,10 +17,7 @@ from . import _core
 from ._batch import TransitionBatch
 from ._errors import ShmReplayError
 from ._read.episodes import all_episodes, as_episode
-from ._read.options import (
-    RowOptions,
-    spelt_out,
-)
+from ._read.options import RowOptions, spelt_out
 from ._read.place import go_on_from_place, place_of
 from ._read.reader import Reader
 from ._read.source import Queued, Source, reader_of
@@ -117,24 +114,32 @@ class ReplayBuffer(Queued, Adding[int, NDArray[np.int64]]):
     ) -> None:
         schema = Schema(observation_space, action_space, extras, reward, max_length)
         options = Options(priority, frames, limit, on_full, queue=queue)
-        spec = Spec(capacity, schema, options, entropy(seed)[1], as_metadata(metadata))
-        where = {"name": name, "path": path, "persist": persist}
-        self._create(Store.create, spec, **where, seed=seed, lock_timeout=lock_timeout)
+        _, salt = entropy(seed)
+        spec = Spec(capacity, schema, options, salt, as_metadata(metadata))
+        self._create(
+            Store.create,
+            spec,
+            name=name,
+            path=path,
+            persist=persist,
+            seed=seed,
+            lock_timeout=lock_timeout,
+        )
 
     def _create(self: Self, create: Callable[..., Store], *args: Any, **options: Any) -> Self:
-        """Hold a new store. After Ctrl-C at any moment, there is none."""
+        """Be a handle on the store that `create` makes. Ctrl-C at any moment leaves no segment."""
         store = None
         try:
             with deferred():
                 store = create(*args, **options)
-                self._hold(store)
+                self._bind(store)
         except BaseException:
             if store:
                 store.discard()
             raise
         return self
 
-    def _hold(self: Self, store: Store) -> Self:
+    def _bind(self: Self, store: Store) -> Self:
         self._store, self._spec, self._schema = store, store.spec, store.spec.schema
         self._reader, self._cursor = Reader(store), CursorPerThread(store.core)
         go_on_from_place(self._reader, self._cursor.stream)
@@ -145,7 +150,7 @@ class ReplayBuffer(Queued, Adding[int, NDArray[np.int64]]):
 
     @classmethod
     def _on(cls: type[Self], store: Store) -> Self:
-        return cls.__new__(cls)._hold(store)
+        return cls.__new__(cls)._bind(store)
 
     @classmethod
     def for_env(
@@ -234,21 +239,28 @@ class ReplayBuffer(Queued, Adding[int, NDArray[np.int64]]):
         """
         from ._importers.hints import Hints
         from ._load import load
-        from ._open import borrowed, opened
+        from ._open import Opening, borrowed, opened
         from ._read.subset import SubsetReader
 
-        about = (max_episode_steps, like, episodes, image_size, ends, obs_after_action)
-        hints = Hints.checked(fields, *about)
-        contents: AbstractContextManager[Any]
+        hints = Hints.checked(
+            fields=fields,
+            max_episode_steps=max_episode_steps,
+            like=like,
+            episodes=episodes,
+            image_size=image_size,
+            ends=ends,
+            obs_after_action=obs_after_action,
+        )
+        opening: Opening
         if isinstance(source, ReplayBuffer):
-            contents = borrowed(source._store, None, source._place(), hints)
+            opening = borrowed(source._store, hints, handle=source._place())
         elif not isinstance(source, Source):
-            contents = opened(source, hints)
+            opening = opened(source, hints)
         elif isinstance(rows := reader_of(source), SubsetReader):
-            contents = borrowed(rows.whole.store, rows.keys, {}, hints)
+            opening = borrowed(rows.whole.store, hints, handle={}, keys=rows.keys)
         else:
             raise TypeError(f"a {type(source).__name__} has several buffers; load one of them")
-        return cls.__new__(cls)._create(load, contents, capacity, options | {"path": path})
+        return cls.__new__(cls)._create(load, opening, capacity, options | {"path": path})
 
     def save(
         self, path: str | os.PathLike[str], *, compress: bool = False, timeout: float | None = None
@@ -333,10 +345,19 @@ class ReplayBuffer(Queued, Adding[int, NDArray[np.int64]]):
 
     def stats(self) -> Stats:
         """Its size and counts, as they were at one moment."""
-        s, takes = self._store.counts(), self._reader.takes
-        totals = (s.head % SHARD_KEYS, s.sampled, s.episodes, s.stale_updates, s.recoveries)
-        unrolls = (s.queued + takes.held, s.dropped + takes.dropped)
-        return Stats(s.size, self.capacity, *totals, s.frame_bytes, *unrolls)
+        counts, takes = self._store.counts(), self._reader.takes
+        return Stats(
+            size=counts.size,
+            capacity=self.capacity,
+            added=counts.head % SHARD_KEYS,
+            sampled=counts.sampled,
+            episodes=counts.episodes,
+            stale_updates=counts.stale_updates,
+            recoveries=counts.recoveries,
+            frame_bytes=counts.frame_bytes,
+            queued=counts.queued + takes.held,
+            dropped=counts.dropped + takes.dropped,
+        )
 
     def check(self) -> None:
         """Verify every internal invariant, and raise `ShmReplayError` on the first that fails."""

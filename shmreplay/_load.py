@@ -1,4 +1,8 @@
-"""Choosing what buffer to put a file's rows in, or another buffer's."""
+"""Choosing what buffer to put a file's rows in, or another buffer's.
+
+`_open.py` gives the `Contents`. `load` settles their `Spec`, and `Store.create` then calls back
+their `populate`, before anybody else can attach.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +36,10 @@ HANDLE_OPTIONS = ("name", "path", "persist", "seed", "lock_timeout")
 
 
 def outline(opening: Opening) -> tuple[SavedBuffer | Imported, Store, int]:
-    """Also a private buffer with the rewards, flags, episodes and priorities, and `frame_bytes`."""
+    """For `info`: the contents, a private buffer of their rewards and episodes, and `frame_bytes`.
+
+    That buffer also has the flags and priorities.
+    """
     with deferred(), opening as file:
         if isinstance(file, Imported):
             store = file.outline()
@@ -56,7 +63,7 @@ def privately(opening: Opening) -> Store:
             return load(nullcontext(file), capacity, options, Store.private)
         except OutOfSharedMemory:  # whose advice is for those who make a buffer
             can_pick = isinstance(file, Imported) and bool(file.episodes)
-            fewer = "pick fewer with --episodes, or " * can_pick
+            fewer = "pick fewer with --episodes, or " if can_pick else ""
             raise OutOfSharedMemory(
                 f"the {file.count:,} rows of {file.label} do not fit in memory; {fewer}put them "
                 "in a file with `shmreplay load FILE --path PATH`, and look at that"
@@ -67,26 +74,26 @@ def load(
     opening: Opening,
     capacity: int | None,
     options: dict[str, Any],
-    new: Callable[..., Store] = Store.create,
+    create: Callable[..., Store] = Store.create,
 ) -> Store:
     if unknown := [name for name in options if name not in BUFFER_OPTIONS + HANDLE_OPTIONS]:
         raise TypeError(
             f"load has no option {unknown[0]!r}; it has {BUFFER_OPTIONS + HANDLE_OPTIONS}"
         )
     overrides = {name: options.pop(name) for name in BUFFER_OPTIONS if name in options}
-    given, extras, max_length = (overrides.pop(name, None) for name in OF_THE_ROWS)
+    given_metadata, extras, max_length = (overrides.pop(name, None) for name in OF_THE_ROWS)
 
     with opening as file:
         if isinstance(file, Imported) and file.doubt:
             raise FormatError(file.doubt)
-        old, salt = file.spec, entropy(options.get("seed"))[1]
+        old = file.spec
+        _, new_salt = entropy(options.get("seed"))
+        salt = new_salt if isinstance(file, Imported) else old.salt
         chosen = dataclasses.replace(old.options, **overrides)
-        metadata = old.metadata if given is None else as_metadata(given)
+        metadata = old.metadata if given_metadata is None else as_metadata(given_metadata)
         if index_leaves(old.schema):
             metadata = with_all_tasks(metadata, old.metadata)
-        if not isinstance(file, Imported):
-            salt = old.salt
-        else:
+        if isinstance(file, Imported):
             metadata = old.metadata | metadata  # rows may refer to it, as `task_index` to `tasks`
             if asked := overrides.get("frames"):
                 chosen = dataclasses.replace(chosen, frames=file.frames(asked))
@@ -94,34 +101,34 @@ def load(
         spec = Spec(capacity, old.schema.with_extras(extras, max_length), chosen, salt, metadata)
         if isinstance(file, SavedBuffer) and not file.can_populate(spec):
             file = held_privately(file)
-        with _naming_ways_out(file, spec):
-            return _create(file, spec, partial(new, **options))
+        populate, pages = partial(_populate_and_warn, file), partial(file.pages_in, spec.pool)
+        with _advising_if_no_room(file, spec):
+            return create(spec, populate=populate, expected_pages=pages, **options)
 
 
-def _create(file: Contents, spec: Spec, new: Callable[..., Store]) -> Store:
-    def populate_and_warn(store: Store) -> None:
-        """A warning that is raised as an error in here leaves no segment."""
-        file.populate(store)
-        if (kept := store.counts().size) < file.count:
-            which = f"{file.end} {kept:,} of the {file.count:,} rows in {file.label}"
-            advice = f"; their frames need a larger SharedFrames({spec.pool.sized_by}=...)"
-            advice *= kept < spec.capacity
-            warn(f"only the {which} fit in this capacity{advice}")
-        _warn_of_losses(file)
-
-    return new(spec, populate=populate_and_warn, expected_pages=partial(file.pages_in, spec.pool))
+def _populate_and_warn(file: Contents, store: Store) -> None:
+    """A warning that is raised as an error in here leaves no segment."""
+    file.populate(store)
+    if (kept := store.counts().size) < file.count:
+        which = f"{file.kept_end} {kept:,} of the {file.count:,} rows in {file.label}"
+        message = f"only the {which} fit in this capacity"
+        if kept < store.spec.capacity:
+            message += f"; their frames need a larger SharedFrames({store.spec.pool.sized_by}=...)"
+        warn(message)
+    _warn_of_losses(file)
 
 
 @contextmanager
-def _naming_ways_out(file: Contents, spec: Spec) -> Iterator[None]:
+def _advising_if_no_room(file: Contents, spec: Spec) -> Iterator[None]:
     if not (isinstance(file, Imported) and file.episodes):
         yield
         return
     observed = spec.schema.leaves[: spec.schema.n_obs]
-    has_raw = not spec.pool.cameras and any(fits_jpeg(x.field) for x in observed)
-    ways = "its cameras as JPEG with frames=SharedFrames(jpeg=90), " * has_raw
-    ways += "smaller pictures with image_size=(H, W), or "
-    ways *= bool(file.cameras)
+    ways = ""
+    if file.cameras:
+        if not spec.pool.cameras and any(fits_jpeg(x.field) for x in observed):
+            ways += "its cameras as JPEG with frames=SharedFrames(jpeg=90), "
+        ways += "smaller pictures with image_size=(H, W), or "
     advice = f"{file.label} has {file.count:,} rows; load {ways}fewer of them with episodes="
     try:
         yield

@@ -1,4 +1,4 @@
-"""Telling what is to be loaded, and opening it."""
+"""Telling what is to be loaded, and opening it as `Contents`, for `_load.py` to store."""
 
 from __future__ import annotations
 
@@ -42,13 +42,17 @@ from ._store import Store
 from ._store.header import MAGIC
 from ._store.room import explaining_limits
 
-# Each gives a layout or `None`, and the last takes whatever is left.
+# Each finder gives a layout or `None`, and those of `episode_files` in a folder and `table` in a
+# file take whatever is left.
 IN_FOLDER = (dreamer.in_folder, drq.in_folder, episode_files.in_folder)
 IN_GROUPS = (robomimic.in_file, maniskill.in_file, d3rlpy.in_file, diffusion_policy.in_file)
 IN_FILE = (dreamer.in_file, episode_files.in_file, table.in_file)
 
+Finders = tuple[Callable[..., Layout | None], ...]
+# A file of ours, a buffer or a dataset, or a recording. Each has a `spec` to load as by default,
+# a `count` of rows, and `populate(store)`, which puts them in a new segment.
 Contents = SavedBuffer | LiveBuffer | Imported
-Opening = AbstractContextManager[Contents]
+Opening = AbstractContextManager[Contents]  # nothing is opened until it is entered
 
 
 @contextmanager
@@ -59,7 +63,7 @@ def opened(given: str | os.PathLike[str], hints: Hints) -> Iterator[Contents]:
         if isinstance(found, Layout):
             yield stack.enter_context(imported(found, hints))
         else:
-            yield _own(found, hints)
+            yield _with_like(found, hints)
 
 
 def _find(stack: ExitStack, path: Path, hints: Hints) -> Layout | SavedBuffer:
@@ -67,26 +71,31 @@ def _find(stack: ExitStack, path: Path, hints: Hints) -> Layout | SavedBuffer:
         from ._importers.layouts import lerobot
 
         return stack.enter_context(lerobot.opened(path, hints))
-    in_file: tuple[Callable[..., Layout | None], ...] = IN_FILE
+    in_file: Finders = IN_FILE
     if path.is_dir() and not is_zarr(path):
         listing = folder.listing(path, hints)
         (name, path), *others = listing.files.items()
         if others or listing.others or path.suffix.lower() in folder.NPZ:
-            return next(filter(None, (find(listing, hints) for find in IN_FOLDER)))
+            return _first_layout(IN_FOLDER, listing, hints)
+        # The folder's only file is opened in its place.
         in_file = (partial(episode_files.alone, name=name), table.in_file)
     stack.enter_context(explaining_limits(repr(str(path))))
     if not path.is_dir():
         file = stack.enter_context(open(path, "rb", opener=files.open_fd))  # noqa: SIM115
-        if file.read(len(MAGIC)) == MAGIC:
+        if file.read(len(MAGIC)) == MAGIC:  # a buffer's own file, not a checkpoint
             return segment.read(file, str(path))
     group = stack.enter_context(containers.opened(path))
     if isinstance(group, npz.Reader) and METADATA in group.names:
         return native.read(group)
     finders = in_file if table.has_observations(group, hints) else IN_GROUPS + in_file
-    return next(filter(None, (find(group, path, hints) for find in finders)))
+    return _first_layout(finders, group, path, hints)
 
 
-def _own(saved: SavedBuffer, hints: Hints) -> SavedBuffer | LiveBuffer:
+def _first_layout(finders: Finders, *args: Any) -> Layout:
+    return next(layout for find in finders if (layout := find(*args)))
+
+
+def _with_like(saved: SavedBuffer, hints: Hints) -> SavedBuffer | LiveBuffer:
     if not (wanted := _likeness(saved.label, saved.spec, hints)):
         return saved
     has_lengths = (x.pool.has_lengths or x.schema.varying for x in (saved.spec, wanted.spec))
@@ -97,15 +106,13 @@ def _own(saved: SavedBuffer, hints: Hints) -> SavedBuffer | LiveBuffer:
 
 @contextmanager
 def borrowed(
-    store: Store, keys: NDArray[np.int64] | None, handle: dict[str, Any], hints: Hints
+    store: Store, hints: Hints, handle: dict[str, Any], keys: NDArray[np.int64] | None = None
 ) -> Iterator[LiveBuffer]:
     """A buffer, or with `keys`, a dataset. That loads with no queue, limit or fixed pool."""
     label, spec = "the buffer" if keys is None else "the dataset", store.spec
     if keys is not None:
-        keys, options = (
-            np.unique(keys),
-            Options(spec.options.priority, growing(spec.options.frames)),
-        )
+        keys = np.unique(keys)
+        options = Options(priority=spec.options.priority, frames=growing(spec.options.frames))
         spec = dataclasses.replace(spec, capacity=max(len(keys), 1), options=options)
     wanted = _likeness(label, spec, hints)
     yield LiveBuffer(label, store, wanted.spec if wanted else spec, handle, keys, wanted)

@@ -28,9 +28,9 @@ from .restore import SavedBuffer
 
 
 class LiveBuffer:
-    """What `load` needs to know of it, as `SavedBuffer` is of a file."""
+    """A buffer or a dataset to load from, as `SavedBuffer` is a file."""
 
-    end = "newest"
+    kept_end = "newest"
 
     def __init__(
         self,

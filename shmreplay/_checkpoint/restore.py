@@ -68,7 +68,7 @@ class SavedBuffer:
     is_packed: bool = False  # its frames come in compressed pages, whatever `spec` asks for
     is_seekable: bool = False  # its frames are quick to read in any order
     verify: Callable[[], None] = lambda: None  # that what was read is still so
-    end = "newest"  # what to call the rows that are stored last
+    kept_end = "newest"  # what a warning calls the rows that a smaller capacity keeps
 
     def __post_init__(self) -> None:
         progress = self.progress

@@ -34,6 +34,7 @@ class Hints:
     @classmethod
     def checked(
         cls,
+        *,
         fields: Any = None,
         max_episode_steps: Any = None,
         like: Any = None,
@@ -59,9 +60,16 @@ class Hints:
             raise ValueError(f"ends must be one of {ENDS}, not {ends!r}")
         if not isinstance(obs_after_action, (bool, np.bool_, type(None))):
             raise TypeError(f"obs_after_action must be True or False, not {obs_after_action!r}")
-        after = None if obs_after_action is None else bool(obs_after_action)
-        tasks, like = tasks_in(getattr(like, "metadata", None)), fields_like(like)
-        return cls(fields, max_episode_steps, like, episodes, image_size, ends, after, tasks)
+        return cls(
+            fields=fields,
+            max_episode_steps=max_episode_steps,
+            tasks=tasks_in(getattr(like, "metadata", None)),
+            like=fields_like(like),
+            episodes=episodes,
+            image_size=image_size,
+            ends=ends,
+            obs_after_action=None if obs_after_action is None else bool(obs_after_action),
+        )
 
     @property
     def names_a_flag(self) -> bool:

@@ -45,7 +45,7 @@ class Imported:
         self.label, self.kind, self.nbytes = layout.label, layout.kind, layout.nbytes
         self.count, self.episodes, self.unused = driver.rows, driver.episodes, [*driver.unused]
         self.doubt = driver.doubt  # why it must not be loaded as it is
-        self.end = "newest" if layout.is_by_age else "last"  # what to call the rows stored last
+        self.kept_end = "newest" if layout.is_by_age else "last"  # as in `SavedBuffer`
         if self.count > _core.MAX_KEY // 2:
             raise FormatError(f"{self.label} is damaged: it claims {self.count:,} rows")
         spaces = driver.spaces

@@ -60,7 +60,7 @@ def load(
     Raises `FileNotFoundError` for an unknown id, and otherwise as `ReplayBuffer.load` does.
     """
     others = ("max_episode_steps", "like", "episodes", "image_size", "ends", "obs_after_action")
-    hints = Hints.checked(fields, *(options.pop(name, None) for name in others))
+    hints = Hints.checked(fields=fields, **{name: options.pop(name, None) for name in others})
     return buffer_from(load_store, opened(dataset, hints), capacity, options)
 
 
