@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from functools import partial
-from operator import itemgetter
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -137,13 +136,12 @@ def read(archive: npz.Reader) -> SavedBuffer:
         totals = {name: metadata[name] for name in TOTALS if name in metadata}
         progress = Progress(metadata["next_key"], **totals, handle=metadata.get("handle", {}))
         if spec.options.queue:
-            progress.cursor, progress.not_taken = itemgetter("cursor", "not_taken")(
-                metadata["queue"]
-            )
+            queue = metadata["queue"]
+            progress.cursor, progress.not_taken = queue["cursor"], queue["not_taken"]
         if draws := metadata.get("draws"):
             ranks, episodes = (_slots(archive.member(x), spec) for x in (RANKS, EPISODE_ORDER))
             progress.draws = Draws(**draws, ranks=ranks, episodes=episodes)
-            entropy(progress.draws.seed)
+            entropy(progress.draws.seed)  # only to refuse a bad seed
         known = {VERSION, METADATA, PRIORITY, UNROLL, RANKS, EPISODE_ORDER}
         return SavedBuffer(
             archive.label,

@@ -83,12 +83,12 @@ class SavedBuffer:
             whole("the first slot", progress.draws.first_slot, 0, last)
 
     def can_populate(self, spec: Spec) -> bool:
-        """Otherwise its rows must be read from a buffer, and written anew."""
-        old, form = self.spec, self.spec.form
+        """Whether its arrays can be copied. If not, `held_privately` has its rows written anew."""
+        old = self.spec
         if self.discarded and (spec.capacity < self.span or self.is_packed != spec.pool.is_packed):
             return False
-        sharing = ((x.pool.stack, x.pool.parts, x.pool.form[-1]) for x in (old, spec))
-        return form == spec.form[: len(form)] and next(sharing) == next(sharing)
+        has_same_leaves = old.form == spec.form[: len(old.form)]  # new extras come after them
+        return has_same_leaves and old.pool.frame_form == spec.pool.frame_form
 
     def _open_like(self, name: str, view: NDArray[Any], count: int | None) -> Rows:
         array, wanted = self.open(name), Field(view.shape[1:], view.dtype)
@@ -150,6 +150,7 @@ class SavedBuffer:
         return replace(self, open=open_plain, is_packed=False, is_seekable=False, verify=verify)
 
     def populate(self, store: Store, leave_out: tuple[str, ...] = ()) -> None:
+        """Copy the frames and then the newest rows that fit into a new segment, and start it."""
         if self.is_packed and store.spec.pool.pages and not store.spec.pool.is_packed:
             (plain := self.with_plain_frames()).populate(store, leave_out)
             self.unused = plain.unused
@@ -219,12 +220,13 @@ class SavedBuffer:
         count, width = pages.shape[0], 2 * self.spec.pool.stack
         if count > max(width * self.span, pages.nbytes):
             raise damaged
-        first = np.full(count * with_first, width * self.span, np.int64)
+        first = np.full(count if with_first else 0, width * self.span, np.int64)
         last_row = np.full(count, -1, np.int32)
+        entry_bits = self.spec.pool.id_bits if self.is_packed else 0
         episodes = self._open_like("_episode", np.empty(0, np.int64), self.span)
         for start, (ids, episode) in in_step([self._open_ids(), episodes]):
             places = np.flatnonzero((episode != _core.DISCARDED).repeat(width))
-            named = ids.ravel()[places] >> self.spec.pool.id_bits * self.is_packed
+            named = ids.ravel()[places] >> entry_bits
             if len(named) and named.max() >= count:
                 raise damaged
             np.maximum.at(last_row, named, (start + places // width).astype(np.int32))

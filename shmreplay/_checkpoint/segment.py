@@ -81,12 +81,15 @@ def read(file: BinaryIO, path: str) -> SavedBuffer:
         progress = Progress(
             head, live.number("episodes"), cursor=cursor, not_taken=waiting + dropped
         )
-        about = (f"layout {header.version}", None, spec, head - tail, progress)
         return SavedBuffer(
             label,
-            *about,
-            arrays.__getitem__,
-            discarded,
+            kind=f"layout {header.version}",
+            format_version=None,
+            spec=spec,
+            span=head - tail,
+            progress=progress,
+            open=arrays.__getitem__,
+            discarded=discarded,
             is_packed=spec.pool.is_packed,
             is_seekable=True,
             verify=verify,

@@ -108,10 +108,14 @@ class Pool:
         whole("the number of frames", self.pages, 1, 2**32 - 1)
 
     @property
+    def frame_form(self) -> Any:
+        """What decides the bytes of a frame, before any packing."""
+        return self.stack, self.parts, {at: camera.form for at, camera in self.cameras.items()}
+
+    @property
     def form(self) -> Any:
         """What decides the bytes of its pages."""
-        cameras = {at: camera.form for at, camera in self.cameras.items()}
-        return self.stack, self.is_packed, self.parts, cameras
+        return self.frame_form, self.is_packed
 
     def describe(self) -> Any:
         parts = tuple(part.describe() for part in self.parts)

@@ -101,7 +101,7 @@ class Store:
         seed: int | None = None,
         lock_timeout: float = 30.0,
         populate: Callable[[Store], None] | None = None,
-        expected_pages: Callable[[], int] = int,
+        expected_pages: Callable[[], int] = lambda: 0,
     ) -> Store:
         """`populate` must call `start`, and can add rows before anyone else can attach.
 
@@ -136,7 +136,7 @@ class Store:
         spec: Spec,
         populate: Callable[[Store], None],
         seed: int | None = None,
-        expected_pages: Callable[[], int] = int,
+        expected_pages: Callable[[], int] = lambda: 0,
     ) -> Store:
         """A nameless buffer in this process's own memory."""
         store = cls(InSharedMemory(""), spec, os.urandom(8).hex(), False, seed, math.inf)
@@ -246,8 +246,9 @@ class Store:
         totals = (progress.episodes, progress.sampled, progress.stale_updates, progress.recoveries)
         self.start(progress.next_key - len(ring), progress.next_key, ring.start, totals)
         if (draws := progress.draws) and self.seed is None:
-            self.seed, order = draws.seed, draws[3:] if progress.is_exact else ()
-            if not self.core.resume(draws.random, *order):
+            self.seed = draws.seed
+            order = (draws.ranks, draws.episodes, draws.changes, draws.reach, draws.limit)
+            if not self.core.resume(draws.random, *(order if progress.is_exact else ())):
                 raise FormatError("the saved order of its draws does not match its rows")
         self.progress, progress.draws = progress, None  # which are as large as the keys
 
