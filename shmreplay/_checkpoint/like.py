@@ -59,6 +59,10 @@ def fields_like(like: Any) -> dict[str, Tree]:
     return {name: field for name, field in fields.items() if name in named}
 
 
+def with_next_obs(like: dict[str, Tree]) -> dict[str, Tree]:
+    return like | {"next_obs": like["obs"]} if "obs" in like else like
+
+
 def parts_like(tree: Tree, like: Tree, path: Path) -> Tree:
     """The leaves of a file's `tree` that `like` has, in its containers."""
     if isinstance(like, Field):
@@ -99,7 +103,7 @@ def likeness(label: str, old: Spec, like: Mapping[str, Tree], tasks: list[Any]) 
     like = {name: fields for name, fields in like.items() if name in old.schema.fields}
     with checking(label):
         sources = dict(old.schema.positions)
-        for name, fields in (like | {"next_obs": like["obs"]} if "obs" in like else like).items():
+        for name, fields in with_next_obs(like).items():
             check_shapes(old.schema.fields[name], fields, name)
             sources[name] = parts_like(sources[name], fields, (name,))
         schema = schema_of(old.schema.fields | like)

@@ -1,4 +1,4 @@
-"""The one path from any layout to fields and runs of rows. Episodes are left to `survey.py`."""
+"""The two passes over any layout: making a `Driver` is the first, and `runs` is the second."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .reel import Reel, leaves_of
 from .runs import Runs, is_joined
 from .spaces import Spaces
 from .spool import Spool
-from .survey import Survey, opened, outline, runs_alone
+from .survey import Survey, opened_reel, outline, runs_alone
 
 
 class Driver:
@@ -38,27 +38,26 @@ class Driver:
         self.remarks = list(layout.remarks)  # complete once every run has been read
         self._pictures: dict[Path, int] = {}
         self.unused = dict.fromkeys(layout.unused)
-        found = self._check_each(spool)
+        found = self._first_pass(spool)
         self.spaces = self._declared(found)
         if not self.spaces:
             raise FormatError(
                 f"{layout.label} has no episode with any steps; see that its writer finished"
             )
-        self._selection = (
-            self._survey.select(layout.label) if found and layout.rows is None else None
-        )
+        is_surveyed = bool(found) and layout.rows is None  # or each reel is, as it is read
+        self._selection = self._survey.select(layout.label) if is_surveyed else None
         self.rows = self._selection.rows if self._selection else layout.rows or 0
         self.episodes = self._selection.episodes if self._selection else len(self._numbers)
         self.remarks += self._survey.remarks
         self.doubt = self._survey.doubt
 
-    def _check_each(self, spool: Spool) -> dict[str, Tree]:
-        """The first pass, which takes no memory for rows. It gives the fields that hold them."""
+    def _first_pass(self, spool: Spool) -> dict[str, Tree]:
+        """Survey the reels, taking no memory for rows, and give the fields that hold them."""
         layout, empty = self._layout, list[int]()
         spaces = Spaces(lambda name: not layout.spaces and name not in self._hints.like)
         with bar_if_slow("check", len(self._numbers), " episodes") as bar:
             for number in self._numbers:
-                with opened(layout, number, self._hints) as reel:
+                with opened_reel(layout, number, self._hints) as reel:
                     if not reel:
                         empty.append(number)
                         continue
@@ -130,6 +129,6 @@ class Driver:
             yield from self._survey.runs(self._selection, view)
             return
         for number in self._numbers:
-            with opened(self._layout, number, self._hints) as reel:
+            with opened_reel(self._layout, number, self._hints) as reel:
                 if reel:
                     yield from runs_alone(self._layout, view(reel), self._hints)

@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from .. import _core
-from .._checkpoint.like import check_shapes, checking, parts_like, schema_of
+from .._checkpoint.like import check_shapes, checking, parts_like, schema_of, with_next_obs
 from .._checkpoint.tasks import renumbering
 from .._containers.chunks import bar_if_slow
 from .._errors import FormatError
@@ -38,6 +38,8 @@ def imported(layout: Layout, hints: Hints) -> Iterator[Imported]:
 
 
 class Imported:
+    """A recording that has had its first pass. `populate` makes the second, into a new segment."""
+
     format_version = None
 
     def __init__(self, layout: Layout, hints: Hints, driver: Driver) -> None:
@@ -58,7 +60,7 @@ class Imported:
             self._tasks = renumbering(schema, layout.metadata, hints.tasks)
         tasks = self._tasks.metadata  # which come first, so that they are never left out
         metadata, self._left_out = what_fits({**tasks, **layout.metadata, **tasks}, self.label)
-        self._like = like | {"next_obs": like["obs"]} if "obs" in like else like
+        self._like = with_next_obs(like)
         self.cameras = [x for x in driver.cameras if not x or schema.leaves_named(f"obs.{x}")]
         frames = self.frames(SharedFrames()) if self.cameras and layout.shares_cameras else None
         capacity = min(max(self.count, 1), _core.MAX_CAPACITY)
@@ -86,7 +88,7 @@ class Imported:
         runs, pool = self._driver.runs(), store.spec.pool
         if pool.cameras:
             runs = lengthened(runs, JPEG_RUN_BYTES // pool.frame_size)
-        self._store(store, runs, self._leaves)
+        self._write(store, runs, self._leaves)
 
     def outline(self) -> Store:
         """A private buffer with as little of it as has its rewards and episodes."""
@@ -98,9 +100,9 @@ class Imported:
             return [values[name] for name in STANDARD]
 
         spec = Spec(self.spec.capacity, schema, Options(), 0)
-        return Store.private(spec, lambda store: self._store(store, self._driver.outline(), leaves))
+        return Store.private(spec, lambda store: self._write(store, self._driver.outline(), leaves))
 
-    def _store(
+    def _write(
         self, store: Store, runs: Runs, leaves: Callable[[dict[str, Tree]], list[Any]]
     ) -> None:
         store.start()
@@ -111,10 +113,11 @@ class Imported:
                     # Rows that do not fit pass through too, so that the oldest kept is no false
                     # episode start.
                     stream = _core.Stream(store.core, limited=False, overwrite=True)
-                rows, joining = len(run.values["reward"]), (run.consecutive, run.fresh)
+                rows, priority, timeout = len(run.values["reward"]), None, None
                 blanks = (zeros(leaf.field, rows) for leaf in new_extras)
                 with checking(run.label):
-                    stream.extend(rows, *joining, None, None, *leaves(run.values), *blanks)
+                    values = (*leaves(run.values), *blanks)
+                    stream.extend(rows, run.consecutive, run.fresh, priority, timeout, *values)
                 bar.update(rows)
         self.count = store.counts().head
 

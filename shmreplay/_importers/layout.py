@@ -17,17 +17,17 @@ from .names import Names
 from .reel import Reel
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Layout:
     kind: str
     label: str
     nbytes: int  # on disk
     numbers: Collection[int]  # of its reels
-    open: Callable[[int], AbstractContextManager[Archive]]
-    match: Callable[[Archive], Names]
+    open: Callable[[int], AbstractContextManager[Archive]]  # a reel, by its number
+    match: Callable[[Archive], Names]  # which of its arrays is which of our fields
     find_ends: Callable[[Reel], Ends] = by_last_row
 
-    has_tables: bool = False  # so that `episodes` picks among those found, and not by `numbers`
+    has_tables: bool = False  # a reel has many episodes, so `episodes=` picks no reels
     has_streams: bool = False  # each reel is from another environment
     is_by_age: bool = False  # its episodes are put in the order that they happened
     masks: Callable[[str], Collection[int]] | None = None
@@ -37,7 +37,7 @@ class Layout:
     reward_arrives: bool = False  # only the reward's does
     starts_with_reset: bool = False  # so that an episode's first row is no step
 
-    shares_cameras: bool = False  # by default
+    shares_cameras: bool = False  # its pictures go in `SharedFrames` by default
     spaces: Mapping[str, Any] = field(default_factory=dict)  # if it declares its dtypes
     rows: int | None = None  # if it knows, and each episode's flags suffice: it is read only once
     metadata: dict[str, Any] = field(default_factory=dict)

@@ -25,8 +25,8 @@ class Reel(NamedTuple):
     has_final_obs: bool
 
     @property
-    def knows_ends(self) -> bool:
-        """What an episode's last step led to."""
+    def has_last_next_obs(self) -> bool:
+        """Whether it has the observation that an episode's last step led to."""
         return self.has_final_obs or "next_obs" in self.arrays
 
 
@@ -44,7 +44,7 @@ def open_reel(
     if missing := [name for name in ("obs", "action") if name not in arrays]:
         raise lacking(archive, missing, names, hints.fields)
 
-    rows = [*actions[0].shape, 0][0]
+    rows = actions[0].shape[0] if actions[0].shape else 0
     if has_final_obs is None:
         is_longer = leaves_of(arrays["obs"])[0].shape[:1] == (rows + 1,)
         has_final_obs = is_longer and "next_obs" not in arrays

@@ -18,8 +18,8 @@ from .names import as_option, numbers_in
 LIKE_A_REWARD = re.compile(r"rew|score|(^|[./])r$", re.IGNORECASE)
 
 
-def unknown(archive: Archive, suspects: Iterable[str], rows: int, hints: Hints) -> Rows:
-    """NaN, since a learner believes 0. None of these unused arrays may have a number a row."""
+def nan_rewards(archive: Archive, suspects: Iterable[str], rows: int, hints: Hints) -> Rows:
+    """Not 0, which a learner would believe. It raises if one of `suspects` could be the reward."""
     columns = {name: numbers_in(archive, name) for name in suspects}
     found = [
         name for name, x in columns.items() if x and x.shape[:1] == (rows,) and x.dtype != bool

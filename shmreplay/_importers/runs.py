@@ -51,7 +51,7 @@ def runs_of(
                 "truncated": as_flags(selection.truncated, start, stop),
             }
             if obs is not None:
-                stays = None if reel.knows_ends or shifted else terminated
+                stays = None if reel.has_last_next_obs or shifted else terminated
                 values |= _as_steps(_read(obs, first, last), last - first, stays)
             if (skipped := as_flags(selection.skipped, start, stop)).any():
                 values = map_leaves(itemgetter(np.flatnonzero(~skipped)), values)
@@ -59,7 +59,7 @@ def runs_of(
                 values = map_leaves(itemgetter(slice(None, None, -1)), values)
             if len(values["terminated"]):
                 fresh = start == span.start
-                yield Run(reel.label, values, fresh, not span.unrelated, opens)
+                yield Run(reel.label, values, fresh, consecutive=not span.unrelated, opens=opens)
                 opens = False
 
 

@@ -28,11 +28,12 @@ class Selection:
         terminated: NDArray[np.bool_] | bool,
         deaths: Marks,
         is_shifted: bool,
-        knows_ends: bool,
+        has_last_next_obs: bool,
     ) -> None:
         """If rows are shifted, each episode's last has only its final observation."""
         terminated = np.logical_and(terminated, ~episodes["cut"])
-        is_lost = ~(terminated | knows_ends | is_shifted)  # what its last step led to is unknown
+        is_lost = ~(terminated | has_last_next_obs | is_shifted)  # its last step has no next_obs
+        # The last rows that are dropped from episodes that ended. The count has cut ones' too.
         self.lost: Marks = np.sort(episodes["stop"][is_lost & ~episodes["cut"]]) - 1
         self.lost_count = int(is_lost.sum())
         stops = episodes["stop"] - (is_lost | is_shifted)

@@ -20,14 +20,14 @@ from .layout import Layout
 from .marks import NONE, are_set, set_at
 from .names import Names, is_column, taken
 from .reel import Reel, open_reel
-from .rewards import LIKE_A_REWARD, unknown
+from .rewards import LIKE_A_REWARD, nan_rewards
 from .runs import Run, Runs, runs_of
 from .selection import Selection
 from .spool import Spool
 
 
 @contextmanager
-def opened(layout: Layout, number: int, hints: Hints) -> Iterator[Reel | None]:
+def opened_reel(layout: Layout, number: int, hints: Hints) -> Iterator[Reel | None]:
     """`None` for an episode with no steps."""
     checkpoint()
     with layout.open(number) as archive:
@@ -39,7 +39,7 @@ def opened(layout: Layout, number: int, hints: Hints) -> Iterator[Reel | None]:
             others = archive.other_than([*taken(reel.names), *layout.bookkeeping])
             # Where episodes are kept apart, there are many other numbers for each row.
             suspects = (x for x in others if layout.has_tables or LIKE_A_REWARD.search(x))
-            reel.arrays["reward"] = unknown(archive, suspects, reel.rows, hints)
+            reel.arrays["reward"] = nan_rewards(archive, suspects, reel.rows, hints)
         yield reel
 
 
@@ -61,7 +61,7 @@ class Survey:
         self._labels: list[str] = []
         self._offsets = [0]  # of each reel's rows, end to end
         self.shifted: list[str] = []
-        self._knows_ends, self._names = True, Names()
+        self._has_last_next_obs, self._names = True, Names()
         self.remarks: list[str] = []
         self.doubt = ""  # why the caller must say how its episodes end
 
@@ -77,7 +77,7 @@ class Survey:
         self._numbers.append(number)
         self._labels.append(reel.label)
         self._offsets.append(offset + reel.rows)
-        self._knows_ends, self._names = reel.knows_ends, reel.names
+        self._has_last_next_obs, self._names = reel.has_last_next_obs, reel.names
         if not is_column(success):
             self._names = {ours: x for ours, x in self._names.items() if ours != "success"}
         self.shifted = self._late_arrays(reel)
@@ -85,16 +85,17 @@ class Survey:
     def _late_arrays(self, reel: Reel) -> list[str]:
         """Those whose row i is of the step that led to observation i."""
         layout, said = self._layout, self._hints.obs_after_action
-        if said and (reel.knows_ends or layout.reward_arrives):
+        if said and (reel.has_last_next_obs or layout.reward_arrives):
             raise FormatError(
                 f"{reel.label} has the observations from both before and after each "
                 "action, so leave out obs_after_action"
             )
-        if (layout.obs_after_action if said is None else said) and not reel.knows_ends:
+        if (layout.obs_after_action if said is None else said) and not reel.has_last_next_obs:
             return [name for name in reel.arrays if name != "obs"]
         return ["reward", "success"] if layout.reward_arrives else []
 
     def select(self, label: str) -> Selection:
+        """End the first pass: judge how each episode ended, and choose the rows to store."""
         hints, each = self._hints, self._ends
         episodes = np.concatenate([ends.episodes for ends in each])
         has_resets = self._layout.starts_with_reset and bool(self.shifted)
@@ -111,20 +112,24 @@ class Survey:
         terminated, self.doubt = case.verdict()
         deaths = np.concatenate([NONE, *(ends.deaths for ends in each)])
         selection = Selection(
-            ends.episodes, terminated, deaths, bool(self.shifted), self._knows_ends
+            ends.episodes,
+            terminated,
+            deaths,
+            is_shifted=bool(self.shifted),
+            has_last_next_obs=self._has_last_next_obs,
         )
         if not hints.says_how_they_end and self._loses_every_reward(selection):
             self.doubt = case.doubt_of_lost_rewards()
         if "reward" not in self._names:
             self.remarks.append(f"{label} has no rewards, so each is NaN; `update` can set them")
         if selection.lost_count:
-            is_unmarked = not (len(selection.lost) or hints.max_episode_steps)
-            self.remarks.append(
+            remark = (
                 f"{label} has no next observations, so {selection.lost_count:,} last rows of "
                 "episodes that did not terminate were dropped"
-                + ". It marks no time limits; if it had one, give max_episode_steps=N"
-                * is_unmarked
             )
+            if not (len(selection.lost) or hints.max_episode_steps):
+                remark += ". It marks no time limits; if it had one, give max_episode_steps=N"
+            self.remarks.append(remark)
         return selection
 
     def _loses_every_reward(self, selection: Selection) -> bool:
@@ -165,7 +170,7 @@ class Survey:
         number, label = self._numbers[place], self._labels[place]
         rows = self._offsets[place + 1] - self._offsets[place]
         kept = self._spool.kept(number, label, rows)
-        with nullcontext(kept) if kept else opened(self._layout, number, self._hints) as reel:
+        with nullcontext(kept) if kept else opened_reel(self._layout, number, self._hints) as reel:
             if not reel or reel.rows != rows:
                 raise FormatError(f"{label} changed while it was being loaded")
             yield reel

@@ -42,13 +42,15 @@ def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
     if (count := numbers_in(file, "num_episodes")) and (count.read(0, 1) > first_absent).any():
         episodes[first_absent] = {}
     return Layout(
-        "d3rlpy 2",
-        file.label,
-        path.stat().st_size,
-        episodes,
-        lambda number: nullcontext(_Episode(file.group("", f"episode {number}"), episodes[number])),
-        lambda episode: match_names(episode, NAMES, hints.fields),
-        partial(by_last_row, flags_true_ends=True),
+        kind="d3rlpy 2",
+        label=file.label,
+        nbytes=path.stat().st_size,
+        numbers=episodes,
+        open=lambda number: nullcontext(
+            _Episode(file.group("", f"episode {number}"), episodes[number])
+        ),
+        match=lambda episode: match_names(episode, NAMES, hints.fields),
+        find_ends=partial(by_last_row, flags_true_ends=True),
         shares_cameras=True,
         unused=unused,
     )

@@ -29,7 +29,7 @@ def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
     others = {k: x for k, x in names.items() if k != "action" or re.search(LOOKS[k], x.lower())}
     used = {*taken(others), *NO_OBSERVATIONS, *hints.extras_among(data.names)}
     names.setdefault("obs", {name: name for name in data.names if name not in used})
-    layout = table.of(data, path, names, hints, meta)
+    layout = table.layout_of(data, path, names, hints, indexed_in=meta)
     layout.kind, layout.label, layout.shares_cameras = "Diffusion Policy", file.label, True
     layout.unused = file.other_than(["data", "meta/episode_ends"])
     return layout

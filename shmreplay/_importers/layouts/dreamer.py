@@ -77,13 +77,13 @@ def in_folder(folder: Folder, hints: Hints) -> Layout | None:
         return None
     chains = _chains(folder.label, paths)
     return Layout(
-        "DreamerV3's chunks",
-        folder.label,
-        folder.nbytes,
-        range(len(chains)),
-        lambda number: _Chain(chains[number]),
-        lambda chain: episode_files.match(chain, NAMES, hints),
-        _find_ends,
+        kind="DreamerV3's chunks",
+        label=folder.label,
+        nbytes=folder.nbytes,
+        numbers=range(len(chains)),
+        open=lambda number: _Chain(chains[number]),
+        match=lambda chain: episode_files.match(chain, NAMES, hints),
+        find_ends=_find_ends,
         has_tables=True,
         has_streams=True,
         reward_arrives=True,

@@ -35,13 +35,15 @@ def in_folder(folder: Folder, hints: Hints) -> Layout | None:
     if not any(name.lower().endswith(NPZ) for name in folder.files) or not _is_its(paths, hints):
         return None
     return Layout(
-        "a folder of episodes",
-        folder.label,
-        folder.nbytes,
-        range(len(paths)),
-        lambda number: episode_files.opened(paths[number]),
-        partial(episode_files.match, known=NAMES, hints=hints),
-        partial(episode_files.find_ends, starts_with_reset=hints.obs_after_action is not False),
+        kind="a folder of episodes",
+        label=folder.label,
+        nbytes=folder.nbytes,
+        numbers=range(len(paths)),
+        open=lambda number: episode_files.opened(paths[number]),
+        match=partial(episode_files.match, known=NAMES, hints=hints),
+        find_ends=partial(
+            episode_files.find_ends, starts_with_reset=hints.obs_after_action is not False
+        ),
         obs_after_action=True,
         starts_with_reset=True,
         unused=folder.others,

@@ -54,13 +54,13 @@ def in_folder(folder: Folder, hints: Hints) -> Layout:
     if len(paths) < len(folder.files):
         paths = dict(enumerate(folder.files.values()))
     return Layout(
-        "a file for each episode",
-        folder.label,
-        folder.nbytes,
-        paths,
-        lambda number: opened(paths[number]),
-        partial(_match, hints),
-        find_ends,
+        kind="a file for each episode",
+        label=folder.label,
+        nbytes=folder.nbytes,
+        numbers=paths,
+        open=lambda number: opened(paths[number]),
+        match=partial(_match, hints),
+        find_ends=find_ends,
         has_final_obs=None,
         shares_cameras=True,
         bookkeeping=[aloha.LENGTHS],

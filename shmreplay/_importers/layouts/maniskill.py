@@ -25,12 +25,12 @@ def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
     if not (groups := numbered(file, "traj_")):
         return None
     layout = Layout(
-        "ManiSkill",
-        file.label,
-        path.stat().st_size,
-        groups,
-        lambda number: nullcontext(file.group(groups[number])),
-        lambda group: match_names(group, NAMES, hints.fields),
+        kind="ManiSkill",
+        label=file.label,
+        nbytes=path.stat().st_size,
+        numbers=groups,
+        open=lambda number: nullcontext(file.group(groups[number])),
+        match=lambda group: match_names(group, NAMES, hints.fields),
         has_final_obs=True,
         shares_cameras=True,
         unused=file.other_than(groups.values()),

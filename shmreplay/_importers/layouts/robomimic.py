@@ -37,12 +37,12 @@ def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
         return [numbers[x] for x in members]
 
     return Layout(
-        "robomimic",
-        file.label,
-        path.stat().st_size,
-        demos,
-        lambda number: nullcontext(file.group(f"data/{demos[number]}")),
-        partial(_match, hints),
+        kind="robomimic",
+        label=file.label,
+        nbytes=path.stat().st_size,
+        numbers=demos,
+        open=lambda number: nullcontext(file.group(f"data/{demos[number]}")),
+        match=partial(_match, hints),
         masks=mask,
         # LIBERO replays each demonstration, and keeps what `step` returns.
         obs_after_action=any(data.attribute(name) is not None for name in LIBEROS),

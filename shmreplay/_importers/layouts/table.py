@@ -1,4 +1,7 @@
-"""One archive with an array for each field, whose rows are in the order that they happened."""
+"""One archive with an array for each field, whose rows are in the order that they happened.
+
+This says which arrays mark its ends, and `../tables.py` finds the episodes from them.
+"""
 
 from __future__ import annotations
 
@@ -27,16 +30,16 @@ def has_observations(archive: Archive, hints: Hints) -> bool:
 
 
 def in_file(file: Group, path: Path, hints: Hints) -> Layout:
-    return of(file, path, _match(file, hints.fields), hints, file)
+    return layout_of(file, path, _match(file, hints.fields), hints, indexed_in=file)
 
 
-def of(archive: Group, path: Path, names: Names, hints: Hints, indexed_in: Group) -> Layout:
+def layout_of(archive: Group, path: Path, names: Names, hints: Hints, indexed_in: Group) -> Layout:
     marks = _marks_of_ends(archive, names, hints.fields)
     indexes = [name for name in INDEXES if name in indexed_in.names]
     missing = [name for name in ("obs", "action") if not names.get(name)]
     has_ends = marks or indexes or names.keys() & {"terminated", "truncated"}
-    if missing or "reward" in names:
-        missing += ["terminated"] * (not (has_ends or hints.max_episode_steps))
+    if (missing or "reward" in names) and not (has_ends or hints.max_episode_steps):
+        missing.append("terminated")
     if missing and "episode_0" in archive.names:
         raise FormatError(
             f"{archive.label} has a group for each episode; if it is Minari's, load it by its id, "
@@ -67,13 +70,13 @@ def of(archive: Group, path: Path, names: Names, hints: Hints, indexed_in: Group
         return ends
 
     layout = Layout(
-        "a table",
-        archive.label,
-        size_of(path),
-        [0],
-        lambda _: nullcontext(archive),
-        lambda _: names,
-        find_ends,
+        kind="a table",
+        label=archive.label,
+        nbytes=size_of(path),
+        numbers=[0],
+        open=lambda _: nullcontext(archive),
+        match=lambda _: names,
+        find_ends=find_ends,
         has_tables=True,
         bookkeeping=used,
     )

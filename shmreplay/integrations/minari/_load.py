@@ -103,13 +103,13 @@ def _layout(dataset: minari.MinariDataset, hints: Hints) -> Layout:
             # Text is as wide as the longest.
             needs_survey |= any(is_text(array.dtype) for array in leaves_of(tuple(extras)))
     return Layout(
-        "Minari",
-        label,
-        nbytes,
-        numbers,
-        episode,
-        lambda _: names,
-        by_flags,
+        kind="Minari",
+        label=label,
+        nbytes=nbytes,
+        numbers=numbers,
+        open=episode,
+        match=lambda _: names,
+        find_ends=by_flags,
         has_final_obs=True,
         spaces=spaces,
         rows=None if needs_survey else rows,

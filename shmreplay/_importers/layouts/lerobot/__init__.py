@@ -34,12 +34,12 @@ def opened(root: Path, hints: Hints) -> Iterator[Layout]:
     with closing(Episodes(meta, hints.image_size)) as episodes:
         wants_all = "obs" not in hints.fields and "obs" not in hints.like
         layout = Layout(
-            f"LeRobot {meta.version}",
-            meta.label,
-            episodes.nbytes(),
-            episodes.numbers,
-            lambda number: nullcontext(episodes.open(number)),
-            lambda episode: match_names(episode, NAMES, hints.fields),
+            kind=f"LeRobot {meta.version}",
+            label=meta.label,
+            nbytes=episodes.nbytes(),
+            numbers=episodes.numbers,
+            open=lambda number: nullcontext(episodes.open(number)),
+            match=lambda episode: match_names(episode, NAMES, hints.fields),
             shares_cameras=True,
             bookkeeping=BOOKKEEPING,
             metadata=meta.metadata(component_names(meta, episodes, NAMES, hints)),
