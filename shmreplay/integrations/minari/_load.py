@@ -26,7 +26,7 @@ from ..._importers.imported import Imported, imported
 from ..._importers.layout import Layout
 from ..._importers.reel import leaves_of
 from ..._importers.tables import by_flags
-from ..._load import load as load_source
+from ..._load import load as load_store
 from ..._spec.field import Field
 from ..._spec.schema import STANDARD
 from ..._util.checks import is_text
@@ -60,8 +60,8 @@ def load(
     Raises `FileNotFoundError` for an unknown id, and otherwise as `ReplayBuffer.load` does.
     """
     others = ("max_episode_steps", "like", "episodes", "image_size", "ends", "obs_after_action")
-    hints = Hints.checked(fields, *(options.pop(name, None) for name in others))
-    return buffer_from(load_source, opened(dataset, hints), capacity, options)
+    hints = Hints.checked(fields=fields, **{name: options.pop(name, None) for name in others})
+    return buffer_from(load_store, opened(dataset, hints), capacity, options)
 
 
 @contextmanager
@@ -103,13 +103,13 @@ def _layout(dataset: minari.MinariDataset, hints: Hints) -> Layout:
             # Text is as wide as the longest.
             needs_survey |= any(is_text(array.dtype) for array in leaves_of(tuple(extras)))
     return Layout(
-        "Minari",
-        label,
-        nbytes,
-        numbers,
-        episode,
-        lambda _: names,
-        by_flags,
+        kind="Minari",
+        label=label,
+        nbytes=nbytes,
+        numbers=numbers,
+        open=episode,
+        match=lambda _: names,
+        find_ends=by_flags,
         has_final_obs=True,
         spaces=spaces,
         rows=None if needs_survey else rows,
