@@ -36,7 +36,7 @@ from ._spec.options import (
 from ._util.public import public
 from ._write import VectorWriter, Writer
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Act", "BatchView", "BootstrapIterator", "BufferClosed", "BufferExists", "BufferFull",
