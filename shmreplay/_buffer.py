@@ -221,7 +221,7 @@ class ReplayBuffer(Queued, Adding[int, NDArray[np.int64]]):
             capacity: The default is the saved one, or the number of rows. A smaller one keeps the
                 newest rows, with a warning.
             fields: For another tool's file, our names and its own: `{"terminated": "done"}`.
-                Names that are not standard become extras.
+                "obs.state" is a key of the observation, and other names become extras.
             max_episode_steps: Its time limit, if it marks no ends as time limits. An end at
                 this length is truncated, and an earlier one is terminated.
             like: A buffer, or a dict such as its `fields`, whose dtypes and shapes the rows take

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,9 @@ from .names import OTHER_LAYOUTS, USUAL
 
 NPZ, HDF5, ZARR = (".npz",), (".h5", ".hdf5"), (".zarr", ".zarr.zip")
 CHUNK_NAMES = "DreamerV3's chunks must keep their names, TIME-ID-SUCCESSOR-LENGTH.npz"
+LIKE_AN_EPISODE = re.compile(
+    r"(?<![a-z])(?:episode|ep|traj|trajectory|demo|rollout)[-_ ]?([0-9]{1,18})", re.IGNORECASE
+)
 
 
 class Folder(NamedTuple):
@@ -64,6 +69,28 @@ def listing(root: Path, hints: Hints) -> Folder:
     return Folder(label, files, [name for name in dict.fromkeys(others) if name not in files])
 
 
+def numbers_of(folder: Folder, hints: Hints) -> list[int]:
+    """For `episodes`: those in its files' names or, where they have none, their places."""
+    names = [_without_suffix(name) for name in folder.files]
+    runs = [re.findall("[0-9]+", name) for name in names]
+    common = [len(set(column)) == 1 for column in zip(*runs, strict=False)]  # as a date may be
+    owners: dict[int, list[str]] = defaultdict(list)
+    for file, name, digits in zip(folder.files, names, runs, strict=True):
+        if len(digits) > 1:
+            digits = [x for x, is_common in zip_longest(digits, common) if not is_common]
+        if len(digits := LIKE_AN_EPISODE.findall(name)[:1] or digits) == 1 and len(digits[0]) < 19:
+            owners[int(digits[0])].append(file)
+    if len(owners) == len(names):
+        return list(owners)
+    if hints.episodes is not None and 2 * sum(map(len, owners.values())) > len(names):
+        sound = {files[0] for files in owners.values() if len(files) == 1}
+        raise FormatError(
+            f"episodes= takes the numbers in the names of {folder.label}, but these have none of "
+            f"their own: {listed([x for x in folder.files if x not in sound])}; rename or move them"
+        )
+    return list(range(len(names)))
+
+
 def _has(actions: set[str], path: Path) -> bool:
     """Unlike the statistics that people keep beside their episodes. Damage is reported later."""
     if path.is_file():
@@ -81,13 +108,13 @@ def _data_in(entries: list[Path], suffixes: tuple[str, ...]) -> list[Path]:
     return named if suffixes is ZARR else [x for x in named if not x.is_dir()]
 
 
-def without_suffix(name: str) -> str:
+def _without_suffix(name: str) -> str:
     """Whose 5 is no episode's number. A folder's name keeps all of its dots."""
     return Path(name).stem if name.lower().endswith(HDF5) else name
 
 
 def _has_number(name: str) -> bool:
-    return bool(re.search("[0-9]", without_suffix(name)))
+    return bool(re.search("[0-9]", _without_suffix(name)))
 
 
 def _is_numbered(path: Path) -> bool:

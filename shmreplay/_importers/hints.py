@@ -72,6 +72,19 @@ class Hints:
         )
 
     @property
+    def names(self) -> dict[str, Tree]:
+        """`fields`, with names such as "obs.images.top" gathered into one observation."""
+        names: dict[str, Tree] = {}
+        for ours, theirs in sorted(self.fields.items(), key=lambda item: item[0].count(".")):
+            *groups, key = ours.split(".") if ours.startswith(("obs.", "next_obs.")) else [ours]
+            group = names
+            for name in groups:
+                if isinstance(group := group.setdefault(name, {}), str):
+                    raise ValueError(f"fields has both {ours!r} and all of {name!r}; leave one out")
+            group[key] = theirs
+        return names
+
+    @property
     def names_a_flag(self) -> bool:
         return not self.fields.keys().isdisjoint(FLAGS)
 

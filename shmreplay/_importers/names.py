@@ -12,7 +12,7 @@ from typing import TypeGuard
 from .._containers.archive import Archive, listed, plain_path
 from .._containers.chunks import Rows
 from .._errors import FormatError
-from .._util.tree import Tree, walk
+from .._util.tree import Tree, map_leaves, walk
 
 OTHER_LAYOUTS = "for another layout, read it yourself and store each episode with add_episode"
 USUAL = {
@@ -27,6 +27,7 @@ GYMNASIUMS = [("terminated", "truncated"), ("terminations", "truncations")]
 DONES = ("done", "dones")  # set at either kind of end
 D3RLPYS = "episode_terminals"  # likewise, beside `terminals` for the true ones
 SUCCESS = ("success", "next.success")
+SUCCESS_ATTRIBUTES = ("success", "is_success", "succeeded", "successful")  # of an episode
 LOOKS = {  # what other people call them
     "next_obs": r"next|prime|^[so]_?2$|^s_$",
     "reward": r"rew|^r$",
@@ -43,7 +44,9 @@ def match_names(
     archive: Archive, known: Mapping[str, tuple[str, ...]], given: Mapping[str, Tree]
 ) -> Names:
     """Those `given`, and for each other of ours, the first of its `known` names that is free."""
-    if (obs := given.get("obs")) and "next_obs" in known and obs not in known["obs"]:
+    if isinstance(obs := given.get("obs"), dict):
+        known, given = {**known, "next_obs": ()}, {**following(archive, obs), **given}
+    elif obs and "next_obs" in known and obs not in known["obs"]:
         # The usual next observations go with the usual observations, if those are there too.
         has_usual = any(name in archive.names for name in known["obs"])
         known = {**known, "next_obs": (*(() if has_usual else known["next_obs"]), f"next_{obs}")}
@@ -52,6 +55,13 @@ def match_names(
         if found := [name for name in theirs if name in free]:
             names.setdefault(ours, found[0])
     return names
+
+
+def following(archive: Archive, obs: Tree) -> Names:
+    """The next observations, if each of these arrays has a twin whose name starts with `next_`."""
+    twins = map_leaves(lambda name: f"next_{plain_path(name)}", obs)
+    has_all = all(name.partition("/")[0] in archive.names for _, name in walk(twins))
+    return {"next_obs": twins} if has_all else {}
 
 
 def taken(names: Mapping[str, Tree]) -> list[str]:

@@ -12,7 +12,9 @@ from .._containers.chunks import Computed, Rows, constant
 from .._errors import FormatError
 from .._util.tree import Tree, prune, walk
 from .hints import FLAGS, Hints
-from .names import OTHER_LAYOUTS, SUCCESS, Names, is_column, lacking, numbers_in
+from .names import OTHER_LAYOUTS, SUCCESS, SUCCESS_ATTRIBUTES, Names, is_column, lacking, numbers_in
+
+WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 class Reel(NamedTuple):
@@ -76,10 +78,21 @@ def _success(archive: Archive, rows: int, is_table: bool) -> tuple[str, Rows] | 
             return name, array
         if array.shape[:1] == (rows + 1,) and not is_table:
             return name, _without_first(array)
-    said = archive.attribute("success") if hasattr(archive, "attribute") else None
-    if isinstance(said, (int, float)) and not is_table:
-        return "success", constant(f"'success' of {archive.label}", rows, np.array(said > 0))
+    if is_table or not hasattr(archive, "attribute"):
+        return None
+    for name in SUCCESS_ATTRIBUTES:
+        if (said := archive.attribute(name)) is not None:
+            label = f"{name!r} of {archive.label}"
+            return name, constant(label, rows, np.array(_is_true(said, label)))
     return None
+
+
+def _is_true(said: float | str, label: str) -> bool:
+    if not isinstance(said, str):
+        return said > 0
+    if (word := said.strip().lower()) not in WORDS:
+        raise FormatError(f"{label} is {said!r}; make it true or false")
+    return WORDS[word]
 
 
 def _without_first(array: Rows) -> Rows:

@@ -199,6 +199,7 @@ class Layout(NamedTuple):
     knows_ends: bool = True  # what a last step led to
     cost: str = "cost"
     unseen_steps: int = 0
+    obs: str = "obs"
 
     def load(self, source, **options):
         if self.write is not minari:
@@ -208,8 +209,10 @@ class Layout(NamedTuple):
 
 PAIR = {"terminated": "terminated", "truncated": "truncated"}
 CORE = {
-    "transitions": Layout(table(**D4RL, next_obs="next_observations"), "timeouts"),
-    "no next_obs": Layout(table(**D4RL), "timeouts", False),
+    "transitions": Layout(
+        table(**D4RL, next_obs="next_observations"), "timeouts", obs="observations"
+    ),
+    "no next_obs": Layout(table(**D4RL), "timeouts", False, obs="observations"),
     "d3rlpy 1": Layout(
         table(**STEPS, obs="obs", terminated="terminals", done="episode_terminals"), "apart", False
     ),
@@ -226,16 +229,20 @@ CORE = {
     "a folder each": Layout(
         files("episode_{:03}/traj.npz", save_npz, **STEPS, every_obs="rgb", terminated="dones"),
         "one",
+        obs="rgb",
     ),
-    "DrQ-v2": Layout(drq, "apart"),
-    "DreamerV3": Layout(dreamer, "apart"),
+    "DrQ-v2": Layout(drq, "apart", obs="image"),
+    "DreamerV3": Layout(dreamer, "apart", obs="image"),
 }
 WITH_EXTRAS = {
-    "D4RL": Layout(table(save_hdf5, **D4RL), "timeouts", False),
-    "a table in Zarr": Layout(table(save_zarr, **D4RL), "timeouts", False),
+    "D4RL": Layout(table(save_hdf5, **D4RL), "timeouts", False, obs="observations"),
+    "a table in Zarr": Layout(table(save_zarr, **D4RL), "timeouts", False, obs="observations"),
     "HDF5 files": Layout(files("traj_{}.h5", save_hdf5, **STEPS, **PAIR, every_obs="obs"), "apart"),
     "ALOHA": Layout(
-        files("episode_{}.hdf5", save_hdf5, **STEPS, obs="observations/images/top"), "none", False
+        files("episode_{}.hdf5", save_hdf5, **STEPS, obs="observations/images/top"),
+        "none",
+        False,
+        obs="observations/images/top",
     ),
     "robomimic": Layout(
         groups("data/demo_", obs="obs", next_obs="next_obs", terminated="dones"), "one"
@@ -245,9 +252,9 @@ WITH_EXTRAS = {
     ),
     "LIBERO": Layout(libero, "one", unseen_steps=1),
     "ManiSkill": Layout(groups("traj_", every_obs="obs", **PAIR), "apart"),
-    "d3rlpy 2": Layout(d3rlpy_2, "apart", False),
-    "Diffusion Policy": Layout(diffusion_policy, "none", False),
-    "LeRobot": Layout(lerobot, "one", False),
+    "d3rlpy 2": Layout(d3rlpy_2, "apart", False, obs="observations"),
+    "Diffusion Policy": Layout(diffusion_policy, "none", False, obs="img"),
+    "LeRobot": Layout(lerobot, "one", False, obs="observation.map"),
     "Minari": Layout(minari, "apart", cost="infos/cost"),
 }
 each_layout = pytest.mark.parametrize(

@@ -25,7 +25,16 @@ def firsts(buffer):
     return [x.action[0] // 10 for x in buffer.episodes()]
 
 
-@pytest.mark.parametrize("name", ["episode_{}.npz", "run {}/steps.NPZ.npz", "{}.npz"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "episode_{}.npz",
+        "run {}/steps.NPZ.npz",
+        "{}.npz",
+        "20240611_episode_{}.npz",
+        "pick_{}_v2.npz",
+    ],
+)
 def test_files_are_in_numeric_order_and_keep_their_numbers(tmp_path, name):
     for number in (10, 2, 1):
         save_npz(tmp_path / name.format(number), episode(number))
@@ -38,8 +47,46 @@ def test_files_are_in_numeric_order_and_keep_their_numbers(tmp_path, name):
 
 def test_files_with_several_numbers_are_counted(tmp_path):
     for number in (10, 2):
-        save_npz(tmp_path / f"2026-05_{number}.npz", episode(number))
+        save_npz(tmp_path / f"2026-{number:02}_{number}.npz", episode(number))
     assert firsts(load(tmp_path, episodes=[1])) == [10]
+
+
+@pytest.mark.parametrize("odd", ["episode_4_retry.npz", "episode_best.npz"])
+def test_one_odd_name_does_not_turn_numbers_into_places(tmp_path, odd):
+    for number, name in {
+        1: "episode_1.npz",
+        2: "episode_2.npz",
+        4: "episode_4.npz",
+        5: odd,
+    }.items():
+        save_npz(tmp_path / name, episode(number))
+    assert firsts(load(tmp_path)) == [1, 2, 4, 5]
+    with pytest.raises(sr.FormatError, match=f"none of their own.*{odd}"):
+        load(tmp_path, episodes=[2])
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize(
+    ("name", "values"), [("is_success", (True, False)), ("success", ("True", " false"))]
+)
+def test_a_failure_is_known_however_its_attribute_is_spelt(tmp_path, name, values):
+    for number, value in enumerate(values):
+        save_hdf5(tmp_path / f"ep{number}.h5", episode(number), [("/", name, value)])
+    ends = [(x.success[-1], x.terminated[-1]) for x in load(tmp_path).episodes()]
+    assert ends == [(True, True), (False, False)]
+    save_hdf5(tmp_path / "ep1.h5", episode(1), [("/", name, "partly")])
+    with pytest.raises(sr.FormatError, match="ep1.*'partly'"):
+        load(tmp_path)
+
+
+def test_arrays_are_gathered_into_one_observation(tmp_path):
+    arrays = {"image": np.ones((3, 8, 8, 3), "uint8"), "joints": np.eye(3), "actions": [0, 1, 2]}
+    save_npz(tmp_path / "episode_0.npz", arrays)
+    fields = {"obs.images.top": "image", "obs.state": "joints"}
+    rows = everything(load(tmp_path, fields=fields))
+    assert_same(rows.obs, {"state": np.eye(3, dtype="f4"), "images": {"top": arrays["image"]}})
+    with pytest.raises(ValueError, match="both 'obs.images.top' and all of 'images'"):
+        load(tmp_path, fields=fields | {"obs.images": "image"})
 
 
 def test_what_is_left_beside_the_episodes_is_named(tmp_path):

@@ -104,6 +104,17 @@ def test_episodes(layout, load, said):
         load(MIXED, episodes=[3], **said)
 
 
+def test_fields_give_the_observation_other_keys(layout, load, said):
+    fields = {"price": layout.cost, "obs.images.top": layout.obs}
+    if layout.write is minari:
+        with pytest.raises(sr.FormatError, match="only its infos"):
+            load(MIXED, fields=fields)
+        return
+    buffer = load(MIXED, fields=fields, **said)
+    assert [path for path, _ in walk(buffer.fields["obs"])] == [("images", "top")]
+    assert_holds(buffer, layout, MIXED)
+
+
 def test_image_size(layout, load, said):
     buffer = load(MIXED, image_size=(4, 6), **said)
     assert_holds(buffer, layout, MIXED, lambda pictures: pictures[:, 1::2, 1::2])

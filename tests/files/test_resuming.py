@@ -132,3 +132,20 @@ def test_a_damaged_place_is_refused(make, tmp_path, handle):
     about = json.loads(arrays[METADATA].item()) | {"handle": handle}
     np.savez(path, **arrays | {METADATA: np.array(json.dumps(about).encode())})
     pytest.raises(sr.FormatError, sr.ReplayBuffer.load, path)
+
+
+@pytest.mark.parametrize("priority", [sr.Rank(), sr.Proportional()])
+def test_a_vector_writer_that_is_reset_after_the_save(make, path, priority):
+    def play(buffer, writer, first):
+        writer.reset(np.arange(3) + first)
+        for step in range(first, first + 20):
+            writer.step([0, 1, 2], np.arange(3) + step + 1, np.ones(3), np.zeros(3, bool))
+        return buffer.sample(64, n_step=3, gamma=0.5)
+
+    buffer = make(100, priority=priority, seed=0)
+    lanes = {"num_envs": 3, "autoreset_mode": "next_step"}
+    play(buffer, writer := buffer.vector_writer(**lanes), 0)
+    buffer.save(path)
+    with sr.ReplayBuffer.load(path) as resumed:
+        again = play(resumed, resumed.vector_writer(**lanes), 50)
+    assert_same(again, play(buffer, writer, 50))

@@ -49,7 +49,7 @@ def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
         open=lambda number: nullcontext(
             _Episode(file.group("", f"episode {number}"), episodes[number])
         ),
-        match=lambda episode: match_names(episode, NAMES, hints.fields),
+        match=lambda episode: match_names(episode, NAMES, hints.names),
         find_ends=partial(by_last_row, flags_true_ends=True),
         shares_cameras=True,
         unused=unused,

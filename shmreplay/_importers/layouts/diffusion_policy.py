@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from ..._containers.archive import Group
+from ..._util.tree import map_leaves
 from ..hints import Hints
 from ..layout import Layout
 from ..names import DONES, LOOKS, SUCCESS, USUAL, match_names, taken
@@ -22,7 +23,7 @@ def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
         return None
     data = file.group("data")
     # As in the file, or as within `data`.
-    given = {ours: theirs.removeprefix("data/") for ours, theirs in hints.fields.items()}
+    given = map_leaves(lambda name: name.removeprefix("data/"), hints.names)
     has_next = not set(data.names).isdisjoint(USUAL["next_obs"])  # which is no key of `obs`
     names = match_names(data, USUAL if has_next else NAMES, given)
     # UMI has no actions, so one of its observations must serve as those too.

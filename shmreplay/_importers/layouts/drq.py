@@ -57,7 +57,7 @@ def _is_its(paths: list[Path], hints: Hints) -> bool:
             names = episode_files.match(file, NAMES, hints)
             if not _has_its_arrays(file, names, hints):
                 return False
-            if "discount" in names or ("terminated" in names and "terminated" not in hints.fields):
+            if "discount" in names or ("terminated" in names and "terminated" not in hints.names):
                 return True
             if hints.obs_after_action is not None or names["action"] != "action":
                 return bool(hints.obs_after_action)
@@ -74,7 +74,7 @@ def _is_its(paths: list[Path], hints: Hints) -> bool:
 
 def _has_its_arrays(file: Archive, names: Names, hints: Hints) -> bool:
     """Observations, actions and rewards of one length, and no next observations."""
-    if "next_obs" in match_names(file, episode_files.NAMES, hints.fields):
+    if "next_obs" in match_names(file, episode_files.NAMES, hints.names):
         return False
     steps = {ours: x for ours, x in names.items() if ours in ("obs", "action", "reward")}
     return len(steps) == 3 and len({length_of(file, name) for name in taken(steps)}) == 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -14,7 +13,7 @@ from ..._containers.chunks import Rows
 from ..._containers.zarr_files import is_zarr
 from ..._errors import FormatError
 from ..episodes import Ends, by_last_row
-from ..folder import CHUNK_NAMES, Folder, without_suffix
+from ..folder import CHUNK_NAMES, LIKE_AN_EPISODE, Folder, numbers_of
 from ..hints import FLAGS, Hints
 from ..indexes import INDEXES, read_index
 from ..layout import Layout
@@ -42,17 +41,10 @@ NAMES = USUAL | {
 }
 ENDS = (*NAMES["terminated"], *NAMES["truncated"], "discount", "is_last", D3RLPYS)
 NO_OBSERVATIONS = {*ENDS, *SUCCESS, "is_first"}
-LIKE_AN_EPISODE = re.compile(
-    r"(?:episode|ep|traj|trajectory|demo|rollout)[-_ ]?([0-9]{1,18})", re.IGNORECASE
-)
-ONE_NUMBER = re.compile(r"\D*([0-9]{1,18})\D*")
 
 
 def in_folder(folder: Folder, hints: Hints) -> Layout:
-    """Episodes keep the numbers in their names, if each has one of its own."""
-    paths = {n: path for name, path in folder.files.items() if (n := _number_in(name)) is not None}
-    if len(paths) < len(folder.files):
-        paths = dict(enumerate(folder.files.values()))
+    paths = dict(zip(numbers_of(folder, hints), folder.files.values(), strict=True))
     return Layout(
         kind="a file for each episode",
         label=folder.label,
@@ -68,11 +60,6 @@ def in_folder(folder: Folder, hints: Hints) -> Layout:
     )
 
 
-def _number_in(name: str) -> int | None:
-    found = LIKE_AN_EPISODE.match(name) or ONE_NUMBER.fullmatch(without_suffix(name))
-    return int(found[1]) if found else None
-
-
 def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
     """A file that is named as an episode, or is in a folder that is."""
     names = [x for x in (path.stem, path.absolute().parent.name) if LIKE_AN_EPISODE.fullmatch(x)]
@@ -81,7 +68,7 @@ def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
 
 def alone(file: Group, path: Path, hints: Hints, name: str = "") -> Layout | None:
     """Unless it holds several episodes."""
-    if _sign_of_several(file, match_names(file, NAMES, hints.fields)):
+    if _sign_of_several(file, match_names(file, NAMES, hints.names)):
         return None
     return in_folder(Folder(file.label, {name or path.name: path}, []), hints)
 
@@ -106,8 +93,8 @@ def _match(hints: Hints, archive: Archive) -> Names:
 
 def match(archive: Archive, known: Mapping[str, tuple[str, ...]], hints: Hints) -> Names:
     """Each key of an observation may be an array of its own, which `like` or its length shows."""
-    names, like = match_names(archive, known, hints.fields), hints.like.get("obs")
-    if "obs" not in hints.fields:
+    names, like = match_names(archive, known, hints.names), hints.like.get("obs")
+    if "obs" not in hints.names:
         keys = [x for x in like if x in archive.names] if isinstance(like, dict) else []
         if keys := keys or _with_a_final_row(archive, names):
             names["obs"] = {key: key for key in keys}

@@ -30,7 +30,7 @@ def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
         nbytes=path.stat().st_size,
         numbers=groups,
         open=lambda number: nullcontext(file.group(groups[number])),
-        match=lambda group: match_names(group, NAMES, hints.fields),
+        match=lambda group: match_names(group, NAMES, hints.names),
         has_final_obs=True,
         shares_cameras=True,
         unused=file.other_than(groups.values()),

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..._containers.archive import Archive, Group, listed, numbered, plain_path
+from ..._containers.archive import Archive, Group, listed, numbered
 from ..._errors import FormatError
 from ..hints import Hints
 from ..layout import Layout
-from ..names import Names, match_names
+from ..names import Names, following, match_names
 
 NAMES = {
     "obs": ("obs",),
@@ -53,11 +53,8 @@ def in_file(file: Group, path: Path, hints: Hints) -> Layout | None:
 
 
 def _match(hints: Hints, demo: Archive) -> Names:
-    names = match_names(demo, NAMES, hints.fields)
-    following = f"next_{plain_path(names.get('obs', ''))}"
-    if following.partition("/")[0] in demo.names:
-        names.setdefault("next_obs", following)
-    return names
+    names = match_names(demo, NAMES, hints.names)
+    return following(demo, names.get("obs", "")) | names
 
 
 def _metadata(data: Group) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from ..._containers import npz
 from ..._containers.archive import Archive, Group, plain_path
 from ..._containers.files import size_of
 from ..._errors import FormatError
+from ..._util.tree import walk
 from ..episodes import Ends
 from ..hints import Hints
 from ..indexes import INDEXES, Index, read_index
@@ -25,12 +26,12 @@ from . import mbrl
 
 def has_observations(archive: Archive, hints: Hints) -> bool:
     """As one array or group for all its rows."""
-    given = plain_path(hints.fields.get("obs", "")).partition("/")[0]
-    return any(name in archive.names for name in ([given] if given else USUAL["obs"]))
+    given = [plain_path(name).partition("/")[0] for _, name in walk(hints.names.get("obs"))]
+    return any(name in archive.names for name in [*filter(None, given)] or USUAL["obs"])
 
 
 def in_file(file: Group, path: Path, hints: Hints) -> Layout:
-    return layout_of(file, path, _match(file, hints.fields), hints, indexed_in=file)
+    return layout_of(file, path, _match(file, hints.names), hints, indexed_in=file)
 
 
 def layout_of(archive: Group, path: Path, names: Names, hints: Hints, indexed_in: Group) -> Layout:
@@ -83,7 +84,7 @@ def layout_of(archive: Group, path: Path, names: Names, hints: Hints, indexed_in
     return layout
 
 
-def _match(archive: Archive, given: Mapping[str, str]) -> Names:
+def _match(archive: Archive, given: Names) -> Names:
     names = match_names(archive, USUAL, given)
     if isinstance(archive, npz.Reader) and names.get("obs") not in archive.names:
         archive.refuse_pickled_dict()

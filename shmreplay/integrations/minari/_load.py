@@ -75,7 +75,7 @@ def opened(given: str | minari.MinariDataset, hints: Hints) -> Iterator[Imported
 
 def _layout(dataset: minari.MinariDataset, hints: Hints) -> Layout:
     label, folder = _label(dataset.id), Path(dataset.storage.data_path)
-    for ours, theirs in hints.fields.items():
+    for ours, theirs in hints.names.items():
         if ours in STANDARD or not theirs.startswith("infos/"):
             raise FormatError(
                 f'{label} has only its infos to map, as in fields={{"cost": "infos/cost"}}'

@@ -32,14 +32,14 @@ BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index")
 def opened(root: Path, hints: Hints) -> Iterator[Layout]:
     meta = Meta(root, picks=hints.episodes is not None)
     with closing(Episodes(meta, hints.image_size)) as episodes:
-        wants_all = "obs" not in hints.fields and "obs" not in hints.like
+        wants_all = "obs" not in hints.names and "obs" not in hints.like
         layout = Layout(
             kind=f"LeRobot {meta.version}",
             label=meta.label,
             nbytes=episodes.nbytes(),
             numbers=episodes.numbers,
             open=lambda number: nullcontext(episodes.open(number)),
-            match=lambda episode: match_names(episode, NAMES, hints.fields),
+            match=lambda episode: match_names(episode, NAMES, hints.names),
             shares_cameras=True,
             bookkeeping=BOOKKEEPING,
             metadata=meta.metadata(component_names(meta, episodes, NAMES, hints)),

@@ -46,7 +46,7 @@ def described(spec: Spec, columns: Mapping[Path, str]) -> dict[str, Any]:
 
 def is_wanted(meta: Meta, hints: Hints) -> bool:
     """Not if the caller says what an observation is, or when."""
-    is_redefined = "obs" in hints.fields or hints.names_a_flag or hints.obs_after_action
+    is_redefined = "obs" in hints.names or hints.names_a_flag or hints.obs_after_action
     return not is_redefined and all((meta.root / x).exists() for x in (FIELDS, ENDS))
 
 
@@ -80,13 +80,13 @@ class Export:
             remark = f"{layout.label} has changed since it was exported, so it loads as any other"
             return replace(layout, remarks=[*layout.remarks, remark])
         ours = {x: wanted(tree, hints.like.get(x)) for x, tree in self.fields.items()}
-        spaces = {name: tree for name, tree in ours.items() if name not in hints.fields}
+        spaces = {name: tree for name, tree in ours.items() if name not in hints.names}
         theirs = {x: layout.metadata[x] for x in ("fps", TASKS) if x in layout.metadata}
         return replace(
             layout,
             numbers=[number for number in layout.numbers if number in lengths],
             open=lambda number: nullcontext(_Episode(self, number)),
-            match=lambda _: {name: name for name in self.fields} | dict(hints.fields),
+            match=lambda _: {name: name for name in self.fields} | dict(hints.names),
             find_ends=self._find_ends,
             has_final_obs=True,
             spaces=spaces,

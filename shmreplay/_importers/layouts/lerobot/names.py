@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from ...._errors import FormatError
-from ...._util.tree import dotted
+from ...._util.tree import dotted, walk
 from ...hints import Hints
 from ...names import match_names
 from .columns import Episodes
@@ -22,12 +22,13 @@ def component_names(
     found = {}
     for episode in islice(episodes.readable(), 1):
         extras = {name: name for name in hints.extras_among(episode.names)}
-        for ours, theirs in (match_names(episode, known, hints.fields) | extras).items():
-            for path, column in episode.numeric_columns(theirs, hints.like.get(ours)):
+        for ours, theirs in walk(match_names(episode, known, hints.names) | extras):
+            like = hints.like.get(str(ours[0])) if len(ours) == 1 else None
+            for path, column in episode.numeric_columns(theirs, like):
                 names = _flat(meta.features.get(column, {}).get("names"))
                 with suppress(FormatError):  # which is raised again if that episode is wanted
                     if names and (episode.open(column).shape[1:] or (1,)) == (len(names),):
-                        found[dotted((ours, *path))] = names
+                        found[dotted((*ours, *path))] = names
     return found
 
 
