@@ -32,7 +32,7 @@ DATA = Path(__file__).parents[1] / "compat"
 SAVED = [
     *sorted(DATA.glob("*.npz")),
     DATA / "format-3/compressed.npz",
-    DATA / "format-4/lengths.npz",
+    DATA / "0.4.0/lengths.npz",
 ]
 VALUES = [
     None,
