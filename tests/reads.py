@@ -159,7 +159,7 @@ class Subject:
         """The read gives the model's rows, or an error that names the options at odds."""
         asked = Asked(options)
         if refusals := self.refusals(call, asked):
-            keys = [x.shift + max(row.key for row in x.rows) for x in self.members if x.rows]
+            keys = [x.shift + newest_key(x, asked) for x in self.members if x.rows]
             with pytest.raises(ValueError) as caught:
                 self.read(call, keys if call.startswith("get") else 4, options)
             message = str(caught.value)
@@ -310,6 +310,12 @@ class Subject:
                     raise AssertionError(f"{call} with {options}") from error
         self.check_updates()
         self.check_discards()
+
+
+def newest_key(member, asked):
+    """For `out` a first read must succeed, so an unpadded window must fit."""
+    needs_window = "out" in asked and asked.length and not asked.pad
+    return max(row.key for row in member.rows if not needs_window or member.model.fits(row, asked))
 
 
 def dataset_of(buffer, model, rows):

@@ -41,6 +41,9 @@ needs_fork = needs_posix("fork")
 FORK = pytest.param("fork", marks=needs_fork)
 
 
+needs_growth = pytest.mark.skipif(not host.can_grow(False), reason="no pool can grow here")
+
+
 def skip_if_it_cannot_grow(buffer):
     if not host.can_grow(buffer.path is not None):
         pytest.skip("this system cannot grow such a mapping")

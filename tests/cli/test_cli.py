@@ -198,7 +198,7 @@ def test_clean_removes_only_our_abandoned_segments(tmp_path):
 def test_an_ambiguous_file_is_explained_in_flags_that_then_work(tmp_path, name):
     rows = np.arange(6)
     np.savez(path := tmp_path / "d.npz", obs=rows, action=rows, r=rows, done=rows % 4 == 3)
-    assert "--fields reward=NAME" in shmreplay("info", path, status=1).stderr
+    assert f"--fields {processes.quote('reward=NAME')}" in shmreplay("info", path, status=1).stderr
     error = shmreplay("load", path, "--fields", "reward=r", "--name", name, status=1).stderr
     assert "--max-episode-steps 4" in error
     assert "--ends terminated" in error

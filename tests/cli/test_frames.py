@@ -11,6 +11,8 @@ import shmreplay as sr
 from shmreplay._cli import main
 from shmreplay._cli.text import explain
 
+from ..systems import needs_growth
+
 
 class Dot(gym.Env):
     """A dot that jumps about. `arrange` makes an observation of its last four pictures."""
@@ -88,6 +90,7 @@ def test_fill_finds_the_stack_and_says_so(name, capsys, form, chosen):
         assert len(buffer) == 300
 
 
+@needs_growth
 def test_fill_reserves_what_the_frames_need(name):
     assert fill(name, "compressed", 6000) == 0
     with sr.ReplayBuffer.attach(name) as buffer:
@@ -96,6 +99,7 @@ def test_fill_reserves_what_the_frames_need(name):
         assert buffer.stats().frame_bytes < 6000 * 24 * 24 / 12
 
 
+@needs_growth
 def test_fill_keeps_every_row_of_short_episodes(name, capsys):
     assert fill(name, "shared", length=2) == 0
     with sr.ReplayBuffer.attach(name) as buffer:

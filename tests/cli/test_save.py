@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
+from shmreplay._os import processes
 
 from ..support import add_steps, everything
 from ..systems import segment_path
@@ -33,7 +34,7 @@ def saved_rewards():
 def test_a_name_that_no_buffer_has_is_tried_as_a_file(run, file):
     assert "no buffer or file" in run("save", file, "out.npz", status=1)
     write_table(file)
-    assert "--fields reward=NAME" in run("save", file, "out.npz", status=1)
+    assert f"--fields {processes.quote('reward=NAME')}" in run("save", file, "out.npz", status=1)
     assert file in run("save", file, "out.npz", "--fields", "reward=r")
     assert saved_rewards() == [0, 1, 2, 3]
 

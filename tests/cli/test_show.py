@@ -317,7 +317,8 @@ def test_mistakes_name_the_way_out(make, run, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*has no rewards")
-def test_without_rewards_no_episode_is_the_best(tmp_path, run):
+@pytest.mark.extras
+def test_without_rewards_no_episode_is_the_best(tmp_path, run, pages):
     np.savez(path := tmp_path / "episode_0.npz", obs=np.arange(4), action=np.arange(3))
     said = run("show", path, "--episode", "best", "--out", tmp_path / "page.png", status=1)
     assert "every return is NaN" in said

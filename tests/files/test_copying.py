@@ -10,6 +10,7 @@ import shmreplay as sr
 from ..model import WITH_LENGTHS, WOVEN, Model
 from ..reads import Member, Subject
 from ..support import add_episode, add_steps, assert_same, everything, interleave
+from ..systems import skip_if_it_cannot_grow
 
 FRAMES = [None, sr.SharedFrames(), sr.SharedFrames(compress=True), WOVEN]
 
@@ -17,6 +18,8 @@ FRAMES = [None, sr.SharedFrames(), sr.SharedFrames(compress=True), WOVEN]
 def played(make, **options):
     model = Model(40, True, **options)
     buffer = make(40, *model.spaces, **model.options)
+    if options.get("frames") == sr.SharedFrames():
+        skip_if_it_cannot_grow(buffer)
     model.play([buffer.writer() for _ in range(3)], 70)
     return buffer, model
 

@@ -332,8 +332,8 @@ def test_other_sources_are_refused(make):
 
 
 def during_export(monkeypatch, act):
-    add_end = _writer.Writer._add_end
-    monkeypatch.setattr(_writer.Writer, "_add_end", lambda *x: (add_end(*x), act()))
+    add_end = _writer.FolderWriter._add_end
+    monkeypatch.setattr(_writer.FolderWriter, "_add_end", lambda *x: (add_end(*x), act()))
 
 
 @pytest.mark.system
@@ -360,7 +360,7 @@ def test_ctrl_c_leaves_nothing(make, monkeypatch):
 def test_a_kill_leaves_nothing(make):
     code = f"""
         from shmreplay.integrations.lerobot import _writer, save
-        _writer.Writer._add_end = lambda *_: (print(flush=True), time.sleep(600))
+        _writer.FolderWriter._add_end = lambda *_: (print(flush=True), time.sleep(600))
         save(sr.ReplayBuffer.attach({fill(make(obs=RGB)).name!r}), "out", fps=10)
     """
     with subprocess.Popen(script(code), stdout=subprocess.PIPE) as process:

@@ -4,6 +4,7 @@ import pytest
 import shmreplay as sr
 
 from ..support import add_episode, add_steps, assert_same, everything
+from ..systems import skip_if_it_cannot_grow
 
 both_kinds = pytest.mark.parametrize("kind", ["dataset", "snapshot"])
 
@@ -58,6 +59,8 @@ def test_a_split_by_episode_keeps_episodes_whole(make, kind):
 @pytest.mark.parametrize("frames", [None, sr.SharedFrames()])
 def test_a_snapshot_of_many_pages_of_a_wrapped_ring_has_its_rows_and_links(make, frames):
     buffer = make(700, sr.Field(2000), priority=sr.Rank(), frames=frames)
+    if frames:
+        skip_if_it_cannot_grow(buffer)
     obs, steps = np.random.default_rng(0).random((1001, 2000), "f4"), np.arange(1000)
     buffer.extend(obs[:-1], steps, obs[1:], steps, steps % 7 == 6, consecutive=True, priority=steps)
     buffer.update([500], reward=[-1])

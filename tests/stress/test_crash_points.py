@@ -15,7 +15,7 @@ from shmreplay._os import host
 from ..processes import run
 from ..read.priorities import assert_exact, assert_stale_update_is_dropped
 from ..support import add_steps, assert_same, everything, new_buffer
-from ..systems import long_on_windows, needs_fork, segment_path
+from ..systems import long_on_windows, needs_fork, segment_path, skip_if_it_cannot_grow
 from . import builds, cores
 from .deaths import die_at, stopped_at
 from .long_writes import die_while_sharing
@@ -229,7 +229,8 @@ def test_every_crash_point_is_reached_and_leaves_a_whole_buffer(
         die_at_each_step(die, make, operation, **SUMS)
     for operation in ("extend", "check", "sample"):
         die_at_each_step(die, make, operation, **PACKED)
-    die_at_each_step_of_growing(die, make, False)
+    if host.can_grow(in_file):
+        die_at_each_step_of_growing(die, make, False)
     die_at_each_step_of_reshaping_ranks(die, make)
     die_at_each_step_of_merging(die, make)
     die_at_each_step_of_recovery(die, make, "update_priorities", "ranks:erasing", **EXACT)
@@ -237,8 +238,9 @@ def test_every_crash_point_is_reached_and_leaves_a_whole_buffer(
     die_at_each_step_of_the_queue(die, make, ["extend", "take with frames"])
     die_at_each_step_of_recovery(die, make, "update", "edit:half_copied", **HEAP)
     die_at_each_step_of_recovery(die, make, "add", "evict:tail_moved", **SUMS)
-    assert reached - {""} | {die_while_sharing(make)} == POINTS
-    report(f"crash points, {'in a file' if in_file else 'in memory'}", len(POINTS))
+    points = POINTS if host.can_grow(in_file) else POINTS - {"frames:grown"}
+    assert reached - {""} | {die_while_sharing(make)} == points
+    report(f"crash points, {'in a file' if in_file else 'in memory'}", len(points))
 
 
 @needs_fork
@@ -274,6 +276,7 @@ def test_death_at_each_step_of_evicting_an_episode(make, either_home, crash_poin
 @needs_fork
 @pytest.mark.parametrize("compress", [False, True])
 def test_death_at_each_step_of_growing(make, either_home, crash_points, compress):
+    skip_if_it_cannot_grow(make())
     die_at_each_step_of_growing(die_at, make, compress)
 
 
