@@ -13,5 +13,5 @@ def test_damaged_input_is_refused_or_usable(scaled, target):
 def test_damaged_values_stay_within_their_limits(scaled, target):
     if target == "jpeg":
         pytest.importorskip("simplejpeg")
-    tried, accepted = fuzz(target, range(scaled(50)))
+    tried, accepted = fuzz(target, range(max(scaled(50), 20)))
     assert 0 < accepted < tried

@@ -6,6 +6,7 @@ from gymnasium.wrappers import FrameStackObservation
 import shmreplay as sr
 
 from ..support import add_episode, add_steps, assert_same, everything
+from ..systems import skip_if_it_cannot_grow
 
 paddings = pytest.mark.parametrize(("ours", "theirs"), [("repeat", "reset"), ("zero", "zero")])
 
@@ -48,6 +49,7 @@ def test_sliding_stacks_come_back_exactly_from_about_one_frame_a_row(make, ours,
 
 def test_stacks_that_do_not_slide_are_still_lossless(make):
     buffer = make(20, {"a": sr.Field((3, 2)), "b": sr.Field(3, "uint8")}, frames=sr.SharedFrames(3))
+    skip_if_it_cannot_grow(buffer)
     rng = np.random.default_rng(0)
     for _ in range(30):
         obs, next_obs = (
