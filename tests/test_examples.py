@@ -82,7 +82,16 @@ def test_a_cloned_policy_beats_the_mean_action_on_held_out_episodes(tmp_path):
     from .files import lerobot
 
     folder = lerobot.write(tmp_path, lengths=dict.fromkeys(range(10), 20))
-    arguments = (str(folder), "--updates", "150", "--image-size", "16", "24")
+    arguments = (
+        str(folder),
+        "--updates",
+        "150",
+        "--image-size",
+        "16",
+        "24",
+        "--ends",
+        "terminated",
+    )
     output = run("scripts/examples/robot_cloning.py", *arguments, needs=["torch"])
     error, constant = map(float, re.search(r"error (\S+), against (\S+)", output).groups())
     assert error < constant / 2

@@ -73,9 +73,9 @@ def mean_error(policy, dataset, predict):
     return torch.cat([policy.errors(batch, predict(batch)) for batch in batches]).mean().item()
 
 
-def train(folder, seed, updates, image_size, hold_out):
+def train(folder, seed, updates, image_size, hold_out, ends):
     torch.manual_seed(seed)
-    with sr.ReplayBuffer.load(folder, image_size=image_size, seed=seed) as buffer:
+    with sr.ReplayBuffer.load(folder, image_size=image_size, ends=ends, seed=seed) as buffer:
         print(f"{len(buffer):,} steps of {buffer.metadata.get('tasks')}")
         chunks = {"offsets": {"action": range(CHUNK)}, "fields": ["obs", "action"]}
         training, held_out = buffer.dataset(**chunks).split(hold_out, by="episode", seed=seed)
@@ -109,4 +109,5 @@ if __name__ == "__main__":
     parser.add_argument("--updates", type=int, default=1000)
     parser.add_argument("--image-size", type=int, nargs=2, default=(48, 64), metavar=("H", "W"))
     parser.add_argument("--hold-out", type=float, default=0.2, help="the share of the episodes")
+    parser.add_argument("--ends", help="how its episodes ended, if the folder does not say")
     train(**vars(parser.parse_args()))
