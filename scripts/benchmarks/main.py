@@ -118,21 +118,21 @@ def main():
     if write and (missing := set(names) - sections_of(PERFORMANCE).keys()):
         parser.error(f"add <!-- {missing.pop()} --> and <!-- end --> to {PERFORMANCE} first")
 
-    sections, cpu_times = {}, psutil.cpu_times()
+    cpu_times = psutil.cpu_times()
     for name in names:
         # Each starts in a fresh process, with nothing of the last one's heap or imports.
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
             results = pool.submit(known[name]).result()
-        sections[name] = markdown(results.table)
-        print(f"\n{sections[name]}", flush=True)
+        print(f"\n{markdown(results.table)}", flush=True)
+        if write:  # at once, so that a later failure costs none of it
+            rewrite(PERFORMANCE, {name: markdown(results.table)})
         if results.ratios:
             print(f"\n{markdown(results.targets())}", flush=True)
     about = f"{machine()}\nThe host took {share_stolen_since(cpu_times):.1%} of the busy time."
     print(f"\n{about}")
     if not args.only:
-        sections["machine"] = about
+        rewrite(PERFORMANCE, {"machine": about})
     if write:
-        rewrite(PERFORMANCE, sections)
         summary.write()
 
 

@@ -25,6 +25,8 @@ def training_step(algorithm, env, **options):
     model = algorithm("MlpPolicy", envs, buffer_size=ROWS, seed=0, device="cpu", **options).learn(0)
     obs, ends = rng.random((N_ENVS, *envs.observation_space.shape), "f4"), np.zeros(N_ENVS, bool)
     actions = np.array([envs.action_space.sample() for _ in range(N_ENVS)])
+    if actions.dtype.kind == "f":
+        actions = model.policy.scale_action(actions)  # as the model stores them
     for _ in range(ROWS // N_ENVS):
         obs, last = rng.random(obs.shape, "f4"), obs
         model.replay_buffer.add(last, obs, actions, rng.random(N_ENVS), ends, [{}] * N_ENVS)
