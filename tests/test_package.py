@@ -126,7 +126,7 @@ def test_every_public_name_is_there_however_it_is_first_reached():
 
 
 def test_the_package_leaves_out_what_adding_and_sampling_do_not_need():
-    late = {"cloudpickle", "shmreplay._collect", "shmreplay._read.dataset"}
+    late = {"cloudpickle", "shmreplay._collect", "shmreplay._read.dataset", "concurrent.futures"}
     assert run_script(f"print({late} & sys.modules.keys())") == "set()"
 
 

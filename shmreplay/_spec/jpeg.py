@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -45,6 +43,11 @@ class Jpeg:
     """For one camera, in obs and next_obs."""
 
     def __init__(self, field: Field, quality: int) -> None:
+        # Few buffers need these, and they are slow to import. So not sooner, nor in a write.
+        import concurrent.futures.thread  # noqa: F401
+        from hashlib import sha256
+
+        self._sha256 = sha256
         self._quality, self._axis = quality, channel_axis(field.shape) or 0
         self.shape, self._size = field.shape, math.prod(field.shape)
         self._colours = "RGB" if field.shape[self._axis] == 3 else "GRAY"
@@ -59,7 +62,7 @@ class Jpeg:
         digests = [b""] * len(rows)
 
         def digest_row(at: int) -> None:
-            digests[at] = hashlib.sha256(rows[at].data).digest()
+            digests[at] = self._sha256(rows[at].data).digest()
 
         def encode_row(at: int) -> None:
             frames[digests[at]] = digests[at][:DIGEST] + self._encoded(rows[at])
@@ -136,6 +139,8 @@ def _on_threads(
     if worth < 2 or not (helpers := min(worth, cores()) - 1):
         work()
         return
+    from concurrent.futures import ThreadPoolExecutor
+
     with ThreadPoolExecutor(helpers) as pool:
         try:
             shares = [pool.submit(work) for _ in range(helpers)]
