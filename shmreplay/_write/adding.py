@@ -29,7 +29,7 @@ class Cursor:
     pending: tuple[list[Any], list[Any]] | None = None
 
 
-class CursorPerThread(Cursor, threading.local):
+class CursorPerThread(threading.local, Cursor):
     def __init__(self, core: _core.Core) -> None:
         self.stream = _core.Stream(core)
 
@@ -71,13 +71,11 @@ class Adding(Generic[Key, Keys]):
         """
         stream = self._cursor.stream
         if self._schema.is_plain and not extras:
-            key: Key = stream.add(
+            return stream.add(  # type: ignore[no-any-return]  # a cast would cost every add a call
                 priority, timeout, obs, action, next_obs, reward, terminated, truncated
             )
-        else:
-            standard = (obs, action, next_obs, reward, terminated, truncated)
-            key = stream.add(priority, timeout, *self._schema.flatten(standard, extras))
-        return key
+        standard = (obs, action, next_obs, reward, terminated, truncated)
+        return cast(Key, stream.add(priority, timeout, *self._schema.flatten(standard, extras)))
 
     def extend(
         self,

@@ -8,7 +8,8 @@
 #include "segment/sized.h"
 
 /* A read-only array may be a view of the very slot that is about to be written, so it is copied. */
-static bool has_layout(PyObject *value, const LeafType *type, int64_t rows) {
+static inline __attribute__((always_inline)) bool has_layout(PyObject *value, const LeafType *type,
+                                                             int64_t rows) {
     if (!PyArray_CheckExact(value)) return false;
     PyArrayObject *array = (PyArrayObject *)value;
     int lead = rows != ONE_ROW;

@@ -111,7 +111,7 @@ static void remember_bytes(Stream *self, int64_t lane, int leaf, Sized bytes) {
     memcpy(to, bytes.data, bytes.size);
 }
 
-static void remember_obs(Stream *self, int64_t lane, const Column *obs, int64_t row) {
+static inline void remember_obs(Stream *self, int64_t lane, const Column *obs, int64_t row) {
     const Buffer *b = &self->core->buffer;
     for (int i = 0; i < b->n_obs; i++) {
         char *value = (char *)cell(obs[i], row);
