@@ -71,7 +71,8 @@ class Adding(Generic[Key, Keys]):
         """
         stream = self._cursor.stream
         if self._schema.is_plain and not extras:
-            return stream.add(  # type: ignore[no-any-return]  # a cast would cost every add a call
+            # A cast would cost every add a call.
+            return stream.add(  # type: ignore[no-any-return, unused-ignore]
                 priority, timeout, obs, action, next_obs, reward, terminated, truncated
             )
         standard = (obs, action, next_obs, reward, terminated, truncated)
