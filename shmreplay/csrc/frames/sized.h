@@ -1,4 +1,5 @@
-/* Frames with a part that has a length. docs/reference/formats.md has the format, which saved files share.
+/* Frames with a part that has a length. docs/reference/formats.md has the format, which saved files
+ * share.
  *
  * Each entry stands alone, and starts on a multiple of ENTRY_UNIT, which the low bits of its id
  * count. It has a section for each part. Reading takes any bytes, and stays within the page. */
