@@ -95,6 +95,7 @@ class Pinned:
         if not keeps_keys:
             renumber(beside, keys, progress)
         lost = store.counts().tail - first_key if store.is_started else 0  # to a fixed pool
+        store.expect_writes(slots["episode"])  # which spans all the links
         for name, values in beside.items():
             put(slots[name], first, values)
         store.start_from(progress, old, slots, range(first + lost, first + span))
@@ -162,7 +163,7 @@ def preparing(store: Store) -> Callable[[Slots], None]:
 
     def prepare(slots: Slots) -> None:
         nonlocal ready
-        if not store.name and isinstance(slots, slice) and slots.stop > ready:
+        if isinstance(slots, slice) and slots.stop > ready:
             end = slots.stop + HUGE_PAGE // records.shape[1]
             store.expect_writes(records[max(ready, slots.start) : end])
             ready = end

@@ -149,9 +149,10 @@ class Store:
         return store
 
     def expect_writes(self, view: NDArray[Any]) -> None:
-        """For a private buffer, before all the memory that this view spans is written."""
-        start = view.ctypes.data - self.mapping.ctypes.data
-        host.expect_writes(self.mapping, range(start, start + len(view) * view.strides[0]))
+        """Before all the memory that this view spans is written. A named buffer has it already."""
+        if not self.name:
+            start = view.ctypes.data - self.mapping.ctypes.data
+            host.expect_writes(self.mapping, range(start, start + len(view) * view.strides[0]))
 
     def _populate(self, populate: Callable[[Store], None]) -> None:
         self._set_pages(self.header.pages)
