@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,7 @@ class Hints:
             obs_after_action=None if obs_after_action is None else bool(obs_after_action),
         )
 
-    @property
+    @cached_property
     def names(self) -> dict[str, Tree]:
         """`fields`, with names such as "obs.images.top" gathered into one observation."""
         names: dict[str, Tree] = {}

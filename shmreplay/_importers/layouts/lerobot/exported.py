@@ -86,7 +86,7 @@ class Export:
             layout,
             numbers=[number for number in layout.numbers if number in lengths],
             open=lambda number: nullcontext(_Episode(self, number)),
-            match=lambda _: {name: name for name in self.fields} | dict(hints.names),
+            match=lambda _: {name: name for name in self.fields} | hints.names,
             find_ends=self._find_ends,
             has_final_obs=True,
             spaces=spaces,
