@@ -106,6 +106,7 @@ def kinds():
         (F((1, 9, 11), "uint8"), {"image": ("image", [9, 11, 3])}),
         (F((9, 11, 1), "uint16"), {"image": ("image", [9, 11, 1])}),
         (F((7, 7, 3), "uint8"), {"state": ("uint8", [7, 7, 3])}),
+        (F((8, 65_501, 1), "uint8"), {"state": ("uint8", [8, 65_501, 1])}),
         ((spaces.Discrete(3), F((2, 3), "f2")), {"0": ("int64", [1]), "1": ("float16", [2, 3])}),
         (
             {"images": {"top": RGB}, 3: F(2, "bool"), "said": F((), "U9")},
