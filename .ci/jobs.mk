@@ -28,7 +28,7 @@ libraries:
 ray:
 	. scripts/common.sh
 	apt_install iproute2
-	./scripts/loopback-only ./scripts/test -q tests/integrations/test_ray.py
+	./scripts/loopback-only ./scripts/test -q tests/integrations/cluster
 
 sanitizers:
 	./scripts/sanitize

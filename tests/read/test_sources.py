@@ -1,4 +1,4 @@
-"""Every read, with every option, on every source. Ray's shards are in test_ray.py."""
+"""Every read, with every option, on every source. Ray's shards are in integrations/cluster."""
 
 import multiprocessing
 from contextlib import suppress
