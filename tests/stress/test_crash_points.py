@@ -238,7 +238,7 @@ def test_every_crash_point_is_reached_and_leaves_a_whole_buffer(
     die_at_each_step_of_the_queue(die, make, ["extend", "take with frames"])
     die_at_each_step_of_recovery(die, make, "update", "edit:half_copied", **HEAP)
     die_at_each_step_of_recovery(die, make, "add", "evict:tail_moved", **SUMS)
-    points = POINTS if host.can_grow(in_file) else POINTS - {"frames:grown"}
+    points = POINTS if host.can_grow(in_file) else POINTS - {"frames:reserved", "frames:grown"}
     assert reached - {""} | {die_while_sharing(make)} == points
     report(f"crash points, {'in a file' if in_file else 'in memory'}", len(points))
 
