@@ -19,6 +19,7 @@ PAGES = [ROOT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")
 PAGES += sorted((ROOT / "docs").rglob("*.md"))
 REFERENCE = (ROOT / "docs/reference/api.md").read_text("utf-8")
 ALWAYS_INSTALLED = {"shmreplay", "agent", "gymnasium", "numpy", *sys.stdlib_module_names}
+LIBRARY_OF = {"sb3": "stable_baselines3", "lerobot": "pyarrow"}  # other integrations have its name
 
 
 def starts_workers(code):
@@ -31,9 +32,11 @@ def starts_workers(code):
 
 
 def needs_of(code):
-    imported = re.findall(r"(?m)^(?:from|import) (?:shmreplay\.integrations\.)?(\w+)", code)
+    imported = re.findall(
+        r"(?m)^(?:from|import) (?:shmreplay.integrations(?:\.| import ))?(\w+)", code
+    )
     imported += ["tensorboard"] if "utils.tensorboard" in code else []
-    return sorted({x.replace("sb3", "stable_baselines3") for x in imported} - ALWAYS_INSTALLED)
+    return sorted({LIBRARY_OF.get(name, name) for name in imported} - ALWAYS_INSTALLED)
 
 
 def runs_of(page):
@@ -160,5 +163,6 @@ def defaults_of(function):
 @pytest.mark.extras
 @pytest.mark.parametrize("name", [name for name, _ in documented() if "." in name])
 def test_the_reference_has_the_signatures_of_the_integrations(name):
-    pytest.importorskip(name.split(".")[2].replace("sb3", "stable_baselines3"))
+    integration = name.split(".")[2]
+    pytest.importorskip(LIBRARY_OF.get(integration, integration))
     assert outline(name, dict(documented())[name]) == outline(name, pkgutil.resolve_name(name))
