@@ -75,12 +75,13 @@ def test_other_threads_run_while_a_waiter_spins(make, crash_points):
             finished.set()
 
 
+# Not by dlsym, which allocates: the sanitizer's allocator reads the clock.
 STEPPED_CLOCK = """
-#include <dlfcn.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 int clock_gettime(clockid_t clock, struct timespec *time) {
-    int (*real)(clockid_t, struct timespec *) = dlsym(RTLD_NEXT, "clock_gettime");
-    int result = real(clock, time);
+    int result = (int)syscall(SYS_clock_gettime, clock, time);
     if (clock == CLOCK_REALTIME) time->tv_sec += 3600;
     return result;
 }
@@ -92,7 +93,7 @@ def test_a_step_of_the_clock_does_not_lengthen_a_wait(make, crash_points, tmp_pa
     """The waiter reads a time that is an hour ahead, as if the clock were then put back."""
     (source := tmp_path / "clock.c").write_text(STEPPED_CLOCK)
     library = tmp_path / "clock.so"
-    builds.run_compiler("-shared", "-fvisibility=default", source, "-ldl", "-o", library)
+    builds.run_compiler("-shared", "-fvisibility=default", source, "-o", library)
     buffer, preloaded = make(), f"{os.environ.get('LD_PRELOAD', '')} {library}"
     code = f"""
         try:
